@@ -1,0 +1,88 @@
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::executor::with_tasks;
+use crate::fair::Share;
+use crate::tasks::TaskId;
+
+/// One tenant on one worker: its budget, its run queue and what it has used.
+pub struct Account {
+    share: Share,
+    budget: Cell<Budget>,
+    pub(crate) usage: RefCell<Usage>,
+    pub(crate) ready: RefCell<VecDeque<TaskId>>,
+    /// Waiting for a turn, or taking one.
+    pub(crate) scheduled: Cell<bool>,
+    /// The last sweep that is to wake this account's tasks.
+    pub(crate) roused: Cell<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub weight: u32,
+    /// Socket operations in one turn, for all of the account's tasks together.
+    pub polls_per_turn: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub time: Duration,
+    turns: [u64; TurnEnd::ALL.len()],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TurnEnd {
+    /// No task had anything more to do.
+    Idle,
+    Polls,
+    Time,
+}
+
+impl Account {
+    pub fn new(budget: Budget) -> Rc<Self> {
+        Rc::new(Self {
+            share: Share::new(budget.weight),
+            budget: Cell::new(budget),
+            usage: RefCell::default(),
+            ready: RefCell::default(),
+            scheduled: Cell::new(false),
+            roused: Cell::new(0),
+        })
+    }
+
+    pub fn budget(&self) -> Budget {
+        self.budget.get()
+    }
+
+    pub fn set_budget(&self, budget: Budget) {
+        if self.budget.replace(budget).weight != budget.weight {
+            with_tasks(|tasks| tasks.tenants.set_weight(&self.share, budget.weight));
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        *self.usage.borrow()
+    }
+}
+
+impl AsRef<Share> for Account {
+    fn as_ref(&self) -> &Share {
+        &self.share
+    }
+}
+
+impl Usage {
+    pub fn turns(&self, end: TurnEnd) -> u64 {
+        self.turns[end as usize]
+    }
+
+    pub(crate) fn count_turn(&mut self, end: TurnEnd) {
+        self.turns[end as usize] += 1;
+    }
+}
+
+impl TurnEnd {
+    pub const ALL: [Self; 3] = [Self::Idle, Self::Polls, Self::Time];
+}

@@ -1,0 +1,170 @@
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use crate::executor::{Local, try_with_local, with_local};
+use crate::tasks::TaskId;
+use crate::wheel::Key;
+use crate::{Instant, turn};
+
+/// An instant rounded up to a multiple of a resolution, so that deadlines close together share one wake-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadline {
+    tick: u64,
+}
+
+/// A task's one timer.
+///
+/// It holds no deadline of its own. The task works its earliest one out whenever its work is pending, from the start
+/// times and the timeouts of that moment, so a new timeout applies as soon as the task is woken.
+#[derive(Default)]
+pub struct Alarm {
+    armed: Option<Armed>,
+    /// The deadline that was last found to have passed.
+    overdue: Option<Deadline>,
+    one_thread: PhantomData<*const ()>,
+}
+
+struct Armed {
+    key: Key,
+    deadline: Deadline,
+    task: TaskId,
+}
+
+impl Deadline {
+    pub fn new(at: Instant, resolution: Duration) -> Self {
+        Self { tick: at.bucket(resolution) }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn tick(self) -> u64 {
+        self.tick
+    }
+
+    /// By the cached clock, which may lag and so can never make this early.
+    fn has_passed(self) -> bool {
+        self.tick <= turn::cached_clock().tick()
+    }
+}
+
+impl Alarm {
+    /// Whether `deadline` has passed with the work still pending. If not, the current task will be woken by then.
+    ///
+    /// Call it after trying the work. Waiting for a turn is not idleness: before a deadline counts, the sockets are
+    /// looked at once more, and every task of the tenant that they wake runs first.
+    pub fn has_rung(&mut self, deadline: Deadline) -> bool {
+        with_local(|Local { tasks, wheel, .. }| {
+            let task = tasks.running.expect("called outside a task");
+            if deadline.has_passed() {
+                let confirmed = self.overdue.replace(deadline) == Some(deadline) && !turn::refused();
+                if !confirmed {
+                    tasks.defer(task);
+                }
+                return confirmed;
+            }
+            // A deadline that moves back leaves the timer alone: the task is woken early once, and arms it again.
+            let covered = self
+                .armed
+                .as_ref()
+                .is_some_and(|armed| armed.deadline <= deadline && !armed.deadline.has_passed() && armed.task == task);
+            if !covered {
+                let key = wheel.insert(deadline.tick, task);
+                if let Some(old) = self.armed.replace(Armed { key, deadline, task }) {
+                    wheel.cancel(old.key);
+                }
+            }
+            false
+        })
+    }
+
+    /// Runs `work` until it finishes, or until the deadline, which is asked for anew each time the work is pending.
+    pub async fn limit<T>(
+        &mut self,
+        mut deadline: impl FnMut() -> Option<Deadline>,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending if deadline().is_some_and(|deadline| self.has_rung(deadline)) => Poll::Ready(None),
+            Poll::Pending => Poll::Pending,
+        })
+        .await
+    }
+
+    pub async fn sleep(&mut self, duration: Duration) {
+        let deadline = Deadline::new(Instant::now() + duration, Duration::ZERO);
+        self.limit(|| Some(deadline), std::future::pending::<()>()).await;
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        if let Some(armed) = self.armed.take() {
+            try_with_local(|local| local.wheel.cancel(armed.key));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Executor, spawn};
+
+    fn in_a_task(test: impl Future<Output = ()> + 'static) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        runtime.block_on(async {
+            let executor = Executor::new().unwrap();
+            let (finish, finished) = tokio::sync::oneshot::channel();
+            spawn(None, async {
+                test.await;
+                finish.send(()).unwrap();
+            });
+            tokio::select! { () = executor.run() => {}, outcome = finished => outcome.expect("the task panicked") }
+        });
+    }
+
+    fn after(seconds: u64) -> Deadline {
+        Deadline::new(Instant::now() + Duration::from_secs(seconds), Duration::from_millis(10))
+    }
+
+    fn timers() -> usize {
+        with_local(|local| local.wheel.len())
+    }
+
+    #[test]
+    fn work_that_is_ready_arms_nothing() {
+        in_a_task(async {
+            let mut alarm = Alarm::default();
+            assert_eq!(alarm.limit(|| Some(after(60)), async { 7 }).await, Some(7));
+            assert_eq!(timers(), 0);
+        });
+    }
+
+    #[test]
+    fn only_an_earlier_deadline_touches_the_wheel_and_dropping_frees_the_timer() {
+        in_a_task(async {
+            let mut alarm = Alarm::default();
+            let keys = [60, 90, 30].map(|seconds| {
+                assert!(!alarm.has_rung(after(seconds)));
+                alarm.armed.as_ref().unwrap().key
+            });
+            assert!(keys[0] == keys[1] && keys[1] != keys[2]);
+            assert_eq!(timers(), 1);
+            drop(alarm);
+            assert_eq!(timers(), 0);
+        });
+    }
+
+    #[test]
+    fn a_deadline_that_moved_back_still_rings_and_not_early() {
+        in_a_task(async {
+            let (mut alarm, start) = (Alarm::default(), Instant::now());
+            alarm.has_rung(Deadline::new(start + Duration::from_millis(5), Duration::ZERO));
+            alarm.sleep(Duration::from_millis(30)).await;
+            assert!(Instant::now().since(start) >= Duration::from_millis(30));
+        });
+    }
+}

@@ -1,0 +1,231 @@
+//! Runs a thread's tasks in turns, as one task of its tokio runtime, which is left only the sockets to watch.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake};
+
+use tokio::sync::mpsc;
+use tokio::task::coop::unconstrained;
+use tokio::task::yield_now;
+
+use crate::park::Parker;
+use crate::tasks::{TaskId, Tasks, Work};
+use crate::turn::{self, TURN_TIME};
+use crate::wheel::Wheel;
+use crate::{Account, Instant, TurnEnd};
+
+/// Timers that one step fires or moves.
+const TIMER_BATCH: usize = 256;
+/// The longest sleep, in ticks.
+const MAX_SLEEP: u64 = 60_000;
+
+pub struct Executor {
+    parker: Parker,
+    remote_wakes: mpsc::UnboundedReceiver<TaskId>,
+}
+
+/// A handle on a task of this thread, which stays harmless after the task has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Task(pub(crate) TaskId);
+
+pub(crate) struct Local {
+    pub(crate) tasks: Tasks,
+    pub(crate) wheel: Wheel<TaskId>,
+    remote: Arc<mpsc::UnboundedSender<TaskId>>,
+}
+
+thread_local! {
+    static LOCAL: RefCell<Option<Local>> = const { RefCell::new(None) };
+}
+
+/// Starts a task that is charged to `account`, or with `None` a newcomer: one that has yet to learn its tenant.
+pub fn spawn(account: Option<&Rc<Account>>, future: impl Future<Output = ()> + 'static) -> Task {
+    let future = Box::pin(future);
+    with_local(|local| {
+        let account = account.unwrap_or(&local.tasks.newcomers).clone();
+        let home = local.remote.clone();
+        Task(local.tasks.insert(account, |id| Work { future, waker: Arc::new(TaskWaker { id, home }).into() }))
+    })
+}
+
+pub fn current_task() -> Task {
+    Task(with_tasks(|tasks| tasks.running).expect("called outside a task"))
+}
+
+/// Makes the current task the tenant's, bills it for the work so far, and waits for the tenant's turn.
+pub async fn join(account: &Rc<Account>) {
+    let task = current_task();
+    let mut moved = task.charge_to(account);
+    poll_fn(|cx| {
+        if std::mem::take(&mut moved) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    })
+    .await;
+}
+
+/// Makes the current task a newcomer again.
+pub fn leave() {
+    current_task().charge_to(&with_tasks(|tasks| tasks.newcomers.clone()));
+}
+
+/// Wakes every task of `account`, in bounded batches, so that each looks at its deadlines again.
+pub fn rouse(account: &Account) {
+    account.roused.set(with_tasks(Tasks::start_sweep));
+}
+
+pub fn rouse_all() {
+    with_tasks(|tasks| tasks.all_roused = tasks.start_sweep());
+}
+
+impl Task {
+    pub fn wake(self) {
+        try_with_local(|local| local.tasks.wake(self.0));
+    }
+
+    /// Returns whether that is a change.
+    pub fn charge_to(self, account: &Rc<Account>) -> bool {
+        with_tasks(|tasks| {
+            let current = tasks.account_of(self.0).filter(|current| !Rc::ptr_eq(current, account));
+            current.map(|current| *current = account.clone()).is_some()
+        })
+    }
+}
+
+impl Executor {
+    /// Takes over the calling thread, which must be inside a single-threaded tokio runtime with I/O enabled.
+    pub fn new() -> io::Result<Self> {
+        let parker = Parker::new()?;
+        let (remote, remote_wakes) = mpsc::unbounded_channel();
+        let local = Local { tasks: Tasks::new(), wheel: Wheel::new(Instant::now().tick()), remote: Arc::new(remote) };
+        assert!(LOCAL.replace(Some(local)).is_none(), "a thread has one executor");
+        Ok(Self { parker, remote_wakes })
+    }
+
+    /// Runs until it is dropped, which drops every task.
+    pub async fn run(mut self) {
+        // tokio's budget is fixed and counts by task, which would cut across the turns.
+        unconstrained(async {
+            loop {
+                if self.step() {
+                    // Unlike a task that wakes itself, this lets the I/O driver run, so a waking tenant is noticed.
+                    yield_now().await;
+                } else {
+                    poll_fn(|cx| self.poll_sleep(cx)).await;
+                }
+            }
+        })
+        .await;
+    }
+
+    /// The work between two looks at the sockets. Returns whether more is waiting.
+    fn step(&mut self) -> bool {
+        let now = turn::read_clock();
+        let (timers_finished, newcomers) = with_local(|Local { tasks, wheel, .. }| {
+            tasks.sleeper = None;
+            while let Ok(id) = self.remote_wakes.try_recv() {
+                tasks.wake(id);
+            }
+            tasks.wake_deferred_and_swept();
+            (wheel.step(now.tick(), TIMER_BATCH, |id| tasks.wake(id)), tasks.newcomers.clone())
+        });
+        turn::read_clock();
+        take_turn(&newcomers);
+        // Short turns share one look at the sockets.
+        let last_start = turn::cached_clock() + TURN_TIME / 2;
+        while turn::cached_clock() < last_start
+            && let Some(account) = with_tasks(|tasks| tasks.tenants.pop())
+        {
+            take_turn(&account);
+            with_tasks(|tasks| tasks.end_turn(account));
+        }
+        !timers_finished || with_tasks(|tasks| tasks.has_work())
+    }
+
+    fn poll_sleep(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Poll::Ready(Some(id)) = self.remote_wakes.poll_recv(cx) {
+            Task(id).wake();
+        }
+        with_local(|local| {
+            if local.tasks.has_work() {
+                return Poll::Ready(());
+            }
+            local.tasks.sleeper = Some(cx.waker().clone());
+            self.parker.poll_until(local.wheel.next_event(turn::cached_clock().tick() + MAX_SLEEP), cx)
+        })
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        drop(LOCAL.take());
+    }
+}
+
+fn take_turn(account: &Account) {
+    turn::begin(account.budget().polls_per_turn);
+    let end = loop {
+        if account.ready.borrow().is_empty() {
+            break TurnEnd::Idle;
+        }
+        if let Some(end) = turn::end() {
+            break end;
+        }
+        poll_next(account);
+    };
+    account.usage.borrow_mut().count_turn(end);
+}
+
+fn poll_next(account: &Account) {
+    let Some((id, mut work)) = with_tasks(|tasks| tasks.start_next(account)) else { return };
+    let started = turn::cached_clock();
+    turn::begin_poll();
+    // A panic ends this task alone; the panic hook has reported it.
+    let outcome = catch_unwind(AssertUnwindSafe(|| work.future.as_mut().poll(&mut Context::from_waker(&work.waker))));
+    let unfinished = if matches!(outcome, Ok(Poll::Pending)) {
+        Some(work)
+    } else {
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(work)));
+        None
+    };
+    let used = turn::read_clock().since(started);
+    with_tasks(|tasks| tasks.stop(id, unfinished, used));
+}
+
+struct TaskWaker {
+    id: TaskId,
+    home: Arc<mpsc::UnboundedSender<TaskId>>,
+}
+
+impl Wake for TaskWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let at_home = try_with_local(|local| Arc::ptr_eq(&local.remote, &self.home).then(|| local.tasks.wake(self.id)));
+        if at_home.flatten().is_none() {
+            // Fails only when the executor, and the task with it, is gone.
+            let _ = self.home.send(self.id);
+        }
+    }
+}
+
+/// For destructors and wakers, which may outlive the executor.
+pub(crate) fn try_with_local<T>(action: impl FnOnce(&mut Local) -> T) -> Option<T> {
+    LOCAL.try_with(|local| local.borrow_mut().as_mut().map(action)).ok().flatten()
+}
+
+pub(crate) fn with_local<T>(action: impl FnOnce(&mut Local) -> T) -> T {
+    try_with_local(action).expect("this thread has no executor")
+}
+
+pub(crate) fn with_tasks<T>(action: impl FnOnce(&mut Tasks) -> T) -> T {
+    with_local(|local| action(&mut local.tasks))
+}

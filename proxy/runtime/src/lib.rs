@@ -1,0 +1,19 @@
+//! What one worker thread runs on: a scheduler that shares its time between tenants by weight, and a timer wheel.
+//!
+//! Everything here belongs to the thread that created its [`Executor`], and the free functions act on that thread's.
+
+mod account;
+mod alarm;
+mod clock;
+mod executor;
+mod fair;
+mod park;
+mod tasks;
+mod turn;
+mod wheel;
+
+pub use account::{Account, Budget, TurnEnd, Usage};
+pub use alarm::{Alarm, Deadline};
+pub use clock::Instant;
+pub use executor::{Executor, Task, current_task, join, leave, rouse, rouse_all, spawn};
+pub use turn::poll_operation;

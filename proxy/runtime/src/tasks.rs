@@ -1,0 +1,186 @@
+//! A worker's tasks, and the queues that they wait in. Nothing here runs a task.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::Waker;
+use std::time::Duration;
+
+use slab::Slab;
+
+use crate::fair::FairQueue;
+use crate::{Account, Budget};
+
+/// Tasks that one step of a sweep looks at.
+const SWEEP_BATCH: usize = 256;
+
+pub(crate) struct Tasks {
+    slots: Slab<Slot>,
+    spawned: u64,
+    pub(crate) tenants: FairQueue<Rc<Account>>,
+    /// Tasks that have yet to learn their tenant. They are never in `tenants`.
+    pub(crate) newcomers: Rc<Account>,
+    pub(crate) running: Option<TaskId>,
+    /// To be woken once the sockets have been looked at again.
+    deferred: Vec<TaskId>,
+    sweeps: u64,
+    /// The last sweep that is to wake every task.
+    pub(crate) all_roused: u64,
+    sweep_cursor: usize,
+    sweep_span: usize,
+    sweep_left: usize,
+    /// Set while the executor sleeps.
+    pub(crate) sleeper: Option<Waker>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TaskId {
+    slot: usize,
+    serial: u64,
+}
+
+/// The parts of a task that leave its slot while it is polled.
+pub(crate) struct Work {
+    pub(crate) future: Pin<Box<dyn Future<Output = ()>>>,
+    pub(crate) waker: Waker,
+}
+
+struct Slot {
+    serial: u64,
+    work: Option<Work>,
+    account: Rc<Account>,
+    woken: bool,
+    /// Time used as a newcomer, which its tenant will pay for.
+    unbilled: Duration,
+    swept: u64,
+}
+
+impl Tasks {
+    pub(crate) fn new() -> Self {
+        Self {
+            slots: Slab::new(),
+            spawned: 0,
+            tenants: FairQueue::new(),
+            newcomers: Account::new(Budget { weight: 1, polls_per_turn: u32::MAX }),
+            running: None,
+            deferred: Vec::new(),
+            sweeps: 0,
+            all_roused: 0,
+            sweep_cursor: 0,
+            sweep_span: 0,
+            sweep_left: 0,
+            sleeper: None,
+        }
+    }
+
+    pub(crate) fn insert(&mut self, account: Rc<Account>, work: impl FnOnce(TaskId) -> Work) -> TaskId {
+        self.spawned += 1;
+        let id = TaskId { slot: self.slots.vacant_key(), serial: self.spawned };
+        let (work, swept) = (Some(work(id)), self.sweeps);
+        self.slots.insert(Slot { serial: id.serial, work, account, woken: false, unbilled: Duration::ZERO, swept });
+        self.wake(id);
+        id
+    }
+
+    pub(crate) fn wake(&mut self, id: TaskId) {
+        let Some(slot) = self.slot(id) else { return };
+        // A running task is queued when its poll ends, by which time it may have changed tenant.
+        if !std::mem::replace(&mut slot.woken, true) && slot.work.is_some() {
+            let account = slot.account.clone();
+            self.enqueue(id, account);
+        }
+    }
+
+    pub(crate) fn defer(&mut self, id: TaskId) {
+        self.deferred.push(id);
+    }
+
+    pub(crate) fn account_of(&mut self, id: TaskId) -> Option<&mut Rc<Account>> {
+        self.slot(id).map(|slot| &mut slot.account)
+    }
+
+    /// Takes the next task of `account` out to be polled.
+    pub(crate) fn start_next(&mut self, account: &Account) -> Option<(TaskId, Work)> {
+        let id = account.ready.borrow_mut().pop_front()?;
+        let slot = &mut self.slots[id.slot];
+        slot.woken = false;
+        self.running = Some(id);
+        slot.work.take().map(|work| (id, work))
+    }
+
+    /// Bills a poll, and puts the task back unless it has finished.
+    pub(crate) fn stop(&mut self, id: TaskId, work: Option<Work>, used: Duration) {
+        self.running = None;
+        let slot = &mut self.slots[id.slot];
+        slot.unbilled += used;
+        if !Rc::ptr_eq(&slot.account, &self.newcomers) {
+            let bill = std::mem::take(&mut slot.unbilled);
+            slot.account.usage.borrow_mut().time += bill;
+            self.tenants.charge((*slot.account).as_ref(), bill);
+        }
+        slot.work = work;
+        if slot.work.is_none() {
+            self.slots.remove(id.slot);
+        } else if slot.woken {
+            let account = slot.account.clone();
+            self.enqueue(id, account);
+        }
+    }
+
+    pub(crate) fn end_turn(&mut self, account: Rc<Account>) {
+        let more = !account.ready.borrow().is_empty();
+        account.scheduled.set(more);
+        if more {
+            self.tenants.push(account);
+        }
+    }
+
+    /// Starts a lap over all tasks, and returns its number.
+    pub(crate) fn start_sweep(&mut self) -> u64 {
+        self.sweeps += 1;
+        self.sweep_span = self.slots.capacity();
+        self.sweep_left = self.sweep_span;
+        self.end_sleep();
+        self.sweeps
+    }
+
+    pub(crate) fn wake_deferred_and_swept(&mut self) {
+        while let Some(id) = self.deferred.pop() {
+            self.wake(id);
+        }
+        for _ in 0..self.sweep_left.min(SWEEP_BATCH) {
+            self.sweep_left -= 1;
+            self.sweep_cursor = (self.sweep_cursor + 1) % self.sweep_span;
+            if let Some(slot) = self.slots.get_mut(self.sweep_cursor)
+                && std::mem::replace(&mut slot.swept, self.sweeps) < slot.account.roused.get().max(self.all_roused)
+            {
+                let id = TaskId { slot: self.sweep_cursor, serial: slot.serial };
+                self.wake(id);
+            }
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        !self.tenants.is_empty()
+            || !self.newcomers.ready.borrow().is_empty()
+            || !self.deferred.is_empty()
+            || self.sweep_left > 0
+    }
+
+    fn enqueue(&mut self, id: TaskId, account: Rc<Account>) {
+        account.ready.borrow_mut().push_back(id);
+        if !Rc::ptr_eq(&account, &self.newcomers) && !account.scheduled.replace(true) {
+            self.tenants.push(account);
+        }
+        self.end_sleep();
+    }
+
+    fn end_sleep(&mut self) {
+        if let Some(sleeper) = self.sleeper.take() {
+            sleeper.wake();
+        }
+    }
+
+    fn slot(&mut self, id: TaskId) -> Option<&mut Slot> {
+        self.slots.get_mut(id.slot).filter(|slot| slot.serial == id.serial)
+    }
+}

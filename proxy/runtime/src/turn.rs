@@ -1,0 +1,79 @@
+//! What is left of the turn in progress.
+
+use std::cell::Cell;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use crate::{Instant, TurnEnd};
+
+pub(crate) const TURN_TIME: Duration = Duration::from_micros(100);
+
+struct Turn {
+    polls_left: Cell<u32>,
+    ends: Cell<Instant>,
+    /// The latest reading of the clock, so never ahead of it.
+    now: Cell<Instant>,
+    refused: Cell<bool>,
+}
+
+thread_local! {
+    static TURN: Turn = Turn {
+        polls_left: Cell::new(0),
+        ends: Cell::default(),
+        now: Cell::default(),
+        refused: Cell::new(false),
+    };
+}
+
+/// Runs one socket operation if the turn has room for it. Otherwise the task goes to the back of its tenant's queue.
+///
+/// An operation that is itself pending costs nothing; else a task that reads before it writes could never write.
+pub fn poll_operation<T>(cx: &mut Context<'_>, operation: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+    if end().is_some() {
+        TURN.with(|turn| turn.refused.set(true));
+        cx.waker().wake_by_ref();
+        return Poll::Pending;
+    }
+    let outcome = operation(cx);
+    if outcome.is_ready() {
+        TURN.with(|turn| turn.polls_left.set(turn.polls_left.get().saturating_sub(1)));
+        read_clock();
+    }
+    outcome
+}
+
+pub(crate) fn begin(polls: u32) {
+    TURN.with(|turn| {
+        turn.polls_left.set(polls.max(1));
+        turn.ends.set(turn.now.get() + TURN_TIME);
+    });
+}
+
+pub(crate) fn end() -> Option<TurnEnd> {
+    TURN.with(|turn| {
+        if turn.polls_left.get() == 0 {
+            Some(TurnEnd::Polls)
+        } else {
+            (turn.now.get() >= turn.ends.get()).then_some(TurnEnd::Time)
+        }
+    })
+}
+
+pub(crate) fn begin_poll() {
+    TURN.with(|turn| turn.refused.set(false));
+}
+
+/// Whether the task being polled was kept from its socket.
+pub(crate) fn refused() -> bool {
+    TURN.with(|turn| turn.refused.get())
+}
+
+pub(crate) fn read_clock() -> Instant {
+    let now = Instant::now();
+    TURN.with(|turn| turn.now.set(now));
+    now
+}
+
+pub(crate) fn cached_clock() -> Instant {
+    TURN.with(|turn| turn.now.get())
+}

@@ -1,0 +1,187 @@
+use std::cell::{Cell, RefCell};
+use std::future::{pending, poll_fn};
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use evenkeel_runtime::{
+    Account, Alarm, Budget, Deadline, Executor, Instant, TurnEnd, join, poll_operation, rouse, spawn,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{mpsc, oneshot};
+
+/// Runs `test` beside an executor, not on it.
+fn beside_an_executor<F: Future<Output = ()>>(test: impl FnOnce() -> F) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    runtime.block_on(async {
+        let executor = Executor::new().unwrap();
+        tokio::select! { () = executor.run() => {}, () = test() => {} }
+    });
+}
+
+fn account(polls_per_turn: u32) -> Rc<Account> {
+    Account::new(Budget { weight: 100, polls_per_turn })
+}
+
+async fn finish<T: 'static>(account: Option<&Rc<Account>>, work: impl Future<Output = T> + 'static) -> Option<T> {
+    let (send, receive) = oneshot::channel();
+    spawn(account, async { drop(send.send(work.await)) });
+    receive.await.ok()
+}
+
+async fn operation() {
+    poll_fn(|cx| poll_operation(cx, |_| Poll::Ready(()))).await;
+}
+
+fn spin(time: Duration) {
+    let start = Instant::now();
+    while Instant::now().since(start) < time {}
+}
+
+#[test]
+fn a_turn_ends_when_its_operations_are_used() {
+    beside_an_executor(|| async {
+        let tenant = account(1);
+        finish(Some(&tenant), async {
+            for _ in 0..50 {
+                operation().await;
+            }
+        })
+        .await;
+        assert_eq!(tenant.usage().turns(TurnEnd::Polls), 49);
+    });
+}
+
+#[test]
+fn a_turn_ends_when_its_time_is_used() {
+    beside_an_executor(|| async {
+        let tenant = account(4096);
+        finish(Some(&tenant), async {
+            for _ in 0..20 {
+                poll_fn(|cx| poll_operation(cx, |_| Poll::Ready(())).map(|()| spin(Duration::from_micros(200)))).await;
+            }
+        })
+        .await;
+        assert!(tenant.usage().turns(TurnEnd::Time) >= 9);
+        assert_eq!(tenant.usage().turns(TurnEnd::Polls), 0);
+    });
+}
+
+#[test]
+fn a_tenant_woken_by_its_socket_does_not_wait_for_a_flood_to_take_a_lap() {
+    beside_an_executor(|| async {
+        let (flood, polls) = (account(128), Rc::new(Cell::new(0)));
+        let (mut near, mut far) = tokio::net::UnixStream::pair().unwrap();
+        near.writable().await.unwrap();
+        for _ in 0..1000 {
+            let polls = polls.clone();
+            spawn(
+                Some(&flood),
+                poll_fn(move |cx| {
+                    polls.set(polls.get() + 1);
+                    spin(Duration::from_micros(50));
+                    cx.waker().wake_by_ref();
+                    Poll::Pending
+                }),
+            );
+        }
+        let quiet = account(128);
+        let overtaken = finish(Some(&quiet), async move {
+            near.write_all(b"x").await.unwrap();
+            let before = polls.get();
+            far.read_u8().await.unwrap();
+            polls.get() - before
+        });
+        // At worst the quiet tenant was billed a preemption: 5 ms, or 100 of these polls.
+        assert!(overtaken.await.unwrap() <= 120);
+    });
+}
+
+#[test]
+fn a_newcomer_is_billed_once_its_tenant_is_known() {
+    beside_an_executor(|| async {
+        let tenant = account(128);
+        let joined = tenant.clone();
+        finish(None, async move {
+            spin(Duration::from_millis(2));
+            Alarm::default().sleep(Duration::from_millis(1)).await;
+            assert_eq!(joined.usage().time, Duration::ZERO);
+            join(&joined).await;
+        })
+        .await
+        .unwrap();
+        assert!(tenant.usage().time >= Duration::from_millis(2));
+        assert_eq!(tenant.usage().turns(TurnEnd::Idle), 1);
+    });
+}
+
+#[test]
+fn a_panic_ends_only_its_own_task() {
+    beside_an_executor(|| async {
+        let tenant = account(128);
+        assert_eq!(finish(Some(&tenant), async { panic!("on purpose") }).await, None::<()>);
+        assert_eq!(finish(Some(&tenant), async { 7 }).await, Some(7));
+    });
+}
+
+#[test]
+fn another_thread_can_wake_a_task() {
+    beside_an_executor(|| async {
+        let (send, receive) = oneshot::channel();
+        let mut send = Some(send);
+        let woken = finish(None, async move {
+            let wake_from_afar = poll_fn(|_| {
+                send.take().map(|send| std::thread::spawn(|| send.send(7)));
+                Poll::Pending
+            });
+            tokio::select! { biased; value = receive => value.unwrap(), value = wake_from_afar => value }
+        });
+        assert_eq!(woken.await, Some(7));
+    });
+}
+
+#[test]
+fn rousing_applies_a_shorter_timeout_to_every_waiting_task_of_that_tenant_alone() {
+    beside_an_executor(|| async {
+        let (changed, other) = (account(128), account(128));
+        let timeout = Rc::new(Cell::new(Duration::from_secs(3600)));
+        let (fired, mut firings) = mpsc::unbounded_channel();
+        let start = Instant::now();
+        for tenant in std::iter::repeat_n([&changed, &other], 1000).flatten() {
+            let (timeout, fired, is_changed) = (timeout.clone(), fired.clone(), Rc::ptr_eq(tenant, &changed));
+            spawn(Some(tenant), async move {
+                let deadline = || Some(Deadline::new(start + timeout.get(), Duration::ZERO));
+                Alarm::default().limit(deadline, pending::<()>()).await;
+                fired.send(is_changed).unwrap();
+            });
+        }
+        finish(Some(&changed), async {}).await;
+        finish(Some(&other), async {}).await;
+        timeout.set(Duration::from_millis(1));
+        rouse(&changed);
+        for _ in 0..1000 {
+            assert_eq!(firings.recv().await, Some(true));
+        }
+    });
+}
+
+#[test]
+fn work_that_became_ready_while_the_worker_was_busy_beats_its_deadline() {
+    beside_an_executor(|| async {
+        let tenant = account(128);
+        let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+        near.set_nonblocking(true).unwrap();
+        let mut near = tokio::net::UnixStream::from_std(near).unwrap();
+        let outcome = Rc::new(RefCell::new(None));
+        let noted = outcome.clone();
+        let deadline = Deadline::new(Instant::now() + Duration::from_millis(1), Duration::ZERO);
+        finish(Some(&tenant), async move {
+            // The byte arrives and the deadline passes within one poll, before the I/O driver can see either.
+            std::io::Write::write_all(&mut far, b"x").unwrap();
+            poll_fn(|cx| poll_operation(cx, |_| Poll::Ready(spin(Duration::from_millis(5))))).await;
+            *noted.borrow_mut() = Alarm::default().limit(|| Some(deadline), near.read_u8()).await;
+        })
+        .await;
+        assert_eq!(outcome.take().unwrap().unwrap(), b'x');
+    });
+}
