@@ -1,0 +1,23 @@
+//! The `evenkeel.io` API. These types are the one source of the CRDs that the chart installs.
+//!
+//! Each rule is stated twice from one set of constants: in the schema, for the API server, and in the type's own
+//! parser, for manifests that never meet an API server.
+
+mod bounded;
+mod duration;
+mod header_pattern;
+mod selector;
+mod status;
+mod tenant_policy;
+mod timeout_profile;
+
+pub use bounded::Bounded;
+pub use duration::{Resolution, Timeout};
+pub use header_pattern::HeaderPattern;
+pub use selector::NamespaceSelector;
+pub use status::{ProxyCounts, Status};
+pub use tenant_policy::{Budget, Headers, TenantPolicy, TenantPolicySpec};
+pub use timeout_profile::{ConnectionTimeouts, TimeoutProfile, TimeoutProfileSpec};
+
+/// The name of the TenantPolicy and of the TimeoutProfile that all others inherit from.
+pub const DEFAULT: &str = "default";

@@ -1,0 +1,25 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What the operator made of this object, and how far it has spread.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Status {
+    /// Accepted: the object is valid. Programmed: at least one proxy is ready, and every ready one runs this
+    /// generation on all its workers. A TenantPolicy also has ResolvedRefs: the profiles that it names exist; and
+    /// Conflicted: another policy has one of its namespaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Option<Vec<Condition>>,
+    /// The proxy pods behind the Programmed condition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxies: Option<ProxyCounts>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ProxyCounts {
+    /// Proxy pods that are Ready, whether or not the operator can reach them.
+    pub ready: i32,
+    /// Those of them that run this generation.
+    pub programmed: i32,
+}

@@ -1,0 +1,27 @@
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+/// Where requests go. A backend is used by one tenant only, so its connection pools are that tenant's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Backend {
+    pub endpoints: Vec<SocketAddr>,
+    pub protocol: BackendProtocol,
+    pub tls: Option<BackendTls>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BackendProtocol {
+    #[default]
+    Http1,
+    Http2,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BackendTls {
+    pub server_name: String,
+    /// PEM certificates, one of which must vouch for the backend. With `None` it is not verified.
+    pub authorities: Option<String>,
+}

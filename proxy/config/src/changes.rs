@@ -1,0 +1,105 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Backend, Host, HostKey, Name, Profile, StripLists, Tenant, Timeouts};
+
+/// A whole configuration. Its parts refer to each other by name, so that each can change alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Config {
+    pub settings: Arc<Settings>,
+    pub tenants: BTreeMap<Name, Arc<Tenant>>,
+    pub profiles: BTreeMap<Name, Arc<Profile>>,
+    pub backends: BTreeMap<Name, Arc<Backend>>,
+    pub key_pairs: BTreeMap<Name, Arc<KeyPair>>,
+    pub hosts: BTreeMap<HostKey, Arc<Host>>,
+}
+
+/// What holds for all tenants, and for connections whose tenant is not yet known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub timeouts: Timeouts,
+    pub strip: StripLists,
+    /// Peers whose word on the client's address is believed.
+    pub trusted_peers: Vec<IpNet>,
+    /// Whether connections from trusted peers begin with a PROXY protocol header.
+    pub proxy_protocol: bool,
+    pub default_key_pair: Option<Name>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum KeyPair {
+    Pem {
+        chain: String,
+        key: String,
+    },
+    /// Its source is broken, and the sender knows no earlier pair. A proxy that has one keeps it.
+    Broken,
+}
+
+/// Sets one part, or with `None` removes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Settings(Arc<Settings>),
+    Tenant(Name, Option<Arc<Tenant>>),
+    Profile(Name, Option<Arc<Profile>>),
+    Backend(Name, Option<Arc<Backend>>),
+    KeyPair(Name, Option<Arc<KeyPair>>),
+    Host(HostKey, Option<Arc<Host>>),
+}
+
+impl Config {
+    /// Returns whether it made a difference.
+    pub fn apply(&mut self, change: &Change) -> bool {
+        match change {
+            Change::Settings(settings) => std::mem::replace(&mut self.settings, settings.clone()) != *settings,
+            Change::Tenant(name, tenant) => set(&mut self.tenants, name, tenant),
+            Change::Profile(name, profile) => set(&mut self.profiles, name, profile),
+            Change::Backend(name, backend) => set(&mut self.backends, name, backend),
+            Change::KeyPair(name, pair) => set(&mut self.key_pairs, name, pair),
+            Change::Host(key, host) => set(&mut self.hosts, key, host),
+        }
+    }
+
+    /// What turns `self` into `target`.
+    pub fn changes_to(&self, target: &Self) -> Vec<Change> {
+        let settings = (self.settings != target.settings).then(|| Change::Settings(target.settings.clone()));
+        settings
+            .into_iter()
+            .chain(differences(&self.tenants, &target.tenants, Change::Tenant))
+            .chain(differences(&self.profiles, &target.profiles, Change::Profile))
+            .chain(differences(&self.backends, &target.backends, Change::Backend))
+            .chain(differences(&self.key_pairs, &target.key_pairs, Change::KeyPair))
+            .chain(differences(&self.hosts, &target.hosts, Change::Host))
+            .collect()
+    }
+}
+
+fn set<K: Ord + Clone, V: PartialEq>(parts: &mut BTreeMap<K, Arc<V>>, key: &K, value: &Option<Arc<V>>) -> bool {
+    let old = match value {
+        Some(value) => parts.insert(key.clone(), value.clone()),
+        None => parts.remove(key),
+    };
+    old != *value
+}
+
+fn differences<K: Ord + Clone, V: PartialEq>(
+    from: &BTreeMap<K, Arc<V>>,
+    to: &BTreeMap<K, Arc<V>>,
+    change: fn(K, Option<Arc<V>>) -> Change,
+) -> Vec<Change> {
+    let removed = from.keys().filter(|key| !to.contains_key(key)).map(|key| (key, None));
+    let set = to.iter().filter(|(key, value)| from.get(key) != Some(value)).map(|(key, value)| (key, Some(value)));
+    removed.chain(set).map(move |(key, value)| change(key.clone(), value.cloned())).collect()
+}
+
+/// Keys must never reach a log.
+impl std::fmt::Debug for KeyPair {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(if matches!(self, Self::Broken) { "KeyPair::Broken" } else { "KeyPair::Pem { .. }" })
+    }
+}

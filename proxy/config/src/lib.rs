@@ -1,0 +1,19 @@
+//! The resolved configuration that a proxy runs, and the messages that carry it. Nothing here knows Kubernetes.
+
+mod backend;
+mod changes;
+pub mod host;
+pub mod path;
+mod route;
+pub mod stream;
+mod tenant;
+mod timeouts;
+
+pub use backend::{Backend, BackendProtocol, BackendTls};
+pub use changes::{Change, Config, KeyPair, Settings};
+pub use route::{Action, Host, HostKey, HostPattern, PathMatch, Route, Target, WildcardDepth};
+pub use tenant::{StripLists, Tenant};
+pub use timeouts::{Profile, Timeouts};
+
+/// Names a tenant, profile, backend, key pair or listener.
+pub type Name = std::sync::Arc<str>;

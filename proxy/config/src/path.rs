@@ -1,0 +1,142 @@
+//! The two forms of a request's path: the one that the backend gets, and the one that routes are matched on.
+//!
+//! Backends disagree on what a path means, so the match key takes the widest reading: escapes decoded, `\` as `/`,
+//! repeated slashes as one, `;parameters` dropped. No spelling of `/admin` is then left to a broader route.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+use crate::PathMatch;
+
+/// A path that one backend would read as inside a route and another as outside it, such as `/public/..%2Fadmin`.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the path hides a dot segment or a NUL")]
+pub struct Ambiguous;
+
+/// Resolves `.` and `..`, encoded or not, and leaves all else as it was sent. `path` begins with a slash.
+pub fn resolve_dots(path: &str) -> Cow<'_, str> {
+    if !path.split('/').any(|segment| dots(segment) > 0) {
+        return path.into();
+    }
+    let mut kept = Vec::new();
+    let mut ends_in_dots = false;
+    for segment in path.split('/').skip(1) {
+        ends_in_dots = dots(segment) > 0;
+        match dots(segment) {
+            0 => kept.push(segment),
+            1 => {}
+            _ => drop(kept.pop()),
+        }
+    }
+    if ends_in_dots {
+        kept.push("");
+    }
+    format!("/{}", kept.join("/")).into()
+}
+
+/// What a request is matched on, from a path whose dots are resolved.
+pub fn match_key(path: &str) -> Result<Cow<'_, [u8]>, Ambiguous> {
+    if !path.bytes().any(|byte| matches!(byte, b'%' | b'\\' | b';')) && !path.contains("//") {
+        return Ok(path.as_bytes().into());
+    }
+    let decoded: Cow<'_, [u8]> = percent_decode_str(path).into();
+    let mut key = Vec::with_capacity(decoded.len());
+    for segment in decoded.split(|byte| matches!(byte, b'/' | b'\\')).skip(1) {
+        let name = segment.split(|byte| *byte == b';').next().unwrap_or_default();
+        if matches!(name, b"." | b"..") || segment.contains(&0) {
+            return Err(Ambiguous);
+        }
+        if key.last() != Some(&b'/') {
+            key.push(b'/');
+        }
+        key.extend_from_slice(name);
+    }
+    Ok(key.into())
+}
+
+/// What a route's path is filed under. A prefix has no trailing slash, so the prefix `/` is empty.
+pub fn route_key(path: &str, matching: PathMatch) -> Result<Vec<u8>, Ambiguous> {
+    let mut key = match_key(&resolve_dots(path))?.into_owned();
+    if matching == PathMatch::Prefix {
+        key.pop_if(|last| *last == b'/');
+    }
+    Ok(key)
+}
+
+/// 1 for `.`, 2 for `..`, and 0 for any other segment.
+fn dots(segment: &str) -> usize {
+    if !segment.starts_with(['.', '%']) || segment.len() > "%2e%2e".len() {
+        return 0;
+    }
+    match &*Cow::from(percent_decode_str(segment)) {
+        b"." => 1,
+        b".." => 2,
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn key(path: &str) -> Result<String, Ambiguous> {
+        Ok(String::from_utf8_lossy(&match_key(&resolve_dots(path))?).into_owned())
+    }
+
+    #[test]
+    fn dot_segments_are_resolved_and_nothing_else_changes() {
+        for (sent, forwarded) in [
+            ("/a/b/../c", "/a/c"),
+            ("/a/%2e%2E/c", "/c"),
+            ("/a/.%2e", "/"),
+            ("/a/./", "/a/"),
+            ("/a/b/.", "/a/b/"),
+            ("/../../a", "/a"),
+            ("/a//../b", "/a/b"),
+            ("//a%2Fb/./%61", "//a%2Fb/%61"),
+            ("/.../..a/.well-known", "/.../..a/.well-known"),
+        ] {
+            assert_eq!(resolve_dots(sent), forwarded, "{sent}");
+        }
+    }
+
+    #[test]
+    fn a_hidden_dot_segment_is_refused() {
+        for path in ["/a/..%2Fb", "/a%2f../b", "/a/..;/b", "/a/..\\b", "/a/%2e%2e%5cb", "/a/.;x", "/a%00"] {
+            assert_eq!(key(path), Err(Ambiguous), "{path}");
+        }
+    }
+
+    #[test]
+    fn escapes_are_decoded_once() {
+        assert_eq!(key("/%2561/100%/%zz").unwrap(), "/%61/100%/%zz");
+    }
+
+    fn spelling_of(text: &'static str) -> impl Strategy<Value = String> {
+        let letter = |letter: char| match letter {
+            '/' => "/|//|/\\./|/x/\\.\\./|/x/%2e%2E/|/%2[fF]|/\\\\|/;p=1/".prop_map(String::from).boxed(),
+            _ => prop_oneof![Just(letter.to_string()), Just(format!("%{:02x}", letter as u8))].boxed(),
+        };
+        text.chars().map(letter).collect::<Vec<_>>().prop_map(|pieces| pieces.concat())
+    }
+
+    proptest! {
+        #[test]
+        fn every_spelling_of_a_path_has_one_key(path in spelling_of("/admin/users")) {
+            prop_assert_eq!(key(&path).unwrap(), "/admin/users");
+        }
+
+        #[test]
+        fn what_the_backend_gets_has_nothing_left_to_resolve(path in "/(/|\\.|%2e|%2f|;|\\\\|a|%|é){0,12}") {
+            let forwarded = resolve_dots(&path);
+            prop_assert_eq!(&resolve_dots(&forwarded), &forwarded);
+            if let Ok(key) = key(&path) {
+                prop_assert!(key.starts_with('/') && !key.contains("//"));
+                prop_assert!(key.split('/').all(|segment| segment != "." && segment != ".."));
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HostKey {
+    pub listener: Name,
+    pub pattern: HostPattern,
+}
+
+/// Names are in the form that [`crate::host::canonical`] gives.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum HostPattern {
+    Exact(Name),
+    /// `*.shop.test` has the suffix `shop.test`.
+    Wildcard {
+        suffix: Name,
+        depth: WildcardDepth,
+    },
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum WildcardDepth {
+    OneLabel,
+    AnyLabels,
+}
+
+/// Everything served under one host pattern.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Host {
+    pub tenant: Name,
+    pub routes: Vec<Route>,
+    /// For requests that no route matches.
+    pub fallback: Option<Target>,
+    /// A handshake takes the first of these that the client can use.
+    pub key_pairs: Vec<Name>,
+    /// Whether plain HTTP is redirected, once there is a certificate to redirect to.
+    pub prefers_https: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    pub path: String,
+    pub matching: PathMatch,
+    pub target: Target,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum PathMatch {
+    Exact,
+    /// By whole segments.
+    Prefix,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Target {
+    pub action: Action,
+    /// Laid over the tenant's timeouts.
+    pub profile: Option<Name>,
+    /// Exempts this route from its host's redirect to HTTPS.
+    pub allows_http: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Forward(Name),
+    /// The path stays taken, so that its requests do not reach a broader route.
+    Refuse,
+}
+
+impl HostKey {
+    /// The listener that stands for the proxy's own HTTP and HTTPS ports.
+    pub const MAIN_LISTENER: &str = "main";
+
+    pub fn main(pattern: HostPattern) -> Self {
+        Self { listener: Self::MAIN_LISTENER.into(), pattern }
+    }
+}
+
+impl std::fmt::Display for HostPattern {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Exact(name) => out.write_str(name),
+            Self::Wildcard { suffix, .. } => write!(out, "*.{suffix}"),
+            Self::Any => out.write_str("*"),
+        }
+    }
+}

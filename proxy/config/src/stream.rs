@@ -1,0 +1,115 @@
+//! The stream between the operator and a proxy: JSON messages, each behind a four-byte length.
+//!
+//! A receiver refuses a field that it does not know, since to ignore one would be to run half of a configuration.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use futures_util::{SinkExt, StreamExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use crate::Change;
+
+pub const PROTOCOL_VERSION: u32 = 1;
+/// The name in the operator's certificate, whatever its Service is called.
+pub const OPERATOR_SERVER_NAME: &str = "operator.evenkeel.io";
+/// An operator with nothing to say sends a heartbeat this often, and the proxy answers it.
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
+/// Either side gives up on a peer that has been silent for this long.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+const MAX_FROM_PROXY: usize = 16 << 10;
+const MAX_FROM_OPERATOR: usize = 64 << 20;
+const SEND_BUFFER: usize = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum FromProxy {
+    Hello {
+        protocol: u32,
+        token: String,
+    },
+    /// Every worker runs this revision of the stream's epoch.
+    Applied {
+        revision: u64,
+    },
+    /// The proxy keeps what it has, and ends the stream.
+    Rejected {
+        reason: String,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum FromOperator {
+    /// The first update after this is the whole configuration, as changes to an empty one.
+    Welcome {
+        protocol: u32,
+        epoch: u64,
+    },
+    Refused {
+        reason: String,
+    },
+    /// Part of an update, of no effect until its commit.
+    Change(Change),
+    /// With no changes before it, a heartbeat.
+    Commit {
+        revision: u64,
+    },
+}
+
+pub struct Channel<S>(Framed<S, LengthDelimitedCodec>);
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
+    pub fn to_operator(socket: S) -> Self {
+        Self::new(socket, MAX_FROM_OPERATOR)
+    }
+
+    pub fn to_proxy(socket: S) -> Self {
+        Self::new(socket, MAX_FROM_PROXY)
+    }
+
+    fn new(socket: S, max_incoming: usize) -> Self {
+        Self(LengthDelimitedCodec::builder().max_frame_length(max_incoming).new_framed(socket))
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.queue(message)?;
+        self.flush().await
+    }
+
+    pub async fn send_update(&mut self, changes: &[Change], revision: u64) -> io::Result<()> {
+        for change in changes {
+            if self.queue(&FromOperator::Change(change.clone()))? >= SEND_BUFFER {
+                self.flush().await?;
+            }
+        }
+        self.send(&FromOperator::Commit { revision }).await
+    }
+
+    /// Returns the bytes now waiting. It goes round the codec, whose one limit would bind both directions.
+    fn queue(&mut self, message: &impl Serialize) -> io::Result<usize> {
+        let (frame, buffer) = (serde_json::to_vec(message)?, self.0.write_buffer_mut());
+        buffer.put_u32(frame.len().try_into().map_err(io::Error::other)?);
+        buffer.put_slice(&frame);
+        Ok(buffer.len())
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        patiently(SinkExt::<Bytes>::flush(&mut self.0)).await
+    }
+
+    /// A message that cannot be understood is an error of the kind `InvalidData`. Safe to cancel.
+    pub async fn receive<M: DeserializeOwned>(&mut self) -> io::Result<M> {
+        let frame = patiently(async { self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)? }).await?;
+        serde_json::from_slice(&frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    }
+}
+
+async fn patiently<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(PATIENCE, work).await?
+}
