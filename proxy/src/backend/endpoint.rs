@@ -1,0 +1,91 @@
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use evenkeel_runtime::Instant;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::{Blueprint, http1, http2};
+use crate::failure::Failure;
+use crate::transport::{Socket, Stream, Transport, tune};
+
+const SET_ASIDE: Duration = Duration::from_secs(10);
+/// One request may be at fault for a broken exchange, so it takes this many in a row to blame the endpoint.
+const MAX_STRIKES: u8 = 3;
+
+/// One address of a backend, on one worker.
+pub(crate) struct Endpoint {
+    pub(crate) address: SocketAddr,
+    pub(super) blueprint: Blueprint,
+    pub(super) in_flight: Cell<usize>,
+    /// Newest last. The newest is used first, so that the ones not needed reach their timeout.
+    pub(super) idle: RefCell<VecDeque<Rc<http1::Link>>>,
+    pub(super) multiplexed: RefCell<Vec<Rc<http2::Link>>>,
+    strikes: Cell<u8>,
+    set_aside_until: Cell<Option<Instant>>,
+}
+
+impl Endpoint {
+    pub(super) fn new(address: SocketAddr, blueprint: &Blueprint) -> Rc<Self> {
+        // Without the addresses: an old endpoint must not keep an old list of them alive.
+        let blueprint = Blueprint { protocol: blueprint.protocol, tls: blueprint.tls.clone(), addresses: Vec::new() };
+        Rc::new(Self {
+            address,
+            blueprint,
+            in_flight: Cell::new(0),
+            idle: RefCell::default(),
+            multiplexed: RefCell::default(),
+            strikes: Cell::new(0),
+            set_aside_until: Cell::new(None),
+        })
+    }
+
+    pub(crate) fn set_aside(&self) {
+        self.set_aside_until.set(Some(Instant::now() + SET_ASIDE));
+    }
+
+    pub(super) fn is_set_aside(&self) -> bool {
+        self.set_aside_until.get().is_some_and(|until| Instant::now() < until)
+    }
+
+    pub(super) fn note_answer(&self) {
+        self.strikes.set(0);
+        self.set_aside_until.set(None);
+    }
+
+    pub(super) fn note_no_answer(&self) {
+        self.strikes.update(|strikes| strikes.saturating_add(1));
+        if self.strikes.get() >= MAX_STRIKES {
+            self.set_aside();
+        }
+    }
+
+    pub(super) async fn open(&self) -> Result<Stream, Failure> {
+        let blame = |failure| {
+            move |error: io::Error| {
+                tracing::debug!(endpoint = %self.address, %error, "cannot connect");
+                failure
+            }
+        };
+        let socket = TcpStream::connect(self.address).await.map_err(blame(Failure::ConnectFailed))?;
+        tune((&socket).into()).map_err(blame(Failure::ConnectFailed))?;
+        let Some((_, connector)) = &self.blueprint.tls else {
+            return Ok(Stream::new(Transport::Plain(Socket(socket))));
+        };
+        let handshake =
+            TlsConnector::from(connector.config.clone()).connect(connector.server_name.clone(), Socket(socket));
+        let tls = handshake.await.map_err(blame(Failure::BackendTls))?;
+        Ok(Stream::new(Transport::Tls(Box::new(tls.into()))))
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.idle.take().iter().for_each(|link| link.close());
+        self.multiplexed.take().iter().for_each(|link| link.retire());
+    }
+}

@@ -1,0 +1,85 @@
+//! A backend's endpoints, the choice between them, and the connections kept to each.
+
+mod endpoint;
+mod http1;
+mod http2;
+mod lease;
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use evenkeel_config::{self as config, BackendProtocol, BackendTls};
+use foldhash::HashMap;
+
+use self::endpoint::Endpoint;
+pub(crate) use self::lease::{Claim, Lease};
+use crate::tls::Connector;
+
+/// A backend's configuration, shared by the workers.
+#[derive(Default)]
+pub(crate) struct Blueprint {
+    pub(crate) protocol: BackendProtocol,
+    pub(crate) tls: Option<(BackendTls, Connector)>,
+    addresses: Vec<SocketAddr>,
+}
+
+/// A backend on one worker.
+#[derive(Default)]
+pub(crate) struct Backend {
+    blueprint: RefCell<Arc<Blueprint>>,
+    endpoints: RefCell<Vec<Rc<Endpoint>>>,
+}
+
+impl Blueprint {
+    pub(crate) fn new(backend: &config::Backend) -> anyhow::Result<Self> {
+        let tls = backend.tls.as_ref().map(|tls| anyhow::Ok((tls.clone(), Connector::new(tls, backend.protocol)?)));
+        Ok(Self { protocol: backend.protocol, tls: tls.transpose()?, addresses: backend.endpoints.clone() })
+    }
+
+    /// Whether a connection made by one would do for the other.
+    fn connects_like(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || self.protocol == other.protocol
+                && self.tls.as_ref().map(|tls| &tls.0) == other.tls.as_ref().map(|tls| &tls.0)
+    }
+}
+
+impl Backend {
+    /// Endpoints that stay keep their connections. Those that go finish their requests and are then closed.
+    pub(crate) fn follow(&self, blueprint: &Arc<Blueprint>) {
+        let is_alike = self.blueprint.replace(blueprint.clone()).connects_like(blueprint);
+        let old = self.endpoints.take().into_iter().filter(|_| is_alike);
+        let mut old: HashMap<_, _> = old.map(|endpoint| (endpoint.address, endpoint)).collect();
+        let endpoint = |address| old.remove(address).unwrap_or_else(|| Endpoint::new(*address, blueprint));
+        self.endpoints.replace(blueprint.addresses.iter().map(endpoint).collect());
+    }
+
+    pub(crate) fn blueprint(&self) -> Arc<Blueprint> {
+        self.blueprint.borrow().clone()
+    }
+
+    /// The less loaded of two random endpoints. Those set aside are used only when there is no other.
+    pub(crate) fn pick(&self, tried: &[SocketAddr]) -> Option<Claim> {
+        let endpoints = self.endpoints.borrow();
+        let is_untried = |endpoint: &&Rc<Endpoint>| !tried.contains(&endpoint.address);
+        let is_fit = |endpoint: &&Rc<Endpoint>| is_untried(endpoint) && !endpoint.is_set_aside();
+        let pair = two_of(&endpoints)
+            .filter(|pair| pair.iter().all(is_fit))
+            .or_else(|| two_of(&endpoints.iter().filter(is_fit).collect::<Vec<_>>()).map(|pair| pair.map(|one| *one)))
+            .or_else(|| {
+                two_of(&endpoints.iter().filter(is_untried).collect::<Vec<_>>()).map(|pair| pair.map(|one| *one))
+            })?;
+        pair.into_iter().min_by_key(|endpoint| endpoint.in_flight.get()).cloned().map(Claim::new)
+    }
+}
+
+/// Two different items, unless there is only one.
+fn two_of<T>(items: &[T]) -> Option<[&T; 2]> {
+    if items.len() < 2 {
+        return items.first().map(|only| [only, only]);
+    }
+    let first = fastrand::usize(..items.len());
+    Some([&items[first], &items[(first + fastrand::usize(1..items.len())) % items.len()]])
+}

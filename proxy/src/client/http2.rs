@@ -1,0 +1,181 @@
+//! An HTTP/2 connection. Each stream is a task of its own, charged to the tenant of its own authority.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use evenkeel_runtime::{Alarm, Deadline, Instant, spawn};
+use hyper::server::conn::http2::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::{Client, Connection, MAX_HEAD};
+use crate::exchange::{self, Supervisor, Verdict};
+use crate::transport::Stream;
+use crate::worker::Tenant;
+
+const MAX_STREAMS: u32 = 256;
+const STREAM_WINDOW: u32 = 512 << 10;
+const CONNECTION_WINDOW: u32 = 4 << 20;
+/// Streams that a client may open and reset before the proxy has looked at them.
+const MAX_EARLY_RESETS: usize = MAX_STREAMS as usize;
+/// Streams that the proxy resets for a client's protocol errors before it ends the connection.
+const MAX_ERROR_RESETS: usize = 1024;
+/// For a client with no streams to acknowledge a GOAWAY.
+const FAREWELL: Duration = Duration::from_secs(5);
+/// What a request weighs in the vote before any of its body.
+const HEAD_BYTES: u64 = 512;
+/// Old traffic counts for no more than this, so the vote follows recent traffic.
+const MAX_LEAD: u64 = 1 << 20;
+
+/// What a connection's streams share with it.
+struct Streams {
+    client: Rc<Client>,
+    /// hyper calls the service and then spawns the stream; this carries the exchange from one to the other.
+    starting: RefCell<Option<Supervisor>>,
+    open: Cell<usize>,
+    /// When the last stream ended, or what it left in the buffers last moved.
+    idle_since: Cell<Instant>,
+    /// By how many bytes the paying tenant is ahead of all others together.
+    lead: Cell<u64>,
+}
+
+#[derive(Clone)]
+struct Spawner(Rc<Streams>);
+
+/// Counts as open until its task ends, however that happens.
+struct OpenStream(Rc<Streams>);
+
+/// A stream can end with its last bytes still in a buffer. While those move, the connection is not idle.
+struct Watched {
+    stream: Stream,
+    streams: Rc<Streams>,
+}
+
+pub(super) async fn serve(client: Rc<Client>, connection: Connection) {
+    let idle_since = Cell::new(connection.idle_since);
+    let streams =
+        Rc::new(Streams { client, starting: RefCell::default(), open: Cell::new(0), idle_since, lead: Cell::new(0) });
+    let payer = &streams.client.payer;
+    let service = service_fn(|request| {
+        let (supervisor, response) = exchange::begin(&streams.client, request);
+        streams.vote(supervisor.tenant(), HEAD_BYTES);
+        streams.starting.replace(Some(supervisor));
+        response
+    });
+    let mut http = pin!(
+        Builder::new(Spawner(streams.clone()))
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD as u32)
+            .max_pending_accept_reset_streams(MAX_EARLY_RESETS)
+            .max_local_error_reset_streams(MAX_ERROR_RESETS)
+            .max_send_buf_size(MAX_HEAD)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .serve_connection(TokioIo::new(Watched { stream: connection.stream, streams: streams.clone() }), service)
+    );
+
+    let mut alarm = Alarm::default();
+    let idle_since = || (streams.open.get() == 0).then(|| streams.idle_since.get());
+    let serving = poll_fn(|cx| match http.as_mut().poll(cx) {
+        Poll::Pending if payer.worker.is_draining() => Poll::Ready(false),
+        other => other.map(|_| true),
+    });
+    if alarm.limit(|| payer.idle_until(idle_since()?), serving).await == Some(true) {
+        return;
+    }
+    http.as_mut().graceful_shutdown();
+    streams.idle_since.set(Instant::now());
+    alarm.limit(|| Some(Deadline::new(idle_since()? + FAREWELL, Duration::from_millis(100))), http).await;
+}
+
+impl Streams {
+    /// A running majority vote: the connection's own work goes to the tenant with most of its bytes.
+    fn vote(&self, tenant: &Rc<Tenant>, bytes: u64) {
+        let payer = &self.client.payer;
+        if Rc::ptr_eq(&payer.tenant(), tenant) {
+            self.lead.set((self.lead.get() + bytes).min(MAX_LEAD));
+        } else if bytes > self.lead.replace(self.lead.get().abs_diff(bytes).min(MAX_LEAD)) {
+            payer.charge_to(tenant);
+        }
+    }
+}
+
+impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Spawner {
+    fn execute(&self, stream: F) {
+        // hyper spawns nothing else, but for CONNECT tunnels, which are refused.
+        let Some(exchange) = self.0.starting.take() else { return };
+        self.0.open.update(|open| open + 1);
+        let (open, account) = (OpenStream(self.0.clone()), exchange.tenant().account.clone());
+        spawn(Some(&account), async move {
+            let (mut stream, mut alarm) = (pin!(stream), Alarm::default());
+            poll_fn(|cx| {
+                loop {
+                    let finished = stream.as_mut().poll(cx).is_ready();
+                    open.0.vote(exchange.tenant(), exchange.take_bytes_moved());
+                    match if finished { Verdict::Abort } else { exchange.check(&mut alarm) } {
+                        Verdict::Wait => return Poll::Pending,
+                        Verdict::PollAgain => {}
+                        // Dropping an unfinished stream resets it.
+                        Verdict::Abort => return Poll::Ready(()),
+                    }
+                }
+            })
+            .await;
+            drop(open);
+        });
+    }
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        self.0.open.update(|open| open - 1);
+        if self.0.open.get() == 0 {
+            self.0.idle_since.set(Instant::now());
+            self.0.client.payer.task.wake();
+        }
+    }
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        /// Answers to pings and settings are shorter, and must not keep an unused connection open.
+        const SHORTEST_TAIL: usize = 64;
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
+        if self.streams.open.get() == 0 && matches!(written, Poll::Ready(Ok(SHORTEST_TAIL..))) {
+            self.streams.idle_since.set(Instant::now());
+        }
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

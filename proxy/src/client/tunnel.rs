@@ -1,0 +1,74 @@
+//! Relays a WebSocket's bytes both ways. An idle tunnel holds no buffer.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use evenkeel_runtime::Alarm;
+use tokio::io::AsyncWrite;
+
+use crate::exchange::{Supervisor, Verdict};
+use crate::transport::Stream;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Open,
+    Closing,
+    Closed,
+}
+
+pub(super) async fn run(mut client: Stream, mut backend: Stream, exchange: &Supervisor, mut alarm: Alarm) {
+    let (mut inward, mut outward) = (Direction::Open, Direction::Open);
+    let mut inward_first = false;
+    let relayed = poll_fn(|cx| {
+        // Taking turns keeps a flood one way from using up every turn.
+        inward_first = !inward_first;
+        for is_inward in [inward_first, !inward_first] {
+            let _ = if is_inward {
+                inward.poll_relay(cx, &mut client, &mut backend, exchange)?
+            } else {
+                outward.poll_relay(cx, &mut backend, &mut client, exchange)?
+            };
+        }
+        if [inward, outward] == [Direction::Closed; 2] {
+            Poll::Ready(Ok(()))
+        } else if exchange.check(&mut alarm) == Verdict::Wait {
+            Poll::Pending
+        } else {
+            Poll::Ready(Err(io::Error::from(io::ErrorKind::TimedOut)))
+        }
+    });
+    // Both sides get an orderly close even after an error: a reset could destroy a close frame on its way, and the
+    // WebSocket protocol itself tells a clean end from a broken one.
+    let _ = relayed.await;
+}
+
+impl Direction {
+    fn poll_relay(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut Stream,
+        to: &mut Stream,
+        exchange: &Supervisor,
+    ) -> Poll<io::Result<()>> {
+        while *self == Self::Open {
+            while !from.unread.is_empty() {
+                let written = ready!(Pin::new(&mut *to).poll_write(cx, &from.unread))?;
+                from.unread.advance(written);
+                exchange.note_progress();
+            }
+            from.unread = Bytes::new();
+            ready!(Pin::new(&mut *to).poll_flush(cx))?;
+            if !ready!(from.poll_fill(cx))? {
+                *self = Self::Closing;
+            }
+        }
+        if *self == Self::Closing {
+            ready!(Pin::new(to).poll_shutdown(cx))?;
+            *self = Self::Closed;
+        }
+        Poll::Ready(Ok(()))
+    }
+}

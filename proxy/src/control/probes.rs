@@ -1,0 +1,101 @@
+//! The kubelet's probes, over a Unix socket: on the host's network, a port could be answered by another pod.
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+
+use super::{Proxy, sleep, within};
+
+/// A worker that cannot answer between two turns in this long has stopped turning.
+const STALL: Duration = Duration::from_secs(3);
+const HEALTHY: &str = "ok";
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Probe {
+    /// Every worker is turning.
+    Live,
+    /// It is also configured, listening and not draining.
+    Ready,
+}
+
+pub async fn answer_probes(proxy: &Proxy, socket: &Path) -> Result<Infallible> {
+    // One may be left from before the container restarted.
+    #[expect(clippy::disallowed_methods, reason = "on the control thread")]
+    let _ = std::fs::remove_file(socket);
+    let listener = UnixListener::bind(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+    loop {
+        match listener.accept().await {
+            Ok((caller, _)) => drop(within(2 * STALL, answer(proxy, caller)).await),
+            Err(_) => sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+async fn answer(proxy: &Proxy, mut caller: UnixStream) -> std::io::Result<()> {
+    let wants_ready = caller.read_u8().await? == Probe::Ready as u8;
+    let verdict = if !matches!(within(STALL, proxy.ask_all(|_| ())).await, Some(Ok(_))) {
+        "a worker has stopped turning"
+    } else if wants_ready && !proxy.is_ready.get() {
+        "the proxy has no configuration yet, or is draining"
+    } else {
+        HEALTHY
+    };
+    caller.write_all(verdict.as_bytes()).await
+}
+
+pub async fn probe(socket: &Path, probe: Probe) -> Result<()> {
+    let mut proxy =
+        UnixStream::connect(socket).await.with_context(|| format!("no proxy answers on {}", socket.display()))?;
+    proxy.write_u8(probe as u8).await?;
+    let mut verdict = String::new();
+    proxy.read_to_string(&mut verdict).await?;
+    ensure!(verdict == HEALTHY, "{verdict}");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use evenkeel_config::Config;
+
+    use super::*;
+    use crate::Options;
+
+    #[tokio::test]
+    async fn ready_needs_a_configuration_and_live_needs_every_worker_to_turn() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("probes");
+        let options = Options {
+            http: "127.0.0.1:0".parse().unwrap(),
+            https: None,
+            metrics: None,
+            max_workers: None,
+            pin_workers: false,
+            wants_exclusive_cores: false,
+            drain_time: Duration::ZERO,
+        };
+        let proxy = Proxy::start(options).await.unwrap();
+        let address = proxy.ports.borrow()[0].address;
+        let checks = async {
+            probe(&socket, Probe::Live).await.unwrap();
+            assert!(probe(&socket, Probe::Ready).await.unwrap_err().to_string().contains("no configuration"));
+            assert!(tokio::net::TcpStream::connect(address).await.is_err());
+
+            proxy.replace(&Config::default()).await.unwrap();
+            probe(&socket, Probe::Ready).await.unwrap();
+            tokio::net::TcpStream::connect(address).await.unwrap();
+
+            let (release, released) = std::sync::mpsc::channel();
+            let stalled = proxy.workers[0].ask(move |_| released.recv());
+            tokio::join!(stalled, async {
+                assert!(probe(&socket, Probe::Live).await.unwrap_err().to_string().contains("stopped turning"));
+                release.send(()).unwrap();
+            });
+            probe(&socket, Probe::Live).await.unwrap();
+        };
+        tokio::select! { biased; Err(error) = answer_probes(&proxy, &socket) => panic!("{error}"), () = checks => {} }
+    }
+}

@@ -1,0 +1,142 @@
+//! Bodies pass through frame by frame, each read only when the other side has room for it.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use evenkeel_runtime::{Instant, Task, current_task};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+
+use super::progress::{Exchange, Phase, Upload};
+use super::rewrite;
+use crate::failure::Failure;
+
+type Polled = Poll<Option<hyper::Result<Frame<Bytes>>>>;
+
+/// Polled by the backend connection's task.
+pub(crate) struct RequestBody {
+    incoming: Option<Incoming>,
+    exchange: Rc<Exchange>,
+    supervisor: Task,
+}
+
+pub(crate) struct ResponseBody {
+    source: Source,
+    exchange: Rc<Exchange>,
+}
+
+enum Source {
+    Backend(Incoming),
+    Local(Bytes),
+}
+
+impl RequestBody {
+    pub(super) fn new(incoming: Option<Incoming>, exchange: Rc<Exchange>) -> Self {
+        Self { incoming, exchange, supervisor: current_task() }
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let Self { incoming: Some(incoming), exchange, .. } = self.get_mut() else { return Poll::Ready(None) };
+        let mut polled = Pin::new(&mut *incoming).poll_frame(cx);
+        exchange.upload.set(match &mut polled {
+            Poll::Pending => Upload::WaitingForClient,
+            Poll::Ready(None) => Upload::Complete,
+            Poll::Ready(Some(Err(_))) => Upload::Broken,
+            Poll::Ready(Some(Ok(frame))) => {
+                exchange.note_progress(frame.data_ref().map_or(0, Bytes::len));
+                if let Some(trailers) = frame.trailers_mut() {
+                    rewrite::request_trailers(exchange, trailers);
+                }
+                if frame.is_trailers() || incoming.is_end_stream() {
+                    Upload::Complete
+                } else {
+                    Upload::WaitingForBackend
+                }
+            }
+        });
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.as_ref().is_none_or(Body::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
+    }
+}
+
+/// hyper drops a body when it has sent all that it is going to.
+impl Drop for RequestBody {
+    fn drop(&mut self) {
+        let exchange = &self.exchange;
+        if matches!(exchange.upload.get(), Upload::WaitingForBackend | Upload::WaitingForClient) {
+            exchange.upload.set(Upload::Abandoned);
+        }
+        match exchange.phase.get() {
+            Phase::Sending => exchange.phase.set(Phase::Waiting { since: Instant::now() }),
+            Phase::Responded => self.supervisor.wake(),
+            _ => {}
+        }
+    }
+}
+
+impl ResponseBody {
+    pub(super) fn from_backend(incoming: Incoming, exchange: Rc<Exchange>) -> Self {
+        Self { source: Source::Backend(incoming), exchange }
+    }
+
+    pub(super) fn local(bytes: Bytes, exchange: Rc<Exchange>) -> Self {
+        Self { source: Source::Local(bytes), exchange }
+    }
+}
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let Self { source, exchange } = self.get_mut();
+        let mut next = match source {
+            Source::Backend(incoming) => ready!(Pin::new(incoming).poll_frame(cx)),
+            Source::Local(bytes) => (!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))),
+        };
+        match &mut next {
+            Some(Ok(frame)) => {
+                exchange.note_progress(frame.data_ref().map_or(0, Bytes::len));
+                if let Some(trailers) = frame.trailers_mut() {
+                    rewrite::clean_response(exchange, trailers);
+                }
+            }
+            Some(Err(_)) => exchange.fail(Failure::BackendClosed),
+            None => {}
+        }
+        Poll::Ready(next)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.source {
+            Source::Backend(incoming) => incoming.is_end_stream(),
+            Source::Local(bytes) => bytes.is_empty(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.source {
+            Source::Backend(incoming) => incoming.size_hint(),
+            Source::Local(bytes) => SizeHint::with_exact(bytes.len() as u64),
+        }
+    }
+}
+
+impl Drop for ResponseBody {
+    fn drop(&mut self) {
+        self.exchange.phase.set(Phase::Responded);
+    }
+}

@@ -1,0 +1,53 @@
+//! One request and its response, whatever the protocols on the two sides.
+
+mod body;
+mod dispatch;
+mod forward;
+mod progress;
+mod rewrite;
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::rc::Rc;
+
+use evenkeel_runtime::join;
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, StatusCode, Version};
+use hyper::body::{Body, Incoming};
+
+pub(crate) use self::body::RequestBody;
+use self::body::ResponseBody;
+use self::dispatch::Decision;
+use self::progress::Exchange;
+pub(crate) use self::progress::{Supervisor, Verdict};
+use crate::client::Client;
+
+type Answer = Pin<Box<dyn Future<Output = Result<Response<ResponseBody>, Infallible>>>>;
+
+/// Routes a request. The rest happens in the future, on the tenant's time, and whichever task polls that future must
+/// also keep asking the supervisor for its verdict.
+pub(crate) fn begin(client: &Rc<Client>, mut request: Request<Incoming>) -> (Supervisor, Answer) {
+    let (terms, decision) = dispatch::decide(client, &mut request);
+    let exchange = Rc::new(Exchange::new(client.clone(), terms, request.body().is_end_stream()));
+    let supervisor = Supervisor::new(exchange.clone());
+    let answer = async move {
+        join(&exchange.terms.tenant.account).await;
+        let is_http1 = request.version() < Version::HTTP_2;
+        let local = |response: Response<_>| response.map(|bytes| ResponseBody::local(bytes, exchange.clone()));
+        let outcome = match decision {
+            Ok(Decision::Forward { backend, host }) => forward::forward(&exchange, &backend, &host, request).await,
+            Ok(Decision::Redirect(location)) => Ok(local(dispatch::redirect(location))),
+            Err(failure) => Err(failure),
+        };
+        let mut response = outcome.unwrap_or_else(|failure| {
+            exchange.fail(failure);
+            local(failure.response())
+        });
+        let is_last = exchange.start_responding();
+        if is_http1 && is_last && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response)
+    };
+    (supervisor, Box::pin(answer))
+}

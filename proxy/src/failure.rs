@@ -1,0 +1,76 @@
+//! Every reason for which the proxy answers a request itself, or cuts it short.
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HeaderName};
+use http::{HeaderValue, Response, StatusCode};
+
+macro_rules! failures {
+    ($($name:ident: $status:literal, $label:literal, $error:literal, $details:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Failure { $($name,)* }
+
+        impl Failure {
+            pub(crate) const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// Names it in metrics and logs.
+            pub(crate) fn label(self) -> &'static str {
+                match self { $(Self::$name => $label,)* }
+            }
+
+            /// The status, the `Proxy-Status` header (RFC 9209) and the body. All are fixed, so none shows an address.
+            fn answer(self) -> (u16, &'static str, &'static str) {
+                match self {
+                    $(Self::$name => (
+                        $status,
+                        concat!("evenkeel; error=", $error, "; details=\"", $details, "\""),
+                        concat!($details, "\n"),
+                    ),)*
+                }
+            }
+        }
+    };
+}
+
+failures! {
+    MalformedRequest: 400, "malformed_request", "http_request_error", "the request is not valid HTTP";
+    BadHost: 400, "bad_host", "http_request_error", "the request must have exactly one valid host";
+    BadPath: 400, "bad_path", "http_request_error", "the path is not absolute, or hides a dot segment or a NUL";
+    NoRoute: 404, "no_route", "destination_not_found", "no route matches this host and path";
+    HeadTimeout: 408, "request_header_timeout", "http_request_error", "the request head took too long to arrive";
+    BodyTimeout: 408, "request_body_timeout", "http_request_error", "the request body stopped arriving";
+    HeadTooLarge: 431, "head_too_large", "http_request_error", "the request head is over 64 KiB or 100 fields";
+    Unsupported: 501, "unsupported", "http_request_denied", "CONNECT, and transfer codings but chunked, are not supported";
+    ConnectFailed: 502, "connect_failed", "connection_refused", "the backend could not be reached";
+    BackendTls: 502, "backend_tls", "tls_protocol_error", "the TLS handshake with the backend failed";
+    BackendClosed: 502, "backend_closed", "connection_terminated", "the backend ended the exchange early";
+    MalformedResponse: 502, "malformed_response", "http_protocol_error", "the backend's response is not valid HTTP";
+    NoEndpoints: 503, "no_endpoints", "destination_unavailable", "the backend has no ready endpoint";
+    RouteRefused: 503, "route_refused", "proxy_configuration_error", "this route is not served; its Events say why";
+    ConnectTimeout: 504, "connect_timeout", "connection_timeout", "connecting to the backend took too long";
+    ResponseTimeout: 504, "response_header_timeout", "http_response_timeout", "the backend took too long to answer";
+    StreamIdle: 504, "stream_idle_timeout", "connection_write_timeout", "the exchange made no progress for too long";
+    TotalTimeout: 504, "total_timeout", "http_response_timeout", "the exchange took too long";
+}
+
+impl Failure {
+    pub(crate) fn response(self) -> Response<Bytes> {
+        let (status, proxy_status, body) = self.answer();
+        let mut response = Response::new(Bytes::from_static(body.as_bytes()));
+        *response.status_mut() = StatusCode::from_u16(status).expect("the table's statuses are valid");
+        let headers = response.headers_mut();
+        headers.insert(HeaderName::from_static("proxy-status"), HeaderValue::from_static(proxy_status));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+        response
+    }
+
+    /// The same answer as the last bytes of an HTTP/1 connection, for when there is no request to answer through hyper.
+    pub(crate) fn last_words(self) -> String {
+        let (_, proxy_status, body) = self.answer();
+        format!(
+            "HTTP/1.1 {}\r\nproxy-status: {proxy_status}\r\ncontent-type: text/plain\r\ncontent-length: {}\r\n\
+             connection: close\r\n\r\n{body}",
+            self.response().status(),
+            body.len(),
+        )
+    }
+}

@@ -1,0 +1,21 @@
+//! The Evenkeel proxy: pinned workers that serve traffic, and a control side that configures and watches them.
+//!
+//! [`Proxy`] is the control side. Everything under `worker`, `client`, `exchange` and `backend` runs on a worker
+//! thread, where nothing may block.
+
+mod backend;
+mod client;
+mod control;
+mod exchange;
+mod failure;
+mod headers;
+mod router;
+mod tls;
+mod transport;
+mod worker;
+
+pub use control::feed::{Operator, follow_operator};
+pub use control::logging::start_logging;
+pub use control::probes::{Probe, answer_probes, probe};
+pub use control::{Options, Proxy, termination};
+pub use tls::{check_authorities, check_key_pair};

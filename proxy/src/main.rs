@@ -1,0 +1,100 @@
+//! `evenkeel-proxy`: what the DaemonSet runs.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use evenkeel_proxy::{
+    Operator, Options, Probe, Proxy, answer_probes, follow_operator, probe, start_logging, termination,
+};
+
+const PROBE_SOCKET: &str = "/run/evenkeel/probes.sock";
+
+/// The Evenkeel proxy, as the operator runs it on each node. To try one without a cluster, use `evenkeel run`.
+#[derive(Parser)]
+#[command(name = "evenkeel-proxy", version)]
+enum Command {
+    /// Serve what the operator sends.
+    Serve(Serve),
+    /// Ask the proxy in this container about its health.
+    Probe {
+        probe: Probe,
+        /// Where the proxy answers probes.
+        #[arg(long, value_name = "PATH", default_value = PROBE_SOCKET)]
+        probe_socket: PathBuf,
+    },
+}
+
+#[derive(Args)]
+struct Serve {
+    /// The operator's stream.
+    #[arg(long, value_name = "HOST:PORT")]
+    operator: String,
+    /// The operator's certificate, in PEM.
+    #[arg(long, value_name = "PATH")]
+    operator_certificate: PathBuf,
+    /// The ServiceAccount token to present to the operator.
+    #[arg(long, value_name = "PATH")]
+    token: PathBuf,
+    /// Where to serve HTTP.
+    #[arg(long, value_name = "ADDR")]
+    http: SocketAddr,
+    /// Where to serve HTTPS.
+    #[arg(long, value_name = "ADDR")]
+    https: Option<SocketAddr>,
+    /// Where to serve Prometheus metrics.
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+    /// At most this many workers. By default there is one for each core.
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroUsize>,
+    /// Let the kernel move the workers between cores.
+    #[arg(long)]
+    no_pin: bool,
+    /// The pod asks for its cores to be its own; report whether they are.
+    #[arg(long, requires = "workers")]
+    exclusive_cores: bool,
+    /// How long requests in progress get to finish at shutdown.
+    #[arg(long, value_name = "SECONDS", default_value_t = 25)]
+    drain_seconds: u64,
+    /// Where to answer probes.
+    #[arg(long, value_name = "PATH", default_value = PROBE_SOCKET)]
+    probe_socket: PathBuf,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Serve(arguments) => serve(arguments).await,
+        Command::Probe { probe: kind, probe_socket } => probe(&probe_socket, kind).await,
+    }
+}
+
+async fn serve(arguments: Serve) -> Result<()> {
+    let (_log, stop) = (start_logging(), termination()?);
+    let operator = Operator {
+        address: arguments.operator,
+        certificate_file: arguments.operator_certificate,
+        token_file: arguments.token,
+    };
+    let proxy = Proxy::start(Options {
+        http: arguments.http,
+        https: arguments.https,
+        metrics: arguments.metrics,
+        max_workers: arguments.workers,
+        pin_workers: !arguments.no_pin,
+        wants_exclusive_cores: arguments.exclusive_cores,
+        drain_time: Duration::from_secs(arguments.drain_seconds),
+    })
+    .await?;
+    let source = async {
+        tokio::select! {
+            failure = follow_operator(&proxy, &operator) => failure,
+            failure = answer_probes(&proxy, &arguments.probe_socket) => failure,
+        }
+    };
+    proxy.run(source, stop).await
+}
