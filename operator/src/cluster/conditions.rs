@@ -1,0 +1,97 @@
+//! The status of a TenantPolicy or a TimeoutProfile.
+
+use evenkeel_crds::{ProxyCounts, Status};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use crate::objects::{Kind, Problem, Reason};
+
+pub(super) struct Standing<'a> {
+    pub(super) kind: Kind,
+    pub(super) generation: Option<i64>,
+    pub(super) problems: &'a [Problem],
+    pub(super) proxies: ProxyCounts,
+}
+
+impl Standing<'_> {
+    /// Equal to `stored` when nothing has changed: a condition keeps its time until it flips.
+    pub(super) fn status(&self, stored: &Status, now: &Time) -> Status {
+        let condition = |type_: &str, holds: bool, reason: &str, message: &str| {
+            let status = if holds { "True" } else { "False" };
+            let same = stored.conditions.iter().flatten().find(|old| old.type_ == type_ && old.status == status);
+            Condition {
+                type_: type_.to_owned(),
+                status: status.to_owned(),
+                reason: reason.to_owned(),
+                message: message.to_owned(),
+                observed_generation: self.generation,
+                last_transition_time: same.map_or(now, |old| &old.last_transition_time).clone(),
+            }
+        };
+        let unless = |type_, when_well: bool, reason: Reason, well: &str| match self.problem(reason) {
+            Some(problem) => condition(type_, !when_well, &reason.to_string(), &problem.message),
+            None => condition(type_, when_well, well, ""),
+        };
+
+        let is_valid = self.problem(Reason::Invalid).is_none();
+        let proxies = ProxyCounts { programmed: if is_valid { self.proxies.programmed } else { 0 }, ..self.proxies };
+        let tally = format!("{} of {} ready proxies run this generation", proxies.programmed, proxies.ready);
+        let programmed = match proxies {
+            _ if !is_valid => {
+                condition("Programmed", false, "Invalid", "an earlier generation, if one was valid, stays in force")
+            }
+            ProxyCounts { ready: 0, .. } => condition("Programmed", false, "NoReadyProxy", "no proxy is ready"),
+            ProxyCounts { ready, programmed } if programmed < ready => {
+                condition("Programmed", false, "Pending", &tally)
+            }
+            _ => condition("Programmed", true, "Programmed", &tally),
+        };
+        let mut conditions = vec![unless("Accepted", true, Reason::Invalid, "Accepted"), programmed];
+        if self.kind == Kind::TenantPolicy {
+            conditions.push(unless("ResolvedRefs", true, Reason::ProfileNotFound, "ResolvedRefs"));
+            conditions.push(unless("Conflicted", false, Reason::NamespaceTaken, "NoConflicts"));
+        }
+        Status { conditions: Some(conditions), proxies: Some(proxies) }
+    }
+
+    fn problem(&self, reason: Reason) -> Option<&Problem> {
+        self.problems.iter().find(|problem| problem.reason == reason)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::jiff::Timestamp;
+
+    use super::*;
+
+    fn status(problems: &[Problem], ready: i32, programmed: i32, stored: &Status, second: i64) -> Status {
+        let proxies = ProxyCounts { ready, programmed };
+        let now = Time(Timestamp::from_second(second).unwrap());
+        Standing { kind: Kind::TimeoutProfile, generation: Some(1), problems, proxies }.status(stored, &now)
+    }
+
+    #[test]
+    fn programmed_needs_a_valid_object_a_ready_proxy_and_every_ready_proxy() {
+        let invalid = [Reason::Invalid.because("bad")];
+        for (problems, ready, programmed, expected) in [
+            (&[][..], 0, 0, ("False", "NoReadyProxy")),
+            (&[], 2, 1, ("False", "Pending")),
+            (&invalid, 2, 2, ("False", "Invalid")),
+            (&[], 2, 2, ("True", "Programmed")),
+        ] {
+            let condition = &status(problems, ready, programmed, &Status::default(), 0).conditions.unwrap()[1];
+            assert_eq!((&*condition.status, &*condition.reason), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_condition_that_flips_gets_a_new_time() {
+        let first = status(&[], 2, 1, &Status::default(), 10);
+        assert_eq!(status(&[], 2, 1, &first, 20), first);
+        let flipped = status(&[], 2, 2, &first, 30).conditions.unwrap();
+        assert_eq!(
+            flipped.iter().map(|condition| condition.last_transition_time.0.as_second()).collect::<Vec<_>>(),
+            [10, 30]
+        );
+    }
+}

@@ -1,0 +1,125 @@
+//! The proxy pods: which are ready, where they are, and what each has acknowledged.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use evenkeel_crds::ProxyCounts;
+use kube::api::DynamicObject;
+use tokio::sync::oneshot;
+
+use crate::objects::ObjectName;
+
+/// Pods go by their UID, which is what a token proves.
+#[derive(Default)]
+pub(super) struct Fleet {
+    pods: BTreeMap<ObjectName, Pod>,
+    sessions: BTreeMap<String, Session>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Pod {
+    uid: String,
+    is_ready: bool,
+    node_addresses: Vec<IpAddr>,
+}
+
+struct Session {
+    /// It outlasts the connection: a proxy that is cut off still runs what it last applied.
+    applied: u64,
+    /// Dropping this ends the stream.
+    _grant: oneshot::Sender<()>,
+}
+
+impl Fleet {
+    /// Returns whether anything that matters has changed.
+    pub(super) fn set_pod(&mut self, name: ObjectName, pod: Option<&DynamicObject>) -> bool {
+        let new = pod.map(Pod::read);
+        let old = match new.clone() {
+            Some(pod) => self.pods.insert(name, pod),
+            None => self.pods.remove(&name),
+        };
+        if let Some(gone) = old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.uid != old.uid)) {
+            self.sessions.remove(&gone.uid);
+        }
+        old != new
+    }
+
+    /// A pod has one stream, which ends with the pod. `None` if it is not one of the DaemonSet's.
+    pub(super) fn open_session(&mut self, uid: &str) -> Option<oneshot::Receiver<()>> {
+        self.pods.values().find(|pod| pod.uid == uid)?;
+        let (grant, revoked) = oneshot::channel();
+        let applied = self.sessions.get(uid).map_or(0, |session| session.applied);
+        self.sessions.insert(uid.to_owned(), Session { applied, _grant: grant });
+        Some(revoked)
+    }
+
+    pub(super) fn acknowledge(&mut self, uid: &str, revision: u64) {
+        if let Some(session) = self.sessions.get_mut(uid) {
+            session.applied = revision;
+        }
+    }
+
+    pub(super) fn counts(&self, revision: u64) -> ProxyCounts {
+        let has_it = |pod: &&Pod| self.sessions.get(&pod.uid).is_some_and(|session| session.applied >= revision);
+        ProxyCounts { ready: self.ready().count() as i32, programmed: self.ready().filter(has_it).count() as i32 }
+    }
+
+    pub(super) fn addresses(&self) -> BTreeSet<IpAddr> {
+        self.ready().flat_map(|pod| pod.node_addresses.iter().copied()).collect()
+    }
+
+    fn ready(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values().filter(|pod| pod.is_ready)
+    }
+}
+
+impl Pod {
+    fn read(pod: &DynamicObject) -> Self {
+        let list = |field| pod.data["status"][field].as_array().into_iter().flatten();
+        Self {
+            uid: pod.metadata.uid.clone().unwrap_or_default(),
+            is_ready: list("conditions").any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+            node_addresses: list("hostIPs").filter_map(|entry| entry["ip"].as_str()?.parse().ok()).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn set(fleet: &mut Fleet, name: &str, uid: &str, ready: &str) {
+        let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+        let pod = serde_json::from_value(json!({"metadata": {"uid": uid}, "status": status})).unwrap();
+        fleet.set_pod(ObjectName::new("ns", name), Some(&pod));
+    }
+
+    #[test]
+    fn a_ready_pod_counts_whether_or_not_it_is_connected() {
+        let mut fleet = Fleet::default();
+        set(&mut fleet, "heard", "1", "True");
+        set(&mut fleet, "silent", "2", "True");
+        set(&mut fleet, "starting", "3", "False");
+        for uid in ["1", "3"] {
+            drop(fleet.open_session(uid));
+            fleet.acknowledge(uid, 5);
+        }
+        assert_eq!(fleet.counts(5), ProxyCounts { ready: 2, programmed: 1 });
+        assert_eq!(fleet.counts(6), ProxyCounts { ready: 2, programmed: 0 });
+    }
+
+    #[test]
+    fn a_stream_belongs_to_a_known_pod_and_ends_with_it() {
+        let mut fleet = Fleet::default();
+        assert!(fleet.open_session("1").is_none());
+        set(&mut fleet, "pod", "1", "True");
+        let mut revoked = fleet.open_session("1").unwrap();
+        fleet.acknowledge("1", 5);
+        assert_eq!(revoked.try_recv(), Err(oneshot::error::TryRecvError::Empty));
+        set(&mut fleet, "pod", "2", "True");
+        assert_eq!(revoked.try_recv(), Err(oneshot::error::TryRecvError::Closed));
+        assert_eq!(fleet.counts(5).programmed, 0);
+    }
+}

@@ -1,0 +1,113 @@
+//! `evenkeel operator`: while it holds the Lease, it compiles the cluster's objects and feeds the proxies.
+
+mod admission;
+mod conditions;
+mod daemonset;
+mod fleet;
+mod identity;
+mod leader;
+mod lease;
+mod reporter;
+mod server;
+mod watches;
+mod writes;
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use evenkeel_proxy::termination;
+use kube::Client;
+use tokio::net::TcpListener;
+
+use self::lease::Candidate;
+use crate::compiler::Rules;
+
+const FIELD_MANAGER: &str = "evenkeel";
+/// The client sets no limit of its own on a silent API server.
+const API_TIME: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The namespace of the operator and the proxies.
+    #[arg(long, env = "POD_NAMESPACE")]
+    namespace: String,
+    /// What to call itself in the Lease.
+    #[arg(long, env = "POD_NAME")]
+    pod_name: String,
+    /// The start of the names of the chart's objects, such as NAME-proxy and NAME-operator.
+    #[arg(long, value_name = "NAME", default_value = "evenkeel")]
+    name_prefix: String,
+    /// Where proxies connect.
+    #[arg(long, value_name = "PORT", default_value_t = 9443)]
+    stream_port: u16,
+    #[command(flatten)]
+    rules: Rules,
+}
+
+impl Arguments {
+    /// The DaemonSet, the ConfigMap that describes and owns it, and its ServiceAccount.
+    fn proxy_name(&self) -> String {
+        format!("{}-proxy", self.name_prefix)
+    }
+
+    /// The Lease, the Secret with the operator's key, and the ConfigMap with its certificate.
+    fn operator_name(&self) -> String {
+        format!("{}-operator", self.name_prefix)
+    }
+}
+
+pub(crate) async fn run(arguments: Arguments) -> Result<()> {
+    let stop = termination()?;
+    let client = Client::try_default().await.context("cannot find a cluster")?;
+    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, arguments.stream_port)).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, arguments.stream_port)).await,
+    };
+    let listener = listener.with_context(|| format!("cannot listen on port {}", arguments.stream_port))?;
+
+    let mut candidate = Candidate::new(client.clone(), &arguments);
+    let serve = async {
+        loop {
+            let epoch =
+                tokio::select! { epoch = candidate.acquire() => epoch, never = turn_away(&listener) => match never {} };
+            tracing::info!(epoch, "leading");
+            tokio::select! {
+                () = candidate.hold() => tracing::warn!("lost the Lease"),
+                Err(error) = leader::lead(&client, &arguments, &listener, epoch) => return Err(error),
+            }
+        }
+    };
+    let outcome = tokio::select! { failure = serve => failure, () = stop => Ok(()) };
+    candidate.release().await;
+    outcome
+}
+
+/// A proxy that reaches a standby tries again, and sooner or later the Service gives it the leader.
+async fn turn_away(listener: &TcpListener) -> Infallible {
+    loop {
+        drop(server::accept(listener).await);
+    }
+}
+
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    Ok(tokio::time::timeout(API_TIME, request).await.context("the API server did not answer")??)
+}
+
+/// Grows to half a minute, with jitter.
+fn retry_delay(failures: u32) -> Duration {
+    Duration::from_millis(250 << failures.min(7)).mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+async fn until_it_works<T, F: Future<Output = Result<T>>>(what: &str, mut attempt: impl FnMut() -> F) -> T {
+    let mut failures = 0;
+    loop {
+        match attempt().await {
+            Ok(outcome) => return outcome,
+            Err(error) => tracing::warn!("cannot {what}: {error:#}"),
+        }
+        tokio::time::sleep(retry_delay(failures)).await;
+        failures += 1;
+    }
+}

@@ -1,0 +1,45 @@
+use evenkeel_config::{Settings, StripLists, Timeouts};
+use evenkeel_crds::HeaderPattern;
+use ipnet::IpNet;
+
+use crate::objects::ObjectName;
+
+/// What holds for the whole installation.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Rules for all tenants")]
+pub(crate) struct Rules {
+    /// The TLS Secret for hosts that have none of their own.
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pub(crate) default_certificate: Option<ObjectName>,
+    /// Believe forwarding headers from peers in this range. May be repeated.
+    #[arg(long = "trusted-cidr", value_name = "CIDR")]
+    trusted_cidrs: Vec<IpNet>,
+    /// Expect a PROXY protocol header on each connection from a trusted range.
+    #[arg(long, requires = "trusted_cidrs")]
+    proxy_protocol: bool,
+    /// Remove this header from requests; a trailing * matches a prefix. May be repeated.
+    #[arg(long = "strip-request-header", value_name = "NAME")]
+    strip_request: Vec<HeaderPattern>,
+    /// Remove this header from responses. May be repeated.
+    #[arg(long = "strip-response-header", value_name = "NAME")]
+    strip_response: Vec<HeaderPattern>,
+    /// Route to Services of type ExternalName.
+    #[arg(long)]
+    pub(crate) allow_external_names: bool,
+    /// Never in a cluster, where loopback is the node's own.
+    #[arg(skip)]
+    pub(crate) allow_loopback: bool,
+}
+
+impl Rules {
+    pub(super) fn settings(&self, timeouts: Timeouts) -> Settings {
+        let texts = |patterns: &[HeaderPattern]| patterns.iter().map(|pattern| pattern.as_str().to_owned()).collect();
+        Settings {
+            timeouts,
+            strip: StripLists { request: texts(&self.strip_request), response: texts(&self.strip_response) },
+            trusted_peers: self.trusted_cidrs.clone(),
+            proxy_protocol: self.proxy_protocol,
+            default_key_pair: self.default_certificate.as_ref().map(|secret| secret.to_string().into()),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A tenant's budget and timeouts: from its own policy, then from `default`, then built in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use evenkeel_config::{Name, Profile, StripLists, Tenant, Timeouts};
+use evenkeel_crds::{DEFAULT, HeaderPattern, Headers, TenantPolicySpec};
+
+use super::tenancy::TenantId;
+use crate::objects::{Problem, Reason};
+
+pub(super) struct Tuning<'a> {
+    pub(super) policies: &'a BTreeMap<Name, Arc<TenantPolicySpec>>,
+    pub(super) profiles: &'a BTreeMap<Name, Arc<Profile>>,
+}
+
+impl<'a> Tuning<'a> {
+    pub(super) fn default_timeouts(&self) -> Timeouts {
+        self.lay(DEFAULT, Timeouts::default())
+    }
+
+    pub(super) fn tenant(&self, tenant: &TenantId) -> Tenant {
+        let built_in = Tenant::default();
+        let budgets = || self.layers(tenant).filter_map(|policy| policy.budget.as_ref());
+        let patterns = |list: fn(&Headers) -> &Option<Vec<HeaderPattern>>| {
+            let lists = self.layers(tenant).filter_map(|policy| list(policy.headers.as_ref()?).as_ref());
+            lists.flatten().map(|pattern| pattern.as_str().to_owned()).collect()
+        };
+        Tenant {
+            weight: budgets().find_map(|budget| budget.weight).map_or(built_in.weight, |weight| weight.get()),
+            polls_per_turn: budgets()
+                .find_map(|budget| budget.polls_per_turn)
+                .map_or(built_in.polls_per_turn, |polls| polls.get()),
+            timeouts: self.lay(self.profile_of(tenant), self.default_timeouts()),
+            strip: StripLists {
+                request: patterns(|headers| &headers.strip_request),
+                response: patterns(|headers| &headers.strip_response),
+            },
+        }
+    }
+
+    pub(super) fn profile_of(&self, tenant: &TenantId) -> &'a str {
+        self.layers(tenant).find_map(|policy| policy.timeout_profile.as_deref()).unwrap_or(DEFAULT)
+    }
+
+    /// What to lay over the tenant's timeouts for a route that asks for `profile`.
+    pub(super) fn route_profile(&self, tenant: &TenantId, profile: &Name) -> Result<Option<Name>, Problem> {
+        let mut allowed =
+            self.layers(tenant).find_map(|policy| policy.allowed_timeout_profiles.as_ref()).into_iter().flatten();
+        if **profile == *self.profile_of(tenant) {
+            Ok(None)
+        } else if !allowed.any(|name| name == "*" || *name == **profile) {
+            Err(Reason::ProfileNotAllowed.because(format!(
+                "the tenant's own timeouts apply, because allowedTimeoutProfiles of {} does not list {profile:?}",
+                tenant.name(),
+            )))
+        } else if !self.exists(profile) {
+            Err(Reason::ProfileNotFound
+                .because(format!("the tenant's own timeouts apply, because there is no TimeoutProfile {profile:?}")))
+        } else {
+            Ok(Some(profile.clone()))
+        }
+    }
+
+    pub(super) fn missing_profiles(&self, policy: &Name) -> Option<Problem> {
+        let own = self.profile_of(&TenantId::Policy(policy.clone()));
+        let allowed = self.policies.get(policy)?.allowed_timeout_profiles.iter().flatten().map(String::as_str);
+        let missing: Vec<_> =
+            [own].into_iter().chain(allowed).filter(|name| *name != "*" && !self.exists(name)).collect();
+        let effect = if self.exists(own) { "routes cannot pick it" } else { "the default timeouts apply" };
+        (!missing.is_empty()).then(|| {
+            Reason::ProfileNotFound.because(format!("there is no TimeoutProfile {}; {effect}", missing.join(" or ")))
+        })
+    }
+
+    /// `default` is built in.
+    fn exists(&self, profile: &str) -> bool {
+        profile == DEFAULT || self.profiles.contains_key(profile)
+    }
+
+    fn lay(&self, profile: &str, under: Timeouts) -> Timeouts {
+        self.profiles.get(profile).map_or(under, |profile| under.overridden_by(profile))
+    }
+
+    /// The policies that tune a tenant, its own first.
+    fn layers(&self, tenant: &TenantId) -> impl Iterator<Item = &'a TenantPolicySpec> + use<'a> {
+        let own = match tenant {
+            TenantId::Policy(name) if **name != *DEFAULT => self.policies.get(name),
+            _ => None,
+        };
+        own.into_iter().chain(self.policies.get(DEFAULT)).map(Arc::as_ref)
+    }
+}

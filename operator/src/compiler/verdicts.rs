@@ -1,0 +1,76 @@
+//! Gathers what is wrong with one object.
+
+use evenkeel_config::KeyPair;
+
+use super::hosts::Served;
+use super::{Compiler, Verdict};
+use crate::objects::{Kind, ObjectId, ObjectName, Problem, Reason, Secret};
+
+/// Each becomes an Event, so one object can cause only so many. The gravest come first.
+const MAX_PROBLEMS: usize = 8;
+
+impl Compiler {
+    pub(super) fn judge(&self, id: &ObjectId) -> Verdict {
+        let name = &id.name;
+        let found = match id.kind {
+            Kind::TenantPolicy if self.tenancy.policies.contains_key(&name.name) => Some(
+                self.tuning()
+                    .missing_profiles(&name.name)
+                    .into_iter()
+                    .chain(self.tenancy.conflict_of(&name.name))
+                    .collect(),
+            ),
+            Kind::TimeoutProfile if self.profiles.contains_key(&name.name) => Some(Vec::new()),
+            Kind::Secret => self.secret_in_use(name).map(|secret| Vec::from_iter(fault_of(name, secret))),
+            Kind::Ingress => self.served.get(name).map(|served| self.problems_of(served)),
+            _ => None,
+        };
+        let invalid = self.invalid.get(id).map(|error| Reason::Invalid.because(error));
+        if found.is_none() && invalid.is_none() {
+            return None;
+        }
+        let mut problems: Vec<_> = found.into_iter().flatten().chain(invalid).collect();
+        problems.sort();
+        problems.dedup();
+        problems.truncate(MAX_PROBLEMS);
+        Some(problems)
+    }
+
+    /// Ingresses that no controller is likely to serve.
+    pub(crate) fn classless_ingresses(&self) -> impl Iterator<Item = &ObjectName> {
+        self.ingresses
+            .iter()
+            .filter(|(_, ingress)| ingress.class.is_none() && !self.is_ours(ingress))
+            .map(|(name, _)| name)
+    }
+
+    fn problems_of(&self, served: &Served) -> Vec<Problem> {
+        let losses = served.ingress.hosts().filter_map(|host| self.losses.get(host)?.get(&served.name)).flatten();
+        let backends = served.backends().filter_map(|backend| self.backend_problems.get(&backend));
+        let secrets = served.secrets().filter_map(|name| match self.secrets.get(&name) {
+            Some(secret) => fault_of(&name, secret),
+            None => Some(Reason::SecretNotFound.because(format!(
+                "there is no Secret {name} of type kubernetes.io/tls; until there is, its hosts have the default certificate"
+            ))),
+        });
+        served
+            .ingress
+            .problems
+            .iter()
+            .chain(served.profile.as_ref().err())
+            .chain(losses)
+            .chain(backends)
+            .cloned()
+            .chain(secrets)
+            .collect()
+    }
+}
+
+fn fault_of(name: &ObjectName, secret: &Secret) -> Option<Problem> {
+    let keepers = if *secret.pair == KeyPair::Broken {
+        "proxies that have an earlier pair keep it"
+    } else {
+        "its last good pair is served"
+    };
+    secret.fault.as_ref().map(|fault| Reason::InvalidCertificate.because(format!("Secret {name}: {fault}; {keepers}")))
+}

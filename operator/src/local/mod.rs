@@ -1,0 +1,114 @@
+//! `evenkeel run`: the operator's compiler and the proxy in one process, fed from files.
+
+mod files;
+pub(crate) mod manifests;
+mod yaml;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use evenkeel_proxy::{Options, Proxy, termination};
+
+use self::files::Files;
+use self::manifests::Objects;
+use crate::compiler::{Compiler, Rules};
+use crate::objects::{self, Class, Kind, Labels, Object, Reason};
+use crate::resolver::Resolver;
+
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  evenkeel run -f examples/local.yaml --http 127.0.0.1:18080")]
+pub(crate) struct Arguments {
+    /// A manifest file, or a directory of them. May be repeated.
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// Where to serve HTTP.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    http: SocketAddr,
+    /// Where to serve HTTPS.
+    #[arg(long, value_name = "ADDR")]
+    https: Option<SocketAddr>,
+    /// Where to serve Prometheus metrics.
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+    /// At most this many workers. By default there is one for each core.
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroUsize>,
+    #[command(flatten)]
+    rules: Rules,
+}
+
+pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
+    let stop = termination()?;
+    let files = Files::open(arguments.paths)?;
+    let proxy = Proxy::start(Options {
+        http: arguments.http,
+        https: arguments.https,
+        metrics: arguments.metrics,
+        max_workers: arguments.workers,
+        pin_workers: true,
+        wants_exclusive_cores: false,
+        drain_time: DRAIN_TIME,
+    })
+    .await?;
+    arguments.rules.allow_loopback = true;
+    proxy.run(feed(&proxy, files, Compiler::new(arguments.rules)), stop).await
+}
+
+async fn feed(proxy: &Proxy, mut files: Files, mut compiler: Compiler) -> Result<Infallible> {
+    let (mut loaded, mut resolver) = (Objects::new(), Resolver::new());
+    loop {
+        let objects = with_implied(files.objects());
+        loaded.keys().filter(|id| !objects.contains_key(id)).for_each(|id| compiler.set(id, None));
+        for (id, object) in objects.iter().filter(|(id, object)| loaded.get(id) != Some(object)) {
+            compiler.set(id, Some(object.clone()));
+        }
+        loaded = objects;
+        for name in compiler.classless_ingresses() {
+            tracing::warn!("Ingress {name} is not served: give it `ingressClassName: evenkeel`");
+        }
+        resolver.want(compiler.external_names());
+        compile(proxy, &mut compiler).await?;
+        tracing::info!(hosts = compiler.config().hosts.len(), tenants = compiler.config().tenants.len(), "loaded");
+
+        loop {
+            tokio::select! {
+                () = files.changed() => break,
+                (name, addresses) = resolver.next() => compiler.set_resolved(&name, addresses),
+            }
+            compile(proxy, &mut compiler).await?;
+        }
+    }
+}
+
+async fn compile(proxy: &Proxy, compiler: &mut Compiler) -> Result<()> {
+    let compiled = compiler.compile();
+    for (id, problems) in compiled.verdicts {
+        for problem in problems.into_iter().flatten() {
+            match problem.reason {
+                Reason::Invalid => tracing::error!("{id}: {}", problem.message),
+                reason => tracing::warn!("{id}: {reason}: {}", problem.message),
+            }
+        }
+    }
+    proxy.apply(compiled.changes).await
+}
+
+/// Adds what a cluster with the chart installed would have: the namespaces, and the IngressClass.
+pub(crate) fn with_implied(mut objects: Objects) -> Objects {
+    let namespaces: Vec<_> =
+        objects.keys().filter(|id| id.kind.is_namespaced()).map(|id| id.name.namespace.clone()).collect();
+    for name in namespaces {
+        objects
+            .entry(Kind::Namespace.cluster_id(&name))
+            .or_insert_with(|| Ok(objects::namespace(&name, Labels::new())));
+    }
+    let class = Object::IngressClass(Class { is_ours: true, is_default: false });
+    objects.entry(Kind::IngressClass.cluster_id(&"evenkeel".into())).or_insert(Ok(class));
+    objects
+}

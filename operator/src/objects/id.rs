@@ -1,0 +1,113 @@
+use std::fmt;
+use std::str::FromStr;
+
+use evenkeel_config::Name;
+use evenkeel_crds::{TenantPolicy, TimeoutProfile};
+use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+use kube::api::ApiResource;
+
+/// The platform team's kinds sort first, so that no number of Ingresses can delay their statuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    TenantPolicy,
+    TimeoutProfile,
+    Namespace,
+    IngressClass,
+    Secret,
+    Service,
+    EndpointSlice,
+    Ingress,
+}
+
+/// The namespace is empty for a cluster-scoped object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ObjectName {
+    pub(crate) namespace: Name,
+    pub(crate) name: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ObjectId {
+    pub(crate) kind: Kind,
+    pub(crate) name: ObjectName,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 8] = [
+        Self::TenantPolicy,
+        Self::TimeoutProfile,
+        Self::Namespace,
+        Self::IngressClass,
+        Self::Secret,
+        Self::Service,
+        Self::EndpointSlice,
+        Self::Ingress,
+    ];
+
+    pub(crate) fn resource(self) -> ApiResource {
+        match self {
+            Self::TenantPolicy => ApiResource::erase::<TenantPolicy>(&()),
+            Self::TimeoutProfile => ApiResource::erase::<TimeoutProfile>(&()),
+            Self::Namespace => ApiResource::erase::<Namespace>(&()),
+            Self::IngressClass => ApiResource::erase::<IngressClass>(&()),
+            Self::Secret => ApiResource::erase::<Secret>(&()),
+            Self::Service => ApiResource::erase::<Service>(&()),
+            Self::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
+            Self::Ingress => ApiResource::erase::<Ingress>(&()),
+        }
+    }
+
+    pub(crate) fn is_namespaced(self) -> bool {
+        matches!(self, Self::Secret | Self::Service | Self::EndpointSlice | Self::Ingress)
+    }
+
+    /// Evenkeel's own kinds, which have conditions.
+    pub(crate) fn is_custom(self) -> bool {
+        matches!(self, Self::TenantPolicy | Self::TimeoutProfile)
+    }
+
+    pub(crate) fn id(self, name: ObjectName) -> ObjectId {
+        ObjectId { kind: self, name }
+    }
+
+    pub(crate) fn cluster_id(self, name: &Name) -> ObjectId {
+        self.id(ObjectName::new("", name.clone()))
+    }
+}
+
+impl ObjectName {
+    pub(crate) fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Another object of the same namespace.
+    pub(crate) fn sibling(&self, name: &Name) -> Self {
+        Self::new(self.namespace.clone(), name.clone())
+    }
+}
+
+impl FromStr for ObjectName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+        parts.map(|(namespace, name)| Self::new(namespace, name)).ok_or("must be written NAMESPACE/NAME")
+    }
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.namespace.is_empty() {
+            write!(out, "{}/", self.namespace.escape_debug())?;
+        }
+        self.name.escape_debug().fmt(out)
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:?} {}", self.kind, self.name)
+    }
+}

@@ -1,0 +1,85 @@
+//! Decodes each Kubernetes object, alone, into the little that the compiler needs of it.
+
+mod annotations;
+mod custom;
+mod id;
+mod ingress;
+mod problem;
+mod secret;
+mod service;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use evenkeel_config::Profile;
+use evenkeel_crds::TenantPolicySpec;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::networking::v1::IngressClass;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub(crate) use self::id::{Kind, ObjectId, ObjectName};
+pub(crate) use self::ingress::{Destination, Ingress, Port};
+pub(crate) use self::problem::{Problem, Reason};
+pub(crate) use self::secret::{Secret, TLS_TYPE};
+pub(crate) use self::service::{EndpointSlice, Readiness, Service, ServicePort};
+
+pub(crate) const CONTROLLER: &str = "evenkeel.io/controller";
+
+pub(crate) type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Object {
+    TenantPolicy(Arc<TenantPolicySpec>),
+    TimeoutProfile(Arc<Profile>),
+    Namespace(Labels),
+    IngressClass(Class),
+    Secret(Secret),
+    Service(Service),
+    EndpointSlice(EndpointSlice),
+    Ingress(Arc<Ingress>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Class {
+    pub(crate) is_ours: bool,
+    pub(crate) is_default: bool,
+}
+
+/// The error names the field and says what is allowed.
+pub(crate) type Decoded = Result<Object, String>;
+
+pub(crate) fn decode(id: &ObjectId, manifest: &Value) -> Decoded {
+    Ok(match id.kind {
+        Kind::TenantPolicy => Object::TenantPolicy(custom::policy(manifest)?.into()),
+        Kind::TimeoutProfile => Object::TimeoutProfile(custom::profile(manifest)?.into()),
+        Kind::Namespace => namespace(&id.name.name, typed::<Namespace>(manifest)?.metadata.labels.unwrap_or_default()),
+        Kind::IngressClass => Object::IngressClass(class(typed(manifest)?)),
+        Kind::Secret => Object::Secret(Secret::decode(manifest)),
+        Kind::Service => Object::Service(Service::decode(typed(manifest)?)?),
+        Kind::EndpointSlice => Object::EndpointSlice(EndpointSlice::decode(typed(manifest)?)?),
+        Kind::Ingress => Object::Ingress(Ingress::decode(typed(manifest)?)?.into()),
+    })
+}
+
+/// With the label that the API server gives every namespace.
+pub(crate) fn namespace(name: &str, mut labels: Labels) -> Object {
+    labels.insert("kubernetes.io/metadata.name".to_owned(), name.to_owned());
+    Object::Namespace(labels)
+}
+
+fn class(class: IngressClass) -> Class {
+    let default = class.metadata.annotations.unwrap_or_default().remove("ingressclass.kubernetes.io/is-default-class");
+    Class {
+        is_ours: class.spec.and_then(|spec| spec.controller).is_some_and(|controller| controller == CONTROLLER),
+        is_default: default.is_some_and(|value| value == "true"),
+    }
+}
+
+fn typed<T: DeserializeOwned>(manifest: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(manifest).map_err(|error| error.to_string())
+}
+
+fn port_number(number: i32) -> Result<u16, String> {
+    u16::try_from(number).ok().filter(|port| *port > 0).ok_or_else(|| format!("port {number} must be from 1 to 65535"))
+}

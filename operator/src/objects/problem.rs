@@ -1,0 +1,46 @@
+/// An Event's note may be no longer than 1 KiB.
+const MAX_MESSAGE: usize = 1000;
+
+/// Something wrong with an object, in words for its owner.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Problem {
+    pub(crate) reason: Reason,
+    pub(crate) message: String,
+}
+
+/// The variants' names are the reasons in conditions and Events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reason {
+    Invalid,
+    UnsafeAnnotation,
+    HostTaken,
+    PathTaken,
+    TooManyRoutes,
+    UnsupportedBackend,
+    ServiceNotFound,
+    PortNotFound,
+    BackendRefused,
+    SecretNotFound,
+    InvalidCertificate,
+    ProfileNotFound,
+    ProfileNotAllowed,
+    NamespaceTaken,
+    IgnoredAnnotation,
+}
+
+impl Reason {
+    /// The message may quote a tenant's text, so it is kept short and free of control characters.
+    pub(crate) fn because(self, message: impl AsRef<str>) -> Problem {
+        let mut message = message.as_ref().replace(char::is_control, "\u{fffd}");
+        if message.len() > MAX_MESSAGE {
+            message.replace_range(message.floor_char_boundary(MAX_MESSAGE).., "...");
+        }
+        Problem { reason: self, message }
+    }
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{self:?}")
+    }
+}

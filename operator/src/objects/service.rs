@@ -1,0 +1,100 @@
+use std::net::IpAddr;
+
+use evenkeel_config::{BackendProtocol, Name, host};
+use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
+
+use super::port_number;
+
+const AUTHORITIES: &str = "evenkeel.io/backend-ca-secret";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Service {
+    pub(crate) ports: Vec<ServicePort>,
+    pub(crate) external_name: Option<Name>,
+    /// A pod of a dual-stack Service is listed once for each family.
+    pub(crate) prefers_ipv6: bool,
+    /// The TLS Secret whose `ca.crt` vouches for the pods.
+    pub(crate) authorities: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ServicePort {
+    pub(crate) name: String,
+    pub(crate) number: u16,
+    pub(crate) protocol: BackendProtocol,
+    pub(crate) over_tls: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct EndpointSlice {
+    pub(crate) service: Option<Name>,
+    pub(crate) ports: Vec<(String, u16)>,
+    pub(crate) endpoints: Vec<(IpAddr, Readiness)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Readiness {
+    Ready,
+    /// Terminating, but still serving.
+    LastResort,
+}
+
+impl Service {
+    pub(super) fn decode(service: core::Service) -> Result<Self, String> {
+        let spec = service.spec.unwrap_or_default();
+        let ports = spec.ports.into_iter().flatten().filter(|port| is_tcp(&port.protocol)).map(ServicePort::decode);
+        let external_name = spec.external_name.filter(|_| spec.type_.as_deref() == Some("ExternalName"));
+        let checked = |name: String| match host::canonical(&name).filter(|_| !name.contains(':')) {
+            Some(_) => Ok(Name::from(name)),
+            None => Err(format!("spec.externalName: {name:?} must be a DNS name")),
+        };
+        Ok(Self {
+            ports: ports.collect::<Result<_, _>>().map_err(|error| format!("spec.ports: {error}"))?,
+            external_name: external_name.map(checked).transpose()?,
+            prefers_ipv6: spec.ip_families.iter().flatten().next().is_some_and(|family| family == "IPv6"),
+            authorities: service.metadata.annotations.unwrap_or_default().remove(AUTHORITIES).map(Name::from),
+        })
+    }
+}
+
+impl ServicePort {
+    fn decode(port: core::ServicePort) -> Result<Self, String> {
+        let (protocol, over_tls) = match port.app_protocol.unwrap_or_default().to_ascii_lowercase().as_str() {
+            "kubernetes.io/h2c" | "h2c" | "http2" | "grpc" => (BackendProtocol::Http2, false),
+            "h2" | "grpcs" => (BackendProtocol::Http2, true),
+            "https" | "kubernetes.io/wss" => (BackendProtocol::Http1, true),
+            _ => (BackendProtocol::Http1, false),
+        };
+        Ok(Self { name: port.name.unwrap_or_default(), number: port_number(port.port)?, protocol, over_tls })
+    }
+}
+
+impl EndpointSlice {
+    pub(super) fn decode(slice: discovery::EndpointSlice) -> Result<Self, String> {
+        let ports = slice.ports.into_iter().flatten().filter(|port| is_tcp(&port.protocol));
+        let ports = ports
+            .filter_map(|port| Some(port_number(port.port?).map(|number| (port.name.unwrap_or_default(), number))));
+        let mut endpoints = Vec::new();
+        // Kubernetes gives no meaning to FQDN slices, nor to an endpoint's addresses after the first.
+        for endpoint in slice.endpoints.into_iter().filter(|_| slice.address_type != "FQDN") {
+            let Some(address) = endpoint.addresses.first() else { continue };
+            let address: IpAddr =
+                address.parse().map_err(|_| format!("endpoints.addresses: {address:?} must be an IP address"))?;
+            let conditions = endpoint.conditions.unwrap_or_default();
+            if conditions.ready != Some(false) && conditions.terminating != Some(true) {
+                endpoints.push((address, Readiness::Ready));
+            } else if conditions.serving != Some(false) && conditions.terminating == Some(true) {
+                endpoints.push((address, Readiness::LastResort));
+            }
+        }
+        Ok(Self {
+            service: slice.metadata.labels.unwrap_or_default().remove("kubernetes.io/service-name").map(Name::from),
+            ports: ports.collect::<Result<_, _>>().map_err(|error| format!("ports: {error}"))?,
+            endpoints,
+        })
+    }
+}
+
+fn is_tcp(protocol: &Option<String>) -> bool {
+    protocol.as_deref().is_none_or(|protocol| protocol == "TCP")
+}
