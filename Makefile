@@ -1,0 +1,54 @@
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/evenkeel
+NEED := e2e/scripts/need
+SCRIPTS := .ci/run e2e/with-cluster e2e/node/root/usr/local/bin/entrypoint $(wildcard scripts/* e2e/scripts/*)
+ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
+IMAGE ?= localhost/evenkeel:$(shell sed -n 's/^appVersion: //p' charts/evenkeel/Chart.yaml)
+export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
+
+.PHONY: help demo down check test bench lint crds binaries image cluster
+.NOTPARALLEL:
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+demo: cluster ## A kind cluster with the chart, two tenants and a first request; it stays up
+	$(NEED) curl
+	e2e/with-cluster e2e/scripts/demo
+
+down: ## Remove the cluster
+	e2e/scripts/cluster down
+
+check: lint ## The linters, and every test that needs no cluster
+	$(NEED) curl h2load openssl
+	cargo test --locked --workspace
+
+test: check demo ## Every test, on kind too; removes the cluster if they pass
+	e2e/with-cluster cargo test --locked --workspace --test cluster -- --test-threads 1
+	$(MAKE) down
+
+bench: binaries down ## The benchmarks, beside HAProxy and nginx; removes the cluster first
+	$(NEED) haproxy nginx
+	scripts/build-static dist/bin bench
+	dist/bin/bench --evenkeel dist/bin/evenkeel $(BENCH_OPTIONS)
+
+lint:
+	$(NEED) helm shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --test cluster -- -D warnings
+	shellcheck --external-sources $(SCRIPTS)
+	helm lint --strict --quiet charts/evenkeel
+
+crds: ## Regenerate the chart's CRDs from the Rust types
+	REWRITE_CRDS=1 cargo test --locked --workspace --test manifests
+
+binaries: ## Static release builds in dist/bin
+	scripts/build-static dist/bin evenkeel evenkeel-proxy origin
+
+image: ## The container image, compiled inside the build; name it with IMAGE=
+	$(ENGINE) build --tag $(IMAGE) .
+
+cluster: binaries
+	e2e/scripts/cluster up
+	e2e/scripts/load-images
+	e2e/with-cluster e2e/scripts/install

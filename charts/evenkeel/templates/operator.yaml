@@ -1,0 +1,81 @@
+{{- if and .Values.proxyProtocol (not .Values.trustedCIDRs) }}{{ fail "proxyProtocol needs trustedCIDRs" }}{{ end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {{- include "evenkeel.operatorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "evenkeel.operatorLabels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "evenkeel.operator" . }}
+      enableServiceLinks: false
+      securityContext: {{- include "evenkeel.podSecurity" . | nindent 8 }}
+      {{- with .Values.operator.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.operator.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      containers:
+        - name: operator
+          image: {{ include "evenkeel.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - operator
+            - --name-prefix={{ include "evenkeel.prefix" . }}
+            {{- with .Values.defaultCertificate }}
+            - --default-certificate={{ . }}
+            {{- end }}
+            {{- range .Values.trustedCIDRs }}
+            - --trusted-cidr={{ . }}
+            {{- end }}
+            {{- if .Values.proxyProtocol }}
+            - --proxy-protocol
+            {{- end }}
+            {{- if .Values.allowExternalNames }}
+            - --allow-external-names
+            {{- end }}
+            {{- range .Values.headers.stripRequest }}
+            - --strip-request-header={{ . }}
+            {{- end }}
+            {{- range .Values.headers.stripResponse }}
+            - --strip-response-header={{ . }}
+            {{- end }}
+          env:
+            - {name: EVENKEEL_LOG, value: {{ .Values.logLevel }}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+          ports:
+            - {name: stream, containerPort: 9443}
+          readinessProbe:
+            tcpSocket: {port: stream}
+            periodSeconds: 5
+          {{- with .Values.operator.resources }}
+          resources: {{ toJson . }}
+          {{- end }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+spec:
+  selector: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
+  ports:
+    - {name: stream, port: 9443, targetPort: stream}
+---
+# The operator keeps its key here.
+apiVersion: v1
+kind: Secret
+metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+type: Opaque
+---
+# The operator publishes its certificate here, for the proxies to mount.
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}

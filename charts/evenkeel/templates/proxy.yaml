@@ -1,0 +1,25 @@
+{{- $daemonSet := include "evenkeel.daemonSet" . | fromYaml }}
+{{- with $daemonSet.Error }}{{ fail . }}{{ end }}
+{{- $checksum := dict "evenkeel.io/checksum" ($daemonSet | toJson | sha256sum) }}
+{{- $_ := set $daemonSet.metadata "annotations" $checksum }}
+# The operator applies this DaemonSet and repairs it. The ConfigMap is its owner, so it goes at uninstall.
+# The checksum is on both, so that a script can wait for the one to follow the other.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "evenkeel.proxy" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+  annotations: {{ $checksum | toJson }}
+data:
+  daemonset.json: |
+    {{- $daemonSet | toPrettyJson | nindent 4 }}
+---
+# It has no rights on the API. Its token only proves a proxy to the operator.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "evenkeel.proxy" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+automountServiceAccountToken: false

@@ -1,0 +1,49 @@
+{{- $operator := include "evenkeel.operator" . }}
+{{- $proxy := include "evenkeel.proxy" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $operator }}
+  labels: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
+rules:
+  # RBAC cannot narrow Secrets by type. The operator asks only for those of type kubernetes.io/tls.
+  - {apiGroups: [""], resources: [namespaces, secrets, services], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ingressclasses, ingresses], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
+  - {apiGroups: [evenkeel.io], resources: [tenantpolicies, timeoutprofiles], verbs: [list, watch]}
+  - {apiGroups: [evenkeel.io], resources: [tenantpolicies/status, timeoutprofiles/status], verbs: [patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $operator }}
+  labels: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $operator }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $operator }}, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $proxy }}], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps, secrets], resourceNames: [{{ $operator }}], verbs: [get, patch]}
+  # An apply names its object, so here even `create` can be held to one name.
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $proxy }}], verbs: [create, list, patch, update, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $operator }}], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $operator }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $operator }}, namespace: {{ .Release.Namespace | quote }}}

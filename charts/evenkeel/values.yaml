@@ -1,0 +1,68 @@
+image:
+  # No image is published. `make image` builds this one; push it to your registry and name it here.
+  repository: localhost/evenkeel
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# error, warn, info or debug.
+logLevel: info
+
+ingressClass:
+  # Empty means the same start as the other objects' names: evenkeel, for a release of that name.
+  name: ""
+  # Also serve Ingresses that name no class.
+  default: false
+
+# A change to the next five reaches the proxies without restarting them.
+
+# NAMESPACE/NAME of the TLS Secret for hosts that have none of their own. Empty means a self-signed certificate.
+defaultCertificate: ""
+# Load balancers whose X-Forwarded-*, X-Real-IP and Forwarded headers are believed.
+trustedCIDRs: []
+# Require a PROXY protocol header on each connection from trustedCIDRs.
+proxyProtocol: false
+# Route to Services of type ExternalName. That lets a tenant reach whatever the nodes can.
+allowExternalNames: false
+# Removed for every tenant. Letter case does not matter, `_` equals `-`, and a trailing * matches a prefix.
+headers:
+  stripRequest: []
+  stripResponse: []
+
+# A change here replaces the proxy pods.
+proxy:
+  # Workers on each node. 0 means one for each core that the pod may use.
+  cores: 0
+  # Ask for `cores` whole cores with Guaranteed QoS, in place of the CPU figures and the memory request below. They
+  # are the pod's alone on nodes whose kubelet runs the static CPU manager.
+  exclusiveCores: false
+  # Keep each worker on one core.
+  pinWorkers: true
+  # These open on the node. An https of 0 switches HTTPS off.
+  ports:
+    http: 80
+    https: 443
+  # Where to serve Prometheus metrics on the node, such as "[::]:9145". Empty switches them off.
+  metricsAddress: ""
+  # How long requests in progress get to finish when a pod stops.
+  drainSeconds: 25
+  resources:
+    requests:
+      cpu: 250m
+      memory: 64Mi
+    limits:
+      memory: 1Gi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+
+operator:
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+    limits:
+      memory: 512Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []

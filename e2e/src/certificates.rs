@@ -1,0 +1,96 @@
+//! A certificate authority for one test.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::client::{Protocol, tcp};
+use crate::patiently;
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+#[derive(Clone)]
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Default for Authority {
+    fn default() -> Self {
+        let mut parameters = CertificateParams::default();
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        parameters.distinguished_name.push(DnType::CommonName, "test authority");
+        Self(CertifiedIssuer::self_signed(parameters, KeyPair::generate().expect("a key")).expect("a certificate"))
+    }
+}
+
+impl Authority {
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    pub fn issue(&self, name: &str) -> Pair {
+        self.issue_for_key(name, &KeyPair::generate().expect("a key").serialize_pem())
+    }
+
+    pub fn issue_for_key(&self, name: &str, key: &str) -> Pair {
+        let parameters = CertificateParams::new([name.to_owned()]).expect("a valid name");
+        let certificate = parameters.signed_by(&KeyPair::from_pem(key).expect("a valid key"), &self.0);
+        Pair { certificate: certificate.expect("a certificate").pem(), key: key.to_owned() }
+    }
+
+    pub async fn connect(
+        &self,
+        address: SocketAddr,
+        name: &str,
+        protocol: Protocol,
+    ) -> std::io::Result<TlsStream<TcpStream>> {
+        handshake(trusting(&self.pem(), protocol), tcp(address).await, name).await
+    }
+}
+
+pub fn trusting(authority: &str, protocol: Protocol) -> Arc<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add(der(authority)).expect("a valid certificate");
+    let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().expect("the default versions");
+    let mut config = builder.with_root_certificates(roots).with_no_client_auth();
+    config.alpn_protocols = vec![if protocol == Protocol::Http2 { "h2" } else { "http/1.1" }.into()];
+    Arc::new(config)
+}
+
+pub async fn handshake(
+    config: Arc<ClientConfig>,
+    socket: TcpStream,
+    name: &str,
+) -> std::io::Result<TlsStream<TcpStream>> {
+    patiently(TlsConnector::from(config).connect(name.to_owned().try_into().expect("a valid name"), socket)).await
+}
+
+impl Pair {
+    pub fn is_presented_on(&self, stream: &TlsStream<TcpStream>) -> bool {
+        stream.get_ref().1.peer_certificates().is_some_and(|chain| chain[0] == der(&self.certificate))
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+        let builder =
+            builder.with_safe_default_protocol_versions().expect("the default versions").with_no_client_auth();
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).expect("a valid key");
+        let mut config = builder.with_single_cert(vec![der(&self.certificate)], key).expect("a matching pair");
+        config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
+        Arc::new(config).into()
+    }
+}
+
+fn der(pem: &str) -> CertificateDer<'static> {
+    CertificateDer::from_pem_slice(pem.as_bytes()).expect("a PEM certificate")
+}
