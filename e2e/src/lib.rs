@@ -8,6 +8,7 @@ pub mod origin;
 pub mod pattern;
 pub mod raw;
 pub mod run;
+pub mod threads;
 
 use std::time::{Duration, Instant};
 

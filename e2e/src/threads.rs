@@ -1,0 +1,31 @@
+//! What `/proc` says of a proxy's threads.
+
+use std::path::Path;
+
+/// The affinity list of each worker, in the workers' order.
+pub fn worker_cores(pid: u32) -> Vec<String> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).expect("a running process");
+    let statuses = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("status")).ok());
+    let mut workers: Vec<(usize, String)> = statuses
+        .filter_map(|status| {
+            let index = field(&status, "Name").strip_prefix("worker-")?.parse().ok()?;
+            Some((index, field(&status, "Cpus_allowed_list").to_owned()))
+        })
+        .collect();
+    workers.sort();
+    workers.into_iter().map(|(_, cores)| cores).collect()
+}
+
+/// One field of a process's status.
+pub fn status(pid: u32, name: &str) -> String {
+    let path = Path::new("/proc").join(pid.to_string()).join("status");
+    field(&std::fs::read_to_string(path).expect("a running process"), name).to_owned()
+}
+
+pub fn peak_memory(pid: u32) -> usize {
+    status(pid, "VmHWM").trim_end_matches(" kB").parse::<usize>().expect("a number") << 10
+}
+
+fn field<'a>(status: &'a str, name: &str) -> &'a str {
+    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).expect("a known field").trim()
+}

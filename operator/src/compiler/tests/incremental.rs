@@ -1,0 +1,115 @@
+//! However the objects came to be what they are, the result is that of compiling them afresh.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use evenkeel_config::Config;
+use evenkeel_e2e::certificates::{Authority, Pair};
+use evenkeel_e2e::manifests::{backend, ingress, object, policy, profile, secret, service, slice, with_tls};
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+
+use super::*;
+
+/// Few names, so that objects often bear on each other.
+const NAMESPACES: &[&str] = &["a", "b", "c"];
+const NAMES: &[&str] = &["default", "x", "y"];
+
+static PAIRS: LazyLock<[Pair; 2]> = LazyLock::new(|| ["one", "two"].map(|name| Authority::default().issue(name)));
+
+fn namespaced() -> impl Strategy<Value = String> {
+    (select(&NAMESPACES[..2]), select(&NAMES[1..])).prop_map(|(namespace, name)| format!("{namespace}/{name}"))
+}
+
+fn maybe(options: &'static [&'static str]) -> impl Strategy<Value = Value> {
+    prop::option::of(select(options)).prop_map(|choice| json!(choice))
+}
+
+fn policies() -> impl Strategy<Value = Value> {
+    let tuning = (maybe(NAMES), subsequence(&["*", "x", "y"], 0..2), prop::option::of(1..3));
+    (select(NAMES), subsequence(NAMESPACES, 0..3), maybe(NAMES), 0..2, tuning).prop_map(
+        |(name, namespaces, team, priority, (profile, allowed, weight))| {
+            let selector = team.is_string().then(|| json!({"matchLabels": {"team": team}}));
+            policy(name, json!({"namespaces": namespaces, "namespaceSelector": selector, "priority": priority}))
+                .with("spec/timeoutProfile", profile)
+                .with("spec/allowedTimeoutProfiles", if allowed.is_empty() { Value::Null } else { json!(allowed) })
+                .with("spec/budget/weight", json!(weight))
+        },
+    )
+}
+
+fn ingresses() -> impl Strategy<Value = Value> {
+    let rule = (select(&["a.test", "b.test", "*.test", ""]), select(&["/", "/api"]), select(NAMES));
+    let class = select(&[Some("evenkeel"), Some("evenkeel"), Some("other"), None]);
+    (namespaced(), rule, class, 1..4u8, [maybe(NAMES), maybe(NAMES), maybe(NAMES)]).prop_map(
+        |(name, (host, path, service), class, day, [secret, fallback, profile])| {
+            let ingress = created(ingress(&name, host, &[(path, service)]), day)
+                .with("spec/ingressClassName", json!(class))
+                .with("spec/defaultBackend", json!(fallback.as_str().map(backend)));
+            let ingress = secret.as_str().into_iter().fold(ingress, with_tls);
+            profile.as_str().into_iter().fold(ingress, |it, name| it.annotated("evenkeel.io/timeout-profile", name))
+        },
+    )
+}
+
+fn objects() -> impl Strategy<Value = Value> {
+    prop_oneof![
+        4 => ingresses(),
+        3 => policies(),
+        2 => (select(NAMES), maybe(&["1s", "2s"])).prop_map(|(name, total)| profile(name, json!({"total": total}))),
+        1 => (select(NAMESPACES), select(NAMES))
+            .prop_map(|(name, team)| object("v1", "Namespace", name).with("metadata/labels/team", json!(team))),
+        1 => (select(&["evenkeel", "other"]), select(&["evenkeel.io/controller", "other"]), select(&["true", "false"]))
+            .prop_map(|(name, controller, is_default)| {
+                object("networking.k8s.io/v1", "IngressClass", name)
+                    .with("spec/controller", json!(controller))
+                    .annotated("ingressclass.kubernetes.io/is-default-class", is_default)
+            }),
+        2 => (namespaced(), select(&["http", "grpc", "https"]), select(NAMES)).prop_map(|(name, protocol, authority)| {
+            service(&name, protocol).annotated("evenkeel.io/backend-ca-secret", authority)
+        }),
+        2 => (namespaced(), select(NAMES), select(&[POD, "10.0.0.2:80", "127.0.0.1:80"])).prop_map(|(owner, name, pod)| {
+            slice(&owner, address(pod)).with("metadata/name", json!(name))
+        }),
+        1 => (namespaced(), 0..2usize, any::<bool>()).prop_map(|(name, pair, vouches)| {
+            let authority = vouches.then_some(&PAIRS[pair].certificate);
+            let mut secret = secret(&name, &PAIRS[pair]);
+            secret["stringData"]["ca.crt"] = json!(authority);
+            secret
+        }),
+    ]
+}
+
+proptest! {
+    #[test]
+    fn incremental_equals_full(
+        batches in prop::collection::vec(prop::collection::vec((objects(), prop::bool::weighted(0.8)), 1..4), 1..30),
+    ) {
+        let mut present = local::with_implied(Objects::new());
+        let mut compiler = Compiler::default();
+        present.iter().for_each(|(id, object)| compiler.set(id, Some(object.clone())));
+        // As a proxy and the reporter know them: from the changes alone.
+        let (mut config, mut verdicts) = (Config::default(), BTreeMap::new());
+        for batch in batches {
+            for (manifest, exists) in batch {
+                let (id, object) = decoded(&[manifest]).pop_first().unwrap();
+                prop_assert!(object.is_ok(), "{:?}", object);
+                compiler.set(&id, exists.then(|| object.clone()));
+                if exists { present.insert(id, object) } else { present.remove(&id) };
+            }
+            let compiled = compiler.compile();
+            for change in &compiled.changes {
+                prop_assert!(config.apply(change), "{:?} changes nothing", change);
+            }
+            for (id, verdict) in compiled.verdicts {
+                super::super::replace(&mut verdicts, &id, verdict);
+            }
+
+            let mut fresh = Compiler::default();
+            present.iter().for_each(|(id, object)| fresh.set(id, Some(object.clone())));
+            fresh.compile();
+            prop_assert_eq!(&config, &fresh.config);
+            prop_assert_eq!(&verdicts, &fresh.verdicts);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The proxy on real sockets, through `evenkeel run`.
+
+mod backends;
+mod bodies;
+mod files;
+mod framing;
+mod headers;
+mod lifecycle;
+mod protocols;
+mod routing;
+mod timeouts;
+mod tls;
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use evenkeel_e2e::client::{Protocol, Reply, tcp};
+use evenkeel_e2e::manifests::{self, Edit, site};
+use evenkeel_e2e::origin::{Origin, full};
+use evenkeel_e2e::run::Run;
+use evenkeel_e2e::{patiently, raw, until};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+
+const EVENKEEL: &str = env!("CARGO_BIN_EXE_evenkeel");
+const BOTH: [Protocol; 2] = [Protocol::Http1, Protocol::Http2];
+
+async fn start(objects: &[Value]) -> Run {
+    start_with(objects, &[]).await
+}
+
+async fn start_with(objects: &[Value], options: &[&str]) -> Run {
+    Run::start(Path::new(EVENKEEL), manifests::list(objects).as_bytes(), options).await
+}
+
+/// A proxy that sends all of `a.test` to one origin.
+async fn one_site() -> (Run, Origin) {
+    let origin = Origin::start("a").await;
+    (start(&site("a", origin.address)).await, origin)
+}
+
+/// `a.test`, whose backend speaks `app_protocol`.
+fn site_speaking(app_protocol: &str, address: SocketAddr) -> Vec<Value> {
+    [site("a", address), vec![manifests::service("a/web", app_protocol)]].concat()
+}
+
+/// A backend whose every byte the test writes itself.
+struct Scripted(TcpListener);
+
+impl Scripted {
+    async fn start() -> Self {
+        Self(TcpListener::bind("127.0.0.1:0").await.unwrap())
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap()
+    }
+
+    /// The next connection, and the head of its first request.
+    async fn request(&self) -> (TcpStream, String) {
+        let (mut socket, _) = patiently(self.0.accept()).await.unwrap();
+        let head = raw::through(&mut socket, "\r\n\r\n").await.unwrap();
+        (socket, head)
+    }
+
+    async fn answer(&self, response: &str) -> TcpStream {
+        let (mut socket, _) = self.request().await;
+        socket.write_all(response.as_bytes()).await.unwrap();
+        socket
+    }
+}
+
+/// An address that refuses connections, and stays reserved for as long as the socket lives.
+fn refusing() -> (tokio::net::TcpSocket, SocketAddr) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
+}
+
+async fn sent(address: SocketAddr, bytes: impl AsRef<[u8]>) -> TcpStream {
+    let mut socket = tcp(address).await;
+    socket.write_all(bytes.as_ref()).await.unwrap();
+    socket
+}
+
+/// The proxy's own answer, with its reason and no address.
+#[track_caller]
+fn assert_refused(reply: &Reply, status: u16, why: &str) {
+    assert_eq!(reply.status(), status, "{reply:?}");
+    assert!(reply.header("proxy-status").starts_with("evenkeel; error="), "{reply:?}");
+    assert!(reply.header("proxy-status").contains(why), "{reply:?}");
+    assert!(!format!("{reply:?}").contains("127.0.0.1"), "{reply:?}");
+}
+
+fn statuses(responses: &str) -> Vec<&str> {
+    responses.split("HTTP/1.").skip(1).filter(|rest| rest.get(1..2) == Some(" ")).map(|rest| &rest[2..5]).collect()
+}

@@ -1,0 +1,130 @@
+use evenkeel_e2e::certificates::{Authority, Pair, handshake, trusting};
+use evenkeel_e2e::client::Client;
+use evenkeel_e2e::command;
+use evenkeel_e2e::manifests::{ingress, secret, with_tls};
+
+use super::*;
+
+fn secure_site(namespace: &str, address: SocketAddr, pair: Option<&Pair>) -> Vec<Value> {
+    let mut objects = site(namespace, address);
+    objects[0] = with_tls(objects[0].clone(), "tls");
+    objects.extend(pair.map(|pair| secret(&format!("{namespace}/tls"), pair)));
+    objects
+}
+
+async fn presents(run: &Run, authority: &Authority, name: &str, pair: &Pair) -> bool {
+    authority.connect(run.https, name, Protocol::Http1).await.is_ok_and(|stream| pair.is_presented_on(&stream))
+}
+
+async fn openssl(line: &str, input: &str) -> Result<String, String> {
+    command("openssl", &line.split(' ').collect::<Vec<_>>(), input).await
+}
+
+#[tokio::test]
+async fn rsa_and_ecdsa_keys_are_served_in_each_format_and_tls_version() {
+    let (origin, authority) = (Origin::start("a").await, Authority::default());
+    let run = start(&site("a", origin.address)).await;
+    for (algorithm, label) in [("RSA", "RSA PRIVATE KEY"), ("EC -pkeyopt ec_paramgen_curve:P-256", "EC PRIVATE KEY")] {
+        let pkcs8 = openssl(&format!("genpkey -algorithm {algorithm}"), "").await.unwrap();
+        let traditional = openssl("pkey -traditional", &pkcs8).await.unwrap();
+        assert!(traditional.contains(label));
+        for key in [pkcs8.clone(), traditional] {
+            let pair = Pair { key, ..authority.issue_for_key("a.test", &pkcs8) };
+            run.reload(&secure_site("a", origin.address, Some(&pair))).await;
+            assert!(presents(&run, &authority, "a.test", &pair).await, "{label}");
+        }
+        for version in ["1_2", "1_3"] {
+            let line = format!("s_client -connect {} -servername a.test -alpn h2 -tls{version}", run.https);
+            let session = openssl(&line, "").await.unwrap();
+            assert!(session.contains(&format!("New, TLSv{}", version.replace('_', "."))), "{session}");
+            assert!(session.contains("ALPN protocol: h2"), "{session}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_certificate_is_chosen_by_name_then_wildcard_then_default() {
+    let (origin, authority) = (Origin::start("a").await, Authority::default());
+    let [exact, wildcard, default] = ["a.test", "*.a.test", "other.test"].map(|name| authority.issue(name));
+    let more = vec![
+        with_tls(ingress("a/wild", "*.a.test", &[("/", "web")]), "wild"),
+        secret("a/wild", &wildcard),
+        secret("system/default", &default),
+    ];
+    let objects = [secure_site("a", origin.address, Some(&exact)), more].concat();
+    let run = start_with(&objects, &["--default-certificate", "system/default"]).await;
+    for (name, pair) in [("a.test", &exact), ("A.TEST", &exact), ("x.a.test", &wildcard), ("other.test", &default)] {
+        assert!(presents(&run, &authority, name, pair).await, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_session_resumes_on_any_worker() {
+    let (origin, authority) = (Origin::start("a").await, Authority::default());
+    let objects = secure_site("a", origin.address, Some(&authority.issue("a.test")));
+    let run = start_with(&objects, &["--workers", "4"]).await;
+    let config = trusting(&authority.pem(), Protocol::Http1);
+    for round in 0..20 {
+        let stream = handshake(config.clone(), tcp(run.https).await, "a.test").await.unwrap();
+        assert_eq!(stream.get_ref().1.handshake_kind() == Some(rustls::HandshakeKind::Resumed), round > 0);
+        Client::over(stream, "a.test", Protocol::Http1).await.get("/").await.seen();
+    }
+}
+
+#[tokio::test]
+async fn a_pair_rotates_live_outlasts_a_broken_edit_and_goes_with_its_secret() {
+    let (origin, authority) = (Origin::start("a").await, Authority::default());
+    let [first, second, neighbour] = ["a.test", "a.test", "b.test"].map(|name| authority.issue(name));
+    let objects =
+        |pair| [secure_site("a", origin.address, pair), secure_site("b", origin.address, Some(&neighbour))].concat();
+    let run = start(&objects(Some(&first))).await;
+    let stream = authority.connect(run.https, "a.test", Protocol::Http2).await.unwrap();
+    let mut open = Client::over(stream, "a.test", Protocol::Http2).await;
+
+    let mismatched = Pair { key: first.key.clone(), ..second.clone() };
+    let swapped = Pair { certificate: first.key.clone(), key: first.certificate.clone() };
+    for pair in [&second, &mismatched, &swapped] {
+        run.reload(&objects(Some(pair))).await;
+        assert!(presents(&run, &authority, "a.test", &second).await);
+        assert!(presents(&run, &authority, "b.test", &neighbour).await);
+    }
+    assert!(run.log().contains("the key does not belong to the first certificate"));
+    assert!(!run.log().contains(first.key.lines().nth(1).unwrap()));
+
+    run.reload(&objects(None)).await;
+    authority.connect(run.https, "a.test", Protocol::Http1).await.unwrap_err();
+    open.get("/").await.seen();
+}
+
+#[tokio::test]
+async fn http_is_redirected_once_there_is_a_certificate_but_never_for_a_challenge() {
+    let (origin, authority) = (Origin::start("a").await, Authority::default());
+    let run = start(&secure_site("a", origin.address, None)).await;
+    run.get("a.test", "/").await.seen();
+
+    // As cert-manager writes its solver's Ingress.
+    let solver = ingress("a/solver", "a.test", &[("/.well-known/acme-challenge/token", "web")])
+        .with("spec/rules/0/http/paths/0/pathType", json!("Exact"))
+        .annotated("nginx.ingress.kubernetes.io/whitelist-source-range", "0.0.0.0/0,::/0");
+    let exempt = ingress("a/plain", "a.test", &[("/plain", "web")]).annotated("evenkeel.io/ssl-redirect", "false");
+    let secured = secure_site("a", origin.address, Some(&authority.issue("a.test")));
+    run.reload(&[secured, vec![solver, exempt]].concat()).await;
+    let reply = run.get("a.test:80", "/cart?item=%2F").await;
+    let location = format!("https://a.test:{}/cart?item=%2F", run.https.port());
+    assert_eq!((reply.status(), reply.header("location")), (308, &*location));
+    for path in ["/.well-known/acme-challenge/token", "/plain"] {
+        run.get("a.test", path).await.seen();
+    }
+    assert_eq!(run.get("a.test", "/.well-known/acme-challenge/../../cart").await.status(), 308);
+}
+
+#[tokio::test]
+async fn a_proxy_protocol_header_may_come_before_the_handshake() {
+    let (origin, authority) = (Origin::start("a").await, Authority::default());
+    let objects = secure_site("a", origin.address, Some(&authority.issue("a.test")));
+    let run = start_with(&objects, &["--proxy-protocol", "--trusted-cidr", "127.0.0.0/8"]).await;
+    let socket = sent(run.https, "PROXY TCP6 2001:db8::7 2001:db8::1 5000 443\r\n").await;
+    let stream = handshake(trusting(&authority.pem(), Protocol::Http1), socket, "a.test").await.unwrap();
+    let seen = Client::over(stream, "a.test", Protocol::Http1).await.get("/").await.seen();
+    assert_eq!(seen["headers"]["x-real-ip"], "2001:db8::7");
+}
