@@ -3,9 +3,10 @@ NEED := e2e/scripts/need
 SCRIPTS := .ci/run e2e/with-cluster e2e/node/root/usr/local/bin/entrypoint $(wildcard scripts/* e2e/scripts/*)
 ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
 IMAGE ?= localhost/evenkeel:$(shell sed -n 's/^appVersion: //p' charts/evenkeel/Chart.yaml)
+FUZZ_SECONDS ?= 180
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
 
-.PHONY: help demo down check test bench lint crds binaries image cluster
+.PHONY: help demo down check test bench fuzz lint crds binaries image cluster
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -29,13 +30,22 @@ test: check demo ## Every test, on kind too; removes the cluster if they pass
 bench: binaries down ## The benchmarks, beside HAProxy and nginx; removes the cluster first
 	$(NEED) haproxy nginx
 	scripts/build-static dist/bin bench
+	cargo bench --locked --package evenkeel-microbench
 	dist/bin/bench --evenkeel dist/bin/evenkeel $(BENCH_OPTIONS)
+
+fuzz: ## Fuzz each parser for FUZZ_SECONDS
+	$(NEED) cargo-fuzz
+	for target in $$(cargo fuzz list); do \
+	  cargo fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) -max_len=5000 || exit; \
+	done
 
 lint:
 	$(NEED) helm shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test cluster -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --manifest-path fuzz/Cargo.toml --locked --no-default-features -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	helm lint --strict --quiet charts/evenkeel
 

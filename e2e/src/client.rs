@@ -55,6 +55,14 @@ pub async fn get(address: SocketAddr, host: &str, target: &str) -> Reply {
     Client::over(tcp(address).await, host, Protocol::Http1).await.get(target).await
 }
 
+/// What has piled up comes at once, so a frame that must be waited for shows a stream that is still open.
+pub async fn assert_alive(events: &mut Incoming) {
+    while let Ok(frame) = tokio::time::timeout(std::time::Duration::from_millis(20), events.frame()).await {
+        frame.expect("an open stream").expect("an unbroken stream");
+    }
+    patiently(events.frame()).await.expect("an open stream").expect("an unbroken stream");
+}
+
 /// The sum of the metric's samples whose labels hold all of `labels`.
 pub async fn metric(address: SocketAddr, name: &str, labels: &[&str]) -> f64 {
     let text = get(address, "metrics", "/metrics").await.text();

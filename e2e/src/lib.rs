@@ -3,6 +3,7 @@
 pub mod certificates;
 pub mod client;
 pub mod grpc;
+pub mod load;
 pub mod manifests;
 pub mod origin;
 pub mod pattern;

@@ -1,1 +1,16 @@
+//! Evenkeel on the kind cluster, through helm, kubectl and the nodes' ports. The tests run one at a time.
 
+mod api;
+mod chart;
+mod cluster;
+mod daemonset;
+mod retuning;
+mod stream;
+mod traffic;
+
+use evenkeel_e2e::client::{Client, Protocol, assert_alive, get, tcp};
+use evenkeel_e2e::manifests::{Edit, ingress, object, policy, profile};
+use evenkeel_e2e::{command, eventually, patiently, until};
+use serde_json::{Value, json};
+
+use self::cluster::*;

@@ -1,1 +1,71 @@
-fn main() {}
+//! The benchmarks beside HAProxy and nginx. The proxy has the last core to itself, and all the load shares the first.
+
+mod canned;
+mod flood;
+mod http2;
+mod isolation;
+mod machine;
+mod quiet;
+mod report;
+mod subject;
+mod weights;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+
+use self::flood::Neighbour;
+use self::machine::Cores;
+use self::report::Report;
+use self::subject::Lab;
+
+/// Measures Evenkeel beside its peers, prints the figures as Markdown, and fails if a target is missed.
+#[derive(Parser)]
+struct Options {
+    /// A release build of `evenkeel`.
+    #[arg(long, value_name = "PATH")]
+    evenkeel: PathBuf,
+    /// Run only these parts.
+    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights"])]
+    parts: Vec<Part>,
+    /// Put only these beside the quiet tenant.
+    #[arg(long, value_delimiter = ',')]
+    neighbours: Vec<Neighbour>,
+    /// Leave out HAProxy and nginx, and so the targets.
+    #[arg(long)]
+    no_peers: bool,
+    /// Each figure is the median of this many interleaved rounds.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// The length of one measurement.
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    seconds: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Part {
+    Isolation,
+    Weights,
+}
+
+impl Options {
+    fn span(&self) -> Duration {
+        Duration::from_secs(self.seconds.into())
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    let lab = Lab::new(&options.evenkeel, Cores::claim()?)?;
+    let mut report = Report::default();
+    for part in &options.parts {
+        match part {
+            Part::Isolation => isolation::measure(&lab, &options, &mut report).await?,
+            Part::Weights => weights::measure(&lab, &options, &mut report).await?,
+        }
+    }
+    report.conclude()
+}

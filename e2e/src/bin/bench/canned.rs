@@ -1,0 +1,136 @@
+//! Origins and clients that parse next to nothing, so that together they cost less than the proxy between them.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use rustix::net::{RecvFlags, recv};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+pub(crate) const SMALL: usize = 1 << 10;
+pub(crate) const BULK: usize = 16 << 20;
+
+static SMALL_RESPONSE: LazyLock<String> = LazyLock::new(|| head(SMALL) + &"x".repeat(SMALL));
+/// Zeros that are sent without being copied.
+static BULK_BODY: LazyLock<File> = LazyLock::new(|| {
+    let file = tempfile::tempfile().expect("a temporary file");
+    file.set_len(BULK as u64).expect("a sparse file");
+    file
+});
+
+fn head(length: usize) -> String {
+    format!("HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: {length}\r\n\r\n")
+}
+
+pub(crate) fn request(host: &str, path: &str, headers: usize) -> String {
+    let filler: String = (1..headers).map(|index| format!("X-Field-{index}: some-value-{index}\r\n")).collect();
+    format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n{filler}\r\n")
+}
+
+/// Serves on the current runtime, for as long as that lives.
+pub(crate) async fn serve(listener: std::net::TcpListener) -> io::Result<()> {
+    let listener = TcpListener::from_std(listener)?;
+    loop {
+        tokio::spawn(answer(listener.accept().await?.0));
+    }
+}
+
+pub(crate) fn listener() -> io::Result<std::net::TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_nodelay(true)?;
+    socket.set_send_buffer_size(256 << 10)?;
+    socket.bind(SocketAddr::from(([127, 0, 0, 1], 0)))?;
+    socket.listen(65_535)?.into_std()
+}
+
+async fn answer(mut socket: TcpStream) -> io::Result<()> {
+    let mut request = Vec::with_capacity(2048);
+    while socket.read_buf(&mut request).await? > 0 {
+        if !request.ends_with(b"\r\n\r\n") {
+            continue;
+        }
+        match request.get(4..9) {
+            Some(b"/hang") => {}
+            Some(b"/bulk") => send_bulk(&mut socket).await?,
+            Some(b"/chat") => return listen_to_messages(socket).await,
+            _ => socket.write_all(SMALL_RESPONSE.as_bytes()).await?,
+        }
+        request.clear();
+    }
+    Ok(())
+}
+
+async fn send_bulk(socket: &mut TcpStream) -> io::Result<()> {
+    socket.write_all(head(BULK).as_bytes()).await?;
+    let mut sent = 0;
+    while sent < BULK as u64 {
+        let left = BULK - sent as usize;
+        let send = || Ok(rustix::fs::sendfile(&*socket, &*BULK_BODY, Some(&mut sent), left)?);
+        socket.async_io(Interest::WRITABLE, send).await?;
+    }
+    Ok(())
+}
+
+/// It reads seldom and in bulk, so the proxy has two system calls for each of the client's one.
+async fn listen_to_messages(mut socket: TcpStream) -> io::Result<()> {
+    // The answer to the key in RFC 6455's example.
+    let accept = "Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=";
+    let switch =
+        format!("HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n{accept}\r\n\r\n");
+    socket.write_all(switch.as_bytes()).await?;
+    loop {
+        discard(&socket, usize::MAX).await?;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// Drops up to `most` bytes without copying them.
+pub(crate) async fn discard(socket: &TcpStream, most: usize) -> io::Result<usize> {
+    thread_local!(static NOWHERE: RefCell<Vec<u8>> = RefCell::new(vec![0; 1 << 20]));
+    let drop_some =
+        || NOWHERE.with_borrow_mut(|nowhere| Ok(recv(socket, &mut nowhere[..most.min(1 << 20)], RecvFlags::TRUNC)?.1));
+    let dropped = socket.async_io(Interest::READABLE, drop_some).await?;
+    if dropped == 0 { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(dropped) }
+}
+
+pub(crate) async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    // Otherwise connections in TIME_WAIT would use up the ports.
+    socket.set_zero_linger()?;
+    Ok(socket)
+}
+
+/// Sends a request and checks its status. Returns how much of the body came along with the head.
+pub(crate) async fn ask(
+    socket: &mut (impl AsyncReadExt + AsyncWriteExt + Unpin),
+    request: &str,
+    status: &str,
+) -> io::Result<usize> {
+    socket.write_all(request.as_bytes()).await?;
+    let mut response = Vec::with_capacity(2048);
+    while socket.read_buf(&mut response).await? > 0 {
+        if let Some(end) = response.windows(4).position(|bytes| bytes == b"\r\n\r\n") {
+            if response.get(9..12) != Some(status.as_bytes()) {
+                return Err(io::Error::other(String::from_utf8_lossy(&response[..end]).into_owned()));
+            }
+            return Ok(response.len() - end - 4);
+        }
+    }
+    Err(ErrorKind::UnexpectedEof.into())
+}
+
+pub(crate) async fn fetch_small(
+    socket: &mut (impl AsyncReadExt + AsyncWriteExt + Unpin),
+    request: &str,
+) -> io::Result<()> {
+    let arrived = ask(socket, request, "200").await?;
+    if arrived < SMALL {
+        socket.read_exact(&mut vec![0; SMALL - arrived]).await?;
+    }
+    Ok(())
+}

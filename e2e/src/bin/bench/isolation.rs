@@ -1,0 +1,150 @@
+//! A quiet tenant's latency beside each kind of neighbour.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use tokio::time::sleep;
+
+use crate::Options;
+use crate::flood::{Flood, Neighbour};
+use crate::quiet::{Latency, Quiet};
+use crate::report::{Report, heading, median};
+use crate::subject::{Kind, Lab};
+
+const WARM_UP: Duration = Duration::from_secs(1);
+const PEERS: [Kind; 2] = [Kind::HaProxy, Kind::Nginx];
+const SERIES: [&str; 2] = ["open connections", "new connections"];
+/// Below this the load generator, and not the proxy, was the limit.
+const FULL_CORE: f64 = 0.9;
+
+#[derive(Clone, Copy)]
+struct Figures {
+    quiet: [Latency; 2],
+    /// Of the flood, each second, while the quiet tenant runs.
+    throughput: f64,
+    /// That as a share of what it does alone.
+    kept: f64,
+    flood_errors: u64,
+    core: f64,
+}
+
+pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
+    let chosen = if options.neighbours.is_empty() { Neighbour::value_variants() } else { &options.neighbours };
+    let mut rounds = BTreeMap::<_, Vec<_>>::new();
+    for round in 1..=options.rounds {
+        for neighbour in [None].into_iter().chain(chosen.iter().copied().map(Some)) {
+            eprintln!("round {round}: {}", name_of(neighbour));
+            let mut kinds = vec![Kind::Evenkeel];
+            if !options.no_peers {
+                kinds.extend(PEERS);
+                kinds.extend((neighbour == Some(Neighbour::Requests1000)).then_some(Kind::EvenkeelOneTenant));
+            }
+            for kind in kinds {
+                rounds.entry((neighbour, kind)).or_default().push(run(lab, kind, neighbour, options.span()).await?);
+            }
+        }
+    }
+    let figures: BTreeMap<_, _> = rounds.into_iter().map(|(key, rounds)| (key, Figures::over(&rounds))).collect();
+
+    heading(&[
+        "Neighbour",
+        "Proxy",
+        "Open p50 / p99 ms",
+        "New p50 / p99 ms",
+        "Errors",
+        "Flood",
+        "Kept",
+        "Flood errors",
+        "Core",
+    ]);
+    figures.iter().for_each(|((neighbour, kind), figures)| figures.print(*neighbour, *kind));
+    if !options.no_peers {
+        chosen.iter().for_each(|neighbour| judge(*neighbour, &figures, report));
+    }
+    Ok(())
+}
+
+async fn run(lab: &Lab, kind: Kind, neighbour: Option<Neighbour>, span: Duration) -> Result<Figures> {
+    let mut subject = lab.start(kind).await?;
+    subject.serve_quiet_origin()?;
+    let quiet = Quiet::new(subject.noisy.http).await?;
+    let flood = match neighbour {
+        Some(it) => Some(Flood::start(it, it.connections(), subject.noisy.clone(), &subject.noisy_origin).await?),
+        None => None,
+    };
+    sleep(WARM_UP).await;
+
+    let mark = || anyhow::Ok((Instant::now(), flood.as_ref().map_or(0.0, Flood::done), subject.cpu_time()?));
+    let before = mark()?;
+    if neighbour.is_some_and(|neighbour| neighbour.unit().is_some()) {
+        sleep(span / 2).await;
+    }
+    let start = mark()?;
+    let (quiet, end) = tokio::join!(quiet.measure(span), async {
+        sleep(span).await;
+        mark()
+    });
+    let end = end?;
+    let [alone, throughput] =
+        [(before, start), (start, end)].map(|(from, to)| (to.1 - from.1) / (to.0 - from.0).as_secs_f64());
+    Ok(Figures {
+        quiet,
+        throughput,
+        kept: throughput / alone,
+        flood_errors: flood.as_ref().map_or(0, Flood::errors),
+        core: (end.2 - start.2).div_duration_f64(end.0 - start.0),
+    })
+}
+
+fn judge(neighbour: Neighbour, figures: &BTreeMap<(Option<Neighbour>, Kind), Figures>, report: &mut Report) {
+    let (name, own) = (name_of(Some(neighbour)), figures[&(Some(neighbour), Kind::Evenkeel)]);
+    for (index, series) in SERIES.iter().enumerate() {
+        let Latency { p99, errors, .. } = own.quiet[index];
+        let by_itself = 3.0 * figures[&(None, Kind::Evenkeel)].quiet[index].p99;
+        let [one, other] = PEERS.map(|peer| figures[&(Some(neighbour), peer)].quiet[index].p99);
+        let by_peers = one.min(other) / 30.0;
+        // The headline case is held to both bounds.
+        let is_headline = neighbour == Neighbour::Requests1000 && index == 0;
+        let limit = if is_headline { by_itself.min(by_peers) } else { by_itself.max(by_peers) };
+        report.target(p99 <= limit, format!("{name}, {series}: p99 is {p99:.2} ms, over {limit:.2} ms"));
+        report.target(errors == 0, format!("{name}, {series}: the quiet tenant had {errors} errors"));
+    }
+    if neighbour.unit().is_some() {
+        report.target(own.flood_errors == 0, format!("{name}: the flood had {} errors", own.flood_errors));
+        report.target(own.kept >= 0.8, format!("{name}: the flood kept {:.0}% of its throughput", own.kept * 100.0));
+        report.target(own.core >= FULL_CORE, format!("{name}: the core was only {:.0}% full", own.core * 100.0));
+    }
+}
+
+fn name_of(neighbour: Option<Neighbour>) -> String {
+    neighbour.and_then(|neighbour| neighbour.to_possible_value()).map_or("none".into(), |name| name.get_name().into())
+}
+
+impl Figures {
+    /// Medians, but errors add up.
+    fn over(rounds: &[Self]) -> Self {
+        let of = |figure: &dyn Fn(&Self) -> f64| median(rounds.iter().map(figure));
+        Self {
+            quiet: [0, 1].map(|index| Latency {
+                p50: of(&|round| round.quiet[index].p50),
+                p99: of(&|round| round.quiet[index].p99),
+                errors: rounds.iter().map(|round| round.quiet[index].errors).sum(),
+            }),
+            throughput: of(&|round| round.throughput),
+            kept: of(&|round| round.kept),
+            flood_errors: rounds.iter().map(|round| round.flood_errors).sum(),
+            core: of(&|round| round.core),
+        }
+    }
+
+    fn print(&self, neighbour: Option<Neighbour>, kind: Kind) {
+        let [open, new] = self.quiet.map(|latency| format!("{:.2} / {:.2}", latency.p50, latency.p99));
+        let flood = neighbour.and_then(Neighbour::unit).map_or("| |".to_owned(), |unit| {
+            format!("{:.0} {unit}/s | {:.0}% | {}", self.throughput, self.kept * 100.0, self.flood_errors)
+        });
+        let (errors, core) = (self.quiet[0].errors + self.quiet[1].errors, self.core * 100.0);
+        println!("| {} | {kind} | {open} | {new} | {errors} | {flood} | {core:.0}% |", name_of(neighbour));
+    }
+}

@@ -1,0 +1,61 @@
+//! Cores, priorities and CPU time.
+
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
+
+/// 5,000 connections, with both their ends and their backend's in this process.
+const DESCRIPTORS: u64 = 20_000;
+
+pub(crate) struct Cores(Vec<usize>);
+
+impl Cores {
+    /// Keeps this process to the first core.
+    pub(crate) fn claim() -> Result<Self> {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        ensure!(maximum.is_none_or(|limit| limit >= DESCRIPTORS), "the benchmark needs {DESCRIPTORS} open files");
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+        let mask = sched_getaffinity(None)?;
+        let cores = Self((0..CpuSet::MAX_CPU).filter(|core| mask.is_set(*core)).collect());
+        ensure!(cores.for_proxy() > 0, "the benchmark needs two cores");
+        pin(&cores.0[..1])?;
+        Ok(cores)
+    }
+
+    pub(crate) fn for_proxy(&self) -> usize {
+        self.0.len() - 1
+    }
+
+    pub(crate) fn spawn_on_last(&self, count: usize, command: &mut Command) -> Result<Child> {
+        pin(&self.0[self.0.len() - count..])?;
+        let child = command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()));
+        pin(&self.0[..1])?;
+        child
+    }
+}
+
+fn pin(cores: &[usize]) -> Result<()> {
+    let mut mask = CpuSet::new();
+    cores.iter().for_each(|core| mask.set(*core));
+    Ok(sched_setaffinity(None, &mask)?)
+}
+
+/// Any other thread then preempts this one at once.
+pub(crate) fn yield_to_everyone() -> Result<()> {
+    let status = Command::new("chrt").args(["--idle", "--pid", "0", &gettid().as_raw_pid().to_string()]).status()?;
+    ensure!(status.success(), "chrt failed");
+    Ok(())
+}
+
+/// Of all the process's threads.
+pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
+    let mut nanos = 0;
+    for thread in std::fs::read_dir(format!("/proc/{pid}/task"))? {
+        let line = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+        nanos += line.split(' ').next().unwrap_or_default().parse::<u64>()?;
+    }
+    Ok(Duration::from_nanos(nanos))
+}

@@ -1,0 +1,26 @@
+use anyhow::{Result, ensure};
+
+/// The targets that were missed.
+#[derive(Default)]
+pub(crate) struct Report(Vec<String>);
+
+impl Report {
+    pub(crate) fn target(&mut self, is_met: bool, what: String) {
+        self.0.extend((!is_met).then_some(what));
+    }
+
+    pub(crate) fn conclude(self) -> Result<()> {
+        ensure!(self.0.is_empty(), "targets missed:\n{}", self.0.join("\n"));
+        Ok(())
+    }
+}
+
+pub(crate) fn heading(columns: &[&str]) {
+    println!("\n| {} |\n|{}", columns.join(" | "), " --- |".repeat(columns.len()));
+}
+
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

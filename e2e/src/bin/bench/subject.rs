@@ -1,0 +1,146 @@
+//! Starts each proxy on the same two sites.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use evenkeel_e2e::certificates::{Authority, Pair, trusting};
+use evenkeel_e2e::client::Protocol;
+use evenkeel_e2e::manifests::{self, Edit};
+use rustls::ClientConfig;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+use crate::canned;
+use crate::flood::Target;
+use crate::machine::{self, Cores};
+
+pub(crate) const NOISY: &str = "noisy.test";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Evenkeel,
+    /// Both hosts are one tenant's, so the scheduler has nothing to separate.
+    EvenkeelOneTenant,
+    HaProxy,
+    Nginx,
+}
+
+pub(crate) struct Lab {
+    evenkeel: PathBuf,
+    cores: Cores,
+    pair: Pair,
+    client_tls: Arc<ClientConfig>,
+}
+
+pub(crate) struct Subject {
+    pub(crate) noisy: Target,
+    pub(crate) metrics: SocketAddr,
+    /// Whoever sends the traffic serves these.
+    pub(crate) noisy_origin: TcpListener,
+    pub(crate) quiet_origin: TcpListener,
+    sites: Vec<Value>,
+    process: Child,
+    directory: TempDir,
+    serving: Option<JoinHandle<std::io::Result<()>>>,
+}
+
+impl Lab {
+    pub(crate) fn new(evenkeel: &Path, cores: Cores) -> Result<Self> {
+        // With RSA a handshake costs the proxy far more than the client, as it must for one core to flood another.
+        let (authority, key) = (Authority::default(), rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?);
+        let mut client_tls = Arc::unwrap_or_clone(trusting(&authority.pem(), Protocol::Http1));
+        client_tls.resumption = rustls::client::Resumption::disabled();
+        let pair = authority.issue_for_key(NOISY, &key.serialize_pem());
+        Ok(Self { evenkeel: evenkeel.to_owned(), cores, pair, client_tls: client_tls.into() })
+    }
+
+    pub(crate) async fn start(&self, kind: Kind) -> Result<Subject> {
+        let (directory, noisy_origin, quiet_origin) = (tempfile::tempdir()?, canned::listener()?, canned::listener()?);
+        let (noisy, quiet) = (noisy_origin.local_addr()?, quiet_origin.local_addr()?);
+        let [http, https, metrics] = free_addresses()?;
+        let (config, pem) = (directory.path().join("config"), directory.path().join("pair.pem"));
+        std::fs::write(&pem, format!("{}{}", self.pair.certificate, self.pair.key))?;
+        let fill = |template: &str| {
+            let addresses = [("HTTPS", https), ("HTTP", http), ("NOISY", noisy), ("QUIET", quiet)];
+            let template = template.replace("@DIRECTORY", &directory.path().to_string_lossy());
+            addresses
+                .iter()
+                .fold(template, |text, (name, address)| text.replace(&format!("@{name}"), &address.to_string()))
+        };
+
+        let mut sites = [manifests::site("noisy", noisy), manifests::site("quiet", quiet)].concat();
+        sites[0] = manifests::with_tls(sites[0].clone(), "tls").annotated("evenkeel.io/ssl-redirect", "false");
+        sites.push(manifests::secret("noisy/tls", &self.pair));
+        if kind == Kind::EvenkeelOneTenant {
+            sites.push(manifests::policy("both", json!({"namespaces": ["noisy", "quiet"]})));
+        }
+        let (program, options, text) = match kind {
+            Kind::HaProxy => (Path::new("haproxy"), "-f".to_owned(), fill(include_str!("haproxy.cfg"))),
+            Kind::Nginx => (Path::new("nginx"), "-e stderr -c".to_owned(), fill(include_str!("nginx.conf"))),
+            _ => (
+                &*self.evenkeel,
+                format!("run --http {http} --https {https} --metrics {metrics} -f"),
+                manifests::list(&sites),
+            ),
+        };
+        std::fs::write(&config, text)?;
+        let mut command = Command::new(program);
+        command.args(options.split(' ')).arg(config).env("EVENKEEL_LOG", "warn");
+        let process = self.cores.spawn_on_last(1, &mut command)?;
+
+        let noisy = Target { host: NOISY, http, https, tls: self.client_tls.clone() };
+        let mut subject =
+            Subject { noisy, metrics, noisy_origin, quiet_origin, sites, process, directory, serving: None };
+        while canned::connect(http).await.is_err() {
+            ensure!(subject.process.try_wait()?.is_none(), "{program:?} has exited");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(subject)
+    }
+}
+
+fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
+    let listeners = (0..N).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
+    Ok(listeners.iter().map(TcpListener::local_addr).collect::<Result<Vec<_>, _>>()?.as_slice().try_into()?)
+}
+
+impl Subject {
+    /// On the calling thread.
+    pub(crate) fn serve_quiet_origin(&mut self) -> Result<()> {
+        self.serving = Some(tokio::spawn(canned::serve(self.quiet_origin.try_clone()?)));
+        Ok(())
+    }
+
+    pub(crate) fn cpu_time(&self) -> Result<Duration> {
+        machine::cpu_time(self.process.id())
+    }
+
+    /// Evenkeel only.
+    pub(crate) fn set_policies(&self, policies: &[Value]) -> Result<()> {
+        Ok(std::fs::write(self.directory.path().join("config"), manifests::list(&[&self.sites, policies].concat()))?)
+    }
+}
+
+impl Drop for Subject {
+    fn drop(&mut self) {
+        self.serving.iter().for_each(JoinHandle::abort);
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::Evenkeel => "Evenkeel",
+            Self::EvenkeelOneTenant => "Evenkeel, one tenant",
+            Self::HaProxy => "HAProxy",
+            Self::Nginx => "nginx",
+        })
+    }
+}

@@ -1,0 +1,83 @@
+use evenkeel_e2e::threads::{status, worker_cores};
+
+use super::*;
+
+fn cores_in(list: &str) -> Vec<usize> {
+    let range = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        first.parse().unwrap()..=last.parse().unwrap()
+    };
+    list.split(',').flat_map(range).collect()
+}
+
+#[tokio::test]
+async fn a_request_to_a_nodes_port_80_reaches_a_pod_on_the_other_node() {
+    let proxies = proxies().await;
+    apply(&[object("v1", "Namespace", "across")]).await;
+    for (near, far) in [(&proxies[0], &proxies[1]), (&proxies[1], &proxies[0])] {
+        assert_eq!(fetch(&format!("pod {} {SYSTEM}", near.pod)).await["spec"]["hostNetwork"], true);
+        let (name, host) = (format!("across/{}", far.node), format!("{}.test", far.node));
+        backend(&name, Some(&far.node)).await;
+        apply(&[ingress(&name, &host, &[("/", &far.node)])]).await;
+        until_answered(&host, "/", 200).await;
+        assert_eq!(get(near.http(), &host, "/").await.seen()["origin"], *far.node);
+    }
+    remove("across").await;
+}
+
+#[tokio::test]
+async fn a_proxy_is_not_root_and_has_no_rights_on_the_api() {
+    let [proxy, _] = proxies().await;
+    assert!(status(proxy.pid(), "Uid").starts_with("65532"));
+    assert_eq!(status(proxy.pid(), "CapEff"), "0000000000000400", "only CAP_NET_BIND_SERVICE");
+    let mounts = std::fs::read_to_string(format!("/proc/{}/mounts", proxy.pid())).unwrap();
+    assert!(mounts.lines().next().unwrap().contains(" ro,"), "{mounts}");
+    let rights = async |account: &str| {
+        kubectl(&format!("auth can-i --list {SYSTEM} --as system:serviceaccount:evenkeel-system:{account}")).await
+    };
+    assert_eq!(rights("evenkeel-proxy").await, rights("default").await);
+    assert_ne!(rights("evenkeel-operator").await, rights("default").await);
+}
+
+#[tokio::test]
+async fn each_worker_has_one_core_of_the_pods_set_and_under_the_static_manager_the_exclusive_one() {
+    for proxy in proxies().await {
+        let pinned: Vec<usize> = worker_cores(proxy.pid()).iter().map(|core| core.parse().unwrap()).collect();
+        assert_eq!(pinned, cores_in(&status(proxy.pid(), "Cpus_allowed_list")));
+        assert_eq!(proxy.metric("evenkeel_worker_info", &["exclusive=\"false\""]).await, pinned.len() as f64);
+    }
+
+    install("--set proxy.exclusiveCores=true --set proxy.cores=1").await;
+    let [shared, exclusive] = proxies().await;
+    assert_eq!(fetch(&format!("pod {} {SYSTEM}", exclusive.pod)).await["status"]["qosClass"], "Guaranteed");
+    // The proxy's parent is containerd's shim, which sees the node's files.
+    let state = format!("/proc/{}/root/var/lib/kubelet/cpu_manager_state", status(exclusive.pid(), "PPid"));
+    let state: Value = serde_json::from_str(&std::fs::read_to_string(state).unwrap()).unwrap();
+    assert_eq!(json!(worker_cores(exclusive.pid())), json!([state["entries"][&exclusive.uid]["proxy"]]));
+    assert_eq!(exclusive.metric("evenkeel_worker_info", &["exclusive=\"true\""]).await, 1.0);
+    assert_eq!(shared.metric("evenkeel_worker_info", &["exclusive=\"false\""]).await, 1.0);
+    install("").await;
+}
+
+#[tokio::test]
+async fn uninstalling_keeps_the_crds_and_policies_and_an_upgrade_upgrades_the_crds() {
+    let kept = [policy("kept", json!({"budget": {"weight": 42}}))];
+    program(&kept).await;
+    run(&format!("helm uninstall evenkeel {SYSTEM}")).await;
+    until("the proxies are gone", async || items(&format!("daemonsets,pods {SYSTEM}")).await.is_empty()).await;
+    assert_eq!(fetch("tenantpolicy kept").await["spec"], kept[0]["spec"]);
+
+    // An older chart, whose CRD lacks a field.
+    let older = tempfile::tempdir().unwrap();
+    run(&format!("cp -r {REPOSITORY}/charts/evenkeel/. {}", older.path().display())).await;
+    let file = older.path().join("files/timeoutprofiles.yaml");
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("backendIdle:", "older:")).unwrap();
+    let values = format!("--values {REPOSITORY}/e2e/values.yaml");
+    run(&format!("helm install evenkeel {} {SYSTEM} {values}", older.path().display())).await;
+    let has_field = async || fetch("crd timeoutprofiles.evenkeel.io").await.to_string().contains("backendIdle");
+    assert!(!has_field().await);
+    install("").await;
+    assert!(has_field().await);
+    program(&[kept[0].clone().with("spec/budget/weight", json!(43))]).await;
+    delete(&kept).await;
+}

@@ -1,0 +1,19 @@
+//! No dot segment survives, and escaping a letter or doubling a slash never changes what a path matches.
+#![no_main]
+
+use evenkeel_config::path::{match_key, resolve_dots};
+
+libfuzzer_sys::fuzz_target!(|rest: &str| {
+    let sent = format!("/{rest}");
+    let path = resolve_dots(&sent);
+    assert!(path.starts_with('/') && path.len() <= sent.len());
+    assert_eq!(resolve_dots(&path), path);
+
+    let key = match_key(&path);
+    for spelling in [path.replace('z', "%7A"), path.replace('/', "//")] {
+        assert_eq!(match_key(&spelling), key);
+    }
+    let Ok(key) = key else { return };
+    assert!(key.starts_with(b"/") && !key.windows(2).any(|pair| pair == b"//"));
+    assert!(key.split(|byte| *byte == b'/').all(|segment| !matches!(segment, b"." | b"..")));
+});
