@@ -14,7 +14,7 @@ ingressClass:
   # Also serve Ingresses that name no class.
   default: false
 
-# A change to the next five reaches the proxies without restarting them.
+# A change to the next seven reaches the proxies without restarting them.
 
 # NAMESPACE/NAME of the TLS Secret for hosts that have none of their own. Empty means a self-signed certificate.
 defaultCertificate: ""
@@ -24,6 +24,10 @@ trustedCIDRs: []
 proxyProtocol: false
 # Route to Services of type ExternalName. That lets a tenant reach whatever the nodes can.
 allowExternalNames: false
+# Write a line of JSON for each request to the proxy's standard output.
+accessLog: false
+# Count traffic for each Ingress too, with its namespace and name as labels.
+routeMetrics: false
 # Removed for every tenant. Letter case does not matter, `_` equals `-`, and a trailing * matches a prefix.
 headers:
   stripRequest: []

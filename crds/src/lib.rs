@@ -3,9 +3,13 @@
 //! Each rule is stated twice from one set of constants: in the schema, for the API server, and in the type's own
 //! parser, for manifests that never meet an API server.
 
+#![expect(clippy::duplicated_attributes, reason = "each printer column must state its own type")]
+
 mod bounded;
 mod duration;
 mod header_pattern;
+mod hostname;
+mod quantity;
 mod selector;
 mod status;
 mod tenant_policy;
@@ -14,9 +18,11 @@ mod timeout_profile;
 pub use bounded::Bounded;
 pub use duration::{Resolution, Timeout};
 pub use header_pattern::HeaderPattern;
+pub use hostname::{Hostname, OtherHostnames};
+pub use quantity::ByteCount;
 pub use selector::NamespaceSelector;
 pub use status::{ProxyCounts, Status};
-pub use tenant_policy::{Budget, Headers, TenantPolicy, TenantPolicySpec};
+pub use tenant_policy::{Budget, Headers, LimitsPerNode, RequestBody, TenantPolicy, TenantPolicySpec};
 pub use timeout_profile::{ConnectionTimeouts, TimeoutProfile, TimeoutProfileSpec};
 
 /// The name of the TenantPolicy and of the TimeoutProfile that all others inherit from.

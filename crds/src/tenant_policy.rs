@@ -2,7 +2,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bounded, HeaderPattern, NamespaceSelector, Status};
+use crate::{Bounded, ByteCount, HeaderPattern, Hostname, NamespaceSelector, OtherHostnames, Status};
+
+type Count = Bounded<0, 1_000_000_000>;
 
 const NAMESPACE_RULE: &str =
     "must be a namespace's name: up to 63 lower-case letters, digits and '-', with no wildcard";
@@ -57,6 +59,14 @@ pub struct TenantPolicySpec {
     /// one that selects it, then to the first name. Built in: 0. Not inherited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<i32>,
+    /// Names that only this tenant may route. The most specific grant wins; of two that are the same, that of the
+    /// higher priority, then of the first name. Not inherited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub hostnames: Option<Vec<Hostname>>,
+    /// Allow or Deny: whether the tenant may also route names that nobody holds. Built in: Allow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_hostnames: Option<OtherHostnames>,
     /// The TimeoutProfile of the tenant's connections and routes. Built in: default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
@@ -69,6 +79,12 @@ pub struct TenantPolicySpec {
     /// The tenant's share of each worker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Budget>,
+    /// What the tenant may use of each node, over all its workers. 0 means no limit but the fair share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits_per_node: Option<LimitsPerNode>,
+    /// What a request may carry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_body: Option<RequestBody>,
     /// Headers and trailers to remove. These lists add to those of `default` and of the chart.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headers: Option<Headers>,
@@ -84,6 +100,37 @@ pub struct Budget {
     /// ends after about 100 microseconds. Built in: 128.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub polls_per_turn: Option<Bounded<1, 4096>>,
+    /// How many of a node's workers the tenant runs on, from 0 to 1024. Built in: 0, which means all of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_workers: Option<Bounded<0, 1024>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LimitsPerNode {
+    /// Open client connections. One more is answered with 429 and closed, or over TLS just closed. Built in: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<Count>,
+    /// Requests in progress. One more is answered with 429. Built in: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_flight_requests: Option<Count>,
+    /// Requests each second. Those past it are answered with 429. Built in: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests_per_second: Option<Count>,
+    /// Requests that may come at once after a quiet spell. Built in, or with 0: requestsPerSecond.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_burst: Option<Count>,
+    /// Bytes of bodies and tunnels each second, in each direction, such as 100Mi. They are paced, not dropped.
+    /// Built in: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_per_second: Option<ByteCount>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RequestBody {
+    /// The largest body, such as 1Gi. A larger one is answered with 413. Built in: 0, which means no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<ByteCount>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -107,6 +154,9 @@ impl TenantPolicySpec {
         };
         if let Some(name) = self.namespaces.iter().flatten().find(|name| !is_name(name)) {
             return Err(format!("spec.namespaces: {name:?} {NAMESPACE_RULE}"));
+        }
+        for (index, hostname) in self.hostnames.iter().flatten().enumerate() {
+            hostname.validate().map_err(|rule| format!("spec.hostnames[{index}].{rule}"))?;
         }
         let selector = self.namespace_selector.as_ref().map_or(Ok(()), NamespaceSelector::validate);
         selector.map_err(|rule| format!("spec.namespaceSelector: {rule}"))

@@ -41,11 +41,9 @@ in_cluster_network() {
   if isolated; then nsenter --net="/run/netns/$CLUSTER" "$@"; else "$@"; fi
 }
 
+# Podman's own limits need CAP_SYS_RESOURCE, which root lacks in some sandboxes.
+podman_build() { quietly podman build --network host --ulimit nofile=20000:20000 --ulimit nproc=20000:20000 "$@"; }
+
 build_image() {
-  if [[ $(cat "$CACHE/engine") == podman ]]; then
-    # Podman's own limits need CAP_SYS_RESOURCE, which root lacks in some sandboxes.
-    quietly podman build --network host --ulimit nofile=20000:20000 --ulimit nproc=20000:20000 "$@"
-  else
-    quietly docker build "$@"
-  fi
+  if [[ $(cat "$CACHE/engine") == podman ]]; then podman_build "$@"; else quietly docker build "$@"; fi
 }

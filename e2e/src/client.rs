@@ -65,8 +65,13 @@ pub async fn assert_alive(events: &mut Incoming) {
 
 /// The sum of the metric's samples whose labels hold all of `labels`.
 pub async fn metric(address: SocketAddr, name: &str, labels: &[&str]) -> f64 {
-    let text = get(address, "metrics", "/metrics").await.text();
-    let samples = text.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once(' '));
+    sum_of(&get(address, "metrics", "/metrics").await.text(), name, labels)
+}
+
+pub fn sum_of(text: &str, name: &str, labels: &[&str]) -> f64 {
+    let samples = text
+        .lines()
+        .filter_map(|line| line.strip_prefix(name).filter(|rest| rest.starts_with(['{', ' ']))?.rsplit_once(' '));
     let matching = samples.filter(|(found, _)| labels.iter().all(|label| found.contains(label)));
     matching.map(|(_, value)| value.parse::<f64>().expect("a number")).sum()
 }

@@ -13,6 +13,8 @@ pub mod threads;
 
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 /// How long a test waits for what should happen. It is far longer than anything should take, so it asserts no speed.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -48,4 +50,10 @@ pub async fn command(program: &str, arguments: &[&str], input: &str) -> Result<S
     let output = output.unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+/// Many systems start a process with a limit of 1,024 open files, and let it ask for more.
+pub fn allow_many_sockets() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).expect("a limit that may be raised");
 }

@@ -22,9 +22,14 @@ pub struct Run {
 impl Run {
     /// It has one worker unless `options` say otherwise, so that there is one pool to reason about.
     pub async fn start(program: &Path, manifest: &[u8], options: &[&str]) -> Self {
+        Self::launch(Command::new(program), manifest, options).await
+    }
+
+    /// `command` must run the program, with the arguments that are added to it.
+    pub async fn launch(mut command: Command, manifest: &[u8], options: &[&str]) -> Self {
+        crate::allow_many_sockets();
         let directory = tempfile::tempdir().expect("a temporary directory");
         std::fs::write(directory.path().join("manifest.yaml"), manifest).expect("a writable directory");
-        let mut command = Command::new(program);
         command.args(["run", "-f"]).arg(directory.path().join("manifest.yaml")).args(options);
         for (option, value) in
             [("--http", "127.0.0.1:0"), ("--https", "127.0.0.1:0"), ("--metrics", "127.0.0.1:0"), ("--workers", "1")]

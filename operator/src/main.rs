@@ -3,6 +3,7 @@
 mod cluster;
 mod compiler;
 mod local;
+mod metrics;
 mod objects;
 mod resolver;
 

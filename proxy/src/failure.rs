@@ -1,7 +1,7 @@
 //! Every reason for which the proxy answers a request itself, or cuts it short.
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HeaderName};
+use http::header::{CONTENT_TYPE, HeaderName, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 
 macro_rules! failures {
@@ -38,6 +38,10 @@ failures! {
     NoRoute: 404, "no_route", "destination_not_found", "no route matches this host and path";
     HeadTimeout: 408, "request_header_timeout", "http_request_error", "the request head took too long to arrive";
     BodyTimeout: 408, "request_body_timeout", "http_request_error", "the request body stopped arriving";
+    BodyTooLarge: 413, "body_too_large", "http_request_error", "the request body is over this site's limit";
+    TooManyConnections: 429, "connection_limit", "http_request_error", "this site has too many connections";
+    TooManyInFlight: 429, "in_flight_limit", "http_request_error", "this site has too many requests in progress";
+    TooManyPerSecond: 429, "rate_limit", "http_request_error", "this site is over its request rate";
     HeadTooLarge: 431, "head_too_large", "http_request_error", "the request head is over 64 KiB or 100 fields";
     Unsupported: 501, "unsupported", "http_request_denied", "CONNECT, and transfer codings but chunked, are not supported";
     ConnectFailed: 502, "connect_failed", "connection_refused", "the backend could not be reached";
@@ -53,24 +57,32 @@ failures! {
 }
 
 impl Failure {
+    pub(crate) fn status(self) -> StatusCode {
+        StatusCode::from_u16(self.answer().0).expect("the table's statuses are valid")
+    }
+
     pub(crate) fn response(self) -> Response<Bytes> {
-        let (status, proxy_status, body) = self.answer();
+        let (_, proxy_status, body) = self.answer();
         let mut response = Response::new(Bytes::from_static(body.as_bytes()));
-        *response.status_mut() = StatusCode::from_u16(status).expect("the table's statuses are valid");
+        *response.status_mut() = self.status();
         let headers = response.headers_mut();
         headers.insert(HeaderName::from_static("proxy-status"), HeaderValue::from_static(proxy_status));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+        if self.status() == StatusCode::TOO_MANY_REQUESTS {
+            // The lowest rate that can be set is one a second.
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
         response
     }
 
     /// The same answer as the last bytes of an HTTP/1 connection, for when there is no request to answer through hyper.
     pub(crate) fn last_words(self) -> String {
-        let (_, proxy_status, body) = self.answer();
-        format!(
-            "HTTP/1.1 {}\r\nproxy-status: {proxy_status}\r\ncontent-type: text/plain\r\ncontent-length: {}\r\n\
-             connection: close\r\n\r\n{body}",
-            self.response().status(),
-            body.len(),
-        )
+        let response = self.response();
+        let fields = response
+            .headers()
+            .iter()
+            .map(|(name, value)| format!("{name}: {}\r\n", value.to_str().unwrap_or_default()));
+        let (status, fields, body) = (self.status(), fields.collect::<String>(), self.answer().2);
+        format!("HTTP/1.1 {status}\r\n{fields}content-length: {}\r\nconnection: close\r\n\r\n{body}", body.len())
     }
 }

@@ -1,8 +1,8 @@
-//! Finds the route for a listener, a canonical host and a path's match key.
+//! Finds the tenant and the route for a listener, a canonical host and a path's match key.
 
 use std::sync::Arc;
 
-use evenkeel_config::{Host, HostKey, HostPattern, Name, PathMatch, Target, WildcardDepth, path};
+use evenkeel_config::{self as config, HostKey, HostPattern, Name, PathMatch, Target, WildcardDepth, path};
 use foldhash::HashMap;
 
 #[derive(Default)]
@@ -12,97 +12,177 @@ pub(crate) struct Router {
 
 #[derive(Default)]
 struct Hosts {
-    exact: HashMap<Name, Arc<Site>>,
-    one_label: HashMap<Name, Arc<Site>>,
-    any_labels: HashMap<Name, Arc<Site>>,
-    any: Option<Arc<Site>>,
+    exact: HashMap<Name, Arc<Host>>,
+    one_label: HashMap<Name, Arc<Host>>,
+    any_labels: HashMap<Name, Arc<Host>>,
+    any: Option<Arc<Host>>,
 }
 
-/// One host's routes, indexed once and shared by the workers.
-pub(crate) struct Site {
-    pub(crate) host: Arc<Host>,
+/// Everything under one host pattern, indexed once and shared by the workers.
+pub(crate) struct Host {
+    config: Arc<config::Host>,
+    grants: Paths,
+    /// In the order of the sites.
+    routes: Vec<Paths>,
+}
+
+/// Positions in a list, by path.
+#[derive(Default)]
+struct Paths {
     exact: HashMap<Vec<u8>, usize>,
     prefixes: HashMap<Vec<u8>, usize>,
     longest_prefix: usize,
 }
 
-impl Site {
-    pub(crate) fn new(host: Arc<Host>) -> Self {
-        let (mut exact, mut prefixes) = (HashMap::default(), HashMap::default());
-        for (index, route) in host.routes.iter().enumerate() {
-            // No request has an ambiguous key, so such a route could never match.
-            let Ok(key) = path::route_key(&route.path, route.matching) else { continue };
-            let table = if route.matching == PathMatch::Exact { &mut exact } else { &mut prefixes };
-            table.entry(key).or_insert(index);
+/// The patterns that match one host name.
+#[derive(Clone, Copy)]
+pub(crate) struct Matches<'a> {
+    hosts: Option<&'a Hosts>,
+    name: &'a str,
+}
+
+impl Paths {
+    fn new<'a>(paths: impl Iterator<Item = (&'a str, PathMatch)>) -> Self {
+        let mut index = Self::default();
+        for (position, (path, matching)) in paths.enumerate() {
+            // No request has an ambiguous key, so such a path could never match.
+            let Ok(key) = path::route_key(path, matching) else { continue };
+            let table = if matching == PathMatch::Exact { &mut index.exact } else { &mut index.prefixes };
+            table.entry(key).or_insert(position);
         }
-        let longest_prefix = prefixes.keys().map(Vec::len).max().unwrap_or(0);
-        Self { host, exact, prefixes, longest_prefix }
+        index.longest_prefix = index.prefixes.keys().map(Vec::len).max().unwrap_or(0);
+        index
     }
 
-    fn find(&self, key: &[u8]) -> Option<&Target> {
-        let segment_ends =
-            (0..=key.len().min(self.longest_prefix)).rev().filter(|end| matches!(key.get(*end), None | Some(b'/')));
-        let mut prefixes = segment_ends.filter_map(|end| self.prefixes.get(&key[..end]));
-        self.exact.get(key).or_else(|| prefixes.next()).map(|index| &self.host.routes[*index].target)
+    fn find(&self, key: &[u8]) -> Option<usize> {
+        let by_prefix = || path::prefixes(key, self.longest_prefix).find_map(|prefix| self.prefixes.get(prefix));
+        self.exact.get(key).or_else(by_prefix).copied()
+    }
+}
+
+impl Host {
+    pub(crate) fn new(config: Arc<config::Host>) -> Self {
+        let grants = Paths::new(config.grants.iter().map(|grant| (&*grant.path_prefix, PathMatch::Prefix)));
+        let routes = |site: &config::Site| Paths::new(site.routes.iter().map(|route| (&*route.path, route.matching)));
+        Self { grants, routes: config.sites.iter().map(routes).collect(), config }
+    }
+
+    fn grantee(&self, key: &[u8]) -> Option<&Name> {
+        self.grants.find(key).map(|position| &self.config.grants[position].tenant)
     }
 }
 
 impl Router {
-    pub(crate) fn set(&mut self, key: &HostKey, site: Option<Arc<Site>>) {
+    pub(crate) fn set(&mut self, key: &HostKey, host: Option<Arc<Host>>) {
         let hosts = self.listeners.entry(key.listener.clone()).or_default();
         let (table, name) = match &key.pattern {
             HostPattern::Exact(name) => (&mut hosts.exact, name),
             HostPattern::Wildcard { suffix, depth: WildcardDepth::OneLabel } => (&mut hosts.one_label, suffix),
             HostPattern::Wildcard { suffix, depth: WildcardDepth::AnyLabels } => (&mut hosts.any_labels, suffix),
-            HostPattern::Any => return hosts.any = site,
+            HostPattern::Any => return hosts.any = host,
         };
-        match site {
-            Some(site) => table.insert(name.clone(), site),
+        match host {
+            Some(host) => table.insert(name.clone(), host),
             None => table.remove(name),
         };
     }
 
-    /// The sites that may serve `host`, most specific first. The first decides the tenant, and the rest are that
-    /// tenant's too: a name that one tenant routes never falls through to another's wildcard.
-    pub(crate) fn sites<'a>(&'a self, listener: &str, host: &'a str) -> impl Iterator<Item = &'a Site> + use<'a> {
-        let matching = self.listeners.get(listener).into_iter().flat_map(move |hosts| {
-            let suffixes = move || host.match_indices('.').map(move |(dot, _)| &host[dot + 1..]);
-            (hosts.exact.get(host).into_iter())
+    pub(crate) fn matches<'a>(&'a self, listener: &str, name: &'a str) -> Matches<'a> {
+        Matches { hosts: self.listeners.get(listener), name }
+    }
+}
+
+impl<'a> Matches<'a> {
+    /// Most specific first.
+    fn patterns(self) -> impl Iterator<Item = &'a Host> {
+        let Self { hosts, name } = self;
+        let patterns = hosts.into_iter().flat_map(move |hosts| {
+            let suffixes = move || name.match_indices('.').map(move |(dot, _)| &name[dot + 1..]);
+            (hosts.exact.get(name).into_iter())
                 .chain(suffixes().take(1).filter_map(|suffix| hosts.one_label.get(suffix)))
                 .chain(suffixes().filter_map(|suffix| hosts.any_labels.get(suffix)))
                 .chain(&hosts.any)
         });
-        let mut owner = None;
-        matching.map(|site| &**site).filter(move |site| *owner.get_or_insert(&site.host.tenant) == &site.host.tenant)
+        patterns.map(|host| &**host)
+    }
+
+    /// The one tenant that may serve this path.
+    pub(crate) fn owner(self, key: &[u8]) -> Option<&'a Name> {
+        self.patterns().find_map(|host| host.grantee(key)).or_else(|| self.claimant())
+    }
+
+    /// A name that is granted even in part does not fall to whoever claims a broader pattern.
+    fn claimant(self) -> Option<&'a Name> {
+        let nearest = self.patterns().find(|host| host.config.claimant.is_some() || !host.config.grants.is_empty());
+        nearest?.config.claimant.as_ref()
+    }
+
+    /// Those who may give the name a certificate, best first: its grantees, or with none its claimant.
+    pub(crate) fn holders(self) -> Vec<&'a Name> {
+        let mut holders = Vec::new();
+        for host in self.patterns() {
+            holders.extend(host.config.grants.iter().map(|grant| &grant.tenant));
+            if let Some(whole) = host.grantee(b"") {
+                holders.insert(0, whole);
+                break;
+            }
+        }
+        if holders.is_empty() {
+            holders.extend(self.claimant());
+        }
+        holders
+    }
+
+    /// Whether a request's tenant depends on its path.
+    pub(crate) fn is_shared(self) -> bool {
+        let owner = self.owner(b"");
+        self.holders().into_iter().any(|holder| Some(holder) != owner)
+    }
+
+    /// Only one tenant's: a path that it does not route never falls through to another's wildcard.
+    pub(crate) fn sites(self, tenant: &'a str) -> impl Iterator<Item = &'a config::Site> {
+        self.indexed_sites(tenant).map(|(site, _)| site)
+    }
+
+    fn indexed_sites(self, tenant: &'a str) -> impl Iterator<Item = (&'a config::Site, &'a Paths)> {
+        let of =
+            move |host: &'a Host| host.config.sites.iter().zip(&host.routes).find(|(site, _)| &*site.tenant == tenant);
+        self.patterns().filter_map(of)
     }
 
     /// Any route beats any fallback.
-    pub(crate) fn route<'a>(&'a self, listener: &str, host: &'a str, key: &[u8]) -> Option<&'a Target> {
-        let route = self.sites(listener, host).find_map(|site| site.find(key));
-        route.or_else(|| self.sites(listener, host).find_map(|site| site.host.fallback.as_ref()))
+    pub(crate) fn route(self, tenant: &'a str, key: &[u8]) -> Option<&'a Target> {
+        let route = self.indexed_sites(tenant).find_map(|(site, paths)| Some(&site.routes[paths.find(key)?].target));
+        route.or_else(|| self.sites(tenant).find_map(|site| site.fallback.as_ref()))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use evenkeel_config::{Action, Route};
+    use evenkeel_config::{Action, Grant, Route, Site};
     use proptest::prelude::*;
 
     use super::*;
 
     fn target(name: &str) -> Target {
-        Target { action: Action::Forward(name.into()), profile: None, allows_http: false }
+        Target { action: Action::Forward(name.into()), profile: None, allows_http: false, source: "source".into() }
     }
 
-    fn site(tenant: &str, routes: &[(&str, PathMatch)], fallback: Option<&str>) -> Option<Arc<Site>> {
+    fn site(tenant: &str, routes: &[(&str, PathMatch)], fallback: Option<&str>) -> Option<Arc<Host>> {
         let route = |(path, matching): &(&str, PathMatch)| Route {
             path: path.to_string(),
             matching: *matching,
             target: target(&format!("{tenant} {matching:?} {path}")),
         };
         let (routes, fallback) = (routes.iter().map(route).collect(), fallback.map(target));
-        let host = Host { tenant: tenant.into(), routes, fallback, key_pairs: vec![], prefers_https: false };
-        Some(Arc::new(Site::new(Arc::new(host))))
+        let sites = vec![Site { tenant: tenant.into(), routes, fallback, key_pairs: vec![], prefers_https: false }];
+        Some(Arc::new(Host::new(Arc::new(config::Host { grants: vec![], claimant: Some(tenant.into()), sites }))))
+    }
+
+    fn granted(grants: &[(&str, &str)]) -> Option<Arc<Host>> {
+        let grants =
+            grants.iter().map(|(tenant, path)| Grant { tenant: (*tenant).into(), path_prefix: path.to_string() });
+        Some(Arc::new(Host::new(Arc::new(config::Host { grants: grants.collect(), ..Default::default() }))))
     }
 
     fn wildcard(suffix: &str, depth: WildcardDepth) -> HostKey {
@@ -110,7 +190,36 @@ mod tests {
     }
 
     fn find(router: &Router, host: &str, path: &str) -> Option<Target> {
-        router.route(HostKey::MAIN_LISTENER, host, path.as_bytes()).cloned()
+        let matches = router.matches(HostKey::MAIN_LISTENER, host);
+        matches.route(matches.owner(path.as_bytes())?, path.as_bytes()).cloned()
+    }
+
+    #[test]
+    fn the_most_specific_grant_beats_any_claim_and_a_granted_name_falls_to_no_catch_all() {
+        let (mut router, exact) = (Router::default(), |name: &str| HostKey::main(HostPattern::Exact(name.into())));
+        router.set(&wildcard("shop.test", WildcardDepth::AnyLabels), granted(&[("shop", "/")]));
+        router.set(&exact("api.shop.test"), granted(&[("orders", "/orders"), ("returns", "/orders/returns")]));
+        router.set(&exact("www.shop.test"), site("thief", &[], Some("thief")));
+        router.set(&exact("api.test"), granted(&[("orders", "/orders")]));
+        router.set(&HostKey::main(HostPattern::Any), site("thief", &[], Some("thief")));
+        let matches = |host| router.matches(HostKey::MAIN_LISTENER, host);
+        for (host, path, expected) in [
+            ("www.shop.test", "/", Some("shop")),
+            ("api.shop.test", "/orders/1", Some("orders")),
+            ("api.shop.test", "/orders/returns", Some("returns")),
+            ("api.shop.test", "/ordersx", Some("shop")),
+            ("api.test", "/", None),
+            ("other.test", "/", Some("thief")),
+        ] {
+            assert_eq!(matches(host).owner(path.as_bytes()).map(|name| &**name), expected, "{host}{path}");
+        }
+        let holders = |host| matches(host).holders().into_iter().map(|name| &**name).collect::<Vec<_>>();
+        assert_eq!(holders("api.shop.test")[..3], ["shop", "orders", "returns"]);
+        assert!(!holders("www.shop.test").contains(&"thief"));
+        assert_eq!(
+            ["api.shop.test", "api.test", "www.shop.test"].map(|host| matches(host).is_shared()),
+            [true, true, false]
+        );
     }
 
     #[test]
@@ -120,7 +229,7 @@ mod tests {
         router.set(&wildcard("any.test", WildcardDepth::AnyLabels), site("a", &[], Some("any")));
         let hosts = ["x.one.test", "x.y.one.test", "one.test", "x.any.test", "x.y.any.test", "any.test"];
         assert_eq!(hosts.map(|host| find(&router, host, "/").is_some()), [true, false, false, true, true, false]);
-        assert!(router.route("another listener", "x.one.test", b"/").is_none());
+        assert!(router.matches("another listener", "x.one.test").owner(b"/").is_none());
     }
 
     #[test]

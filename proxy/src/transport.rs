@@ -13,11 +13,26 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
+use crate::limits::scarcity::Descriptor;
+
 /// The kernel holds no more than this unsent, so a slow reader costs little memory and its progress shows.
 const MAX_UNSENT: u32 = 128 << 10;
 const READ_SIZE: usize = 16 << 10;
 
-pub(crate) struct Socket(pub(crate) TcpStream);
+pub(crate) struct Socket {
+    state: State,
+    /// While set, closing it without a shutdown resets it. The peer then cannot take what it got for the whole, and
+    /// the kernel frees what is unsent.
+    pub(crate) resets_on_drop: bool,
+    _descriptor: Descriptor,
+}
+
+enum State {
+    Attached(TcpStream),
+    /// Known to no worker's I/O driver. Whichever uses it next attaches it.
+    Detached(std::net::TcpStream),
+    Lost,
+}
 
 pub(crate) enum Transport {
     Plain(Socket),
@@ -36,6 +51,42 @@ pub(crate) fn tune(socket: SockRef<'_>) -> io::Result<()> {
     socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
     // Finds a vanished peer even when every timeout is switched off.
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(300)))
+}
+
+impl Socket {
+    pub(crate) fn new(socket: TcpStream, descriptor: Descriptor) -> Self {
+        Self { state: State::Attached(socket), resets_on_drop: false, _descriptor: descriptor }
+    }
+
+    pub(crate) fn detach(&mut self) -> io::Result<()> {
+        self.state = match std::mem::replace(&mut self.state, State::Lost) {
+            State::Attached(socket) => State::Detached(socket.into_std()?),
+            other => other,
+        };
+        Ok(())
+    }
+
+    fn attached(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        if matches!(self.state, State::Detached(_))
+            && let State::Detached(socket) = std::mem::replace(&mut self.state, State::Lost)
+        {
+            self.state = State::Attached(TcpStream::from_std(socket)?);
+        }
+        match &mut self.state {
+            State::Attached(socket) => Ok(Pin::new(socket)),
+            State::Detached(_) | State::Lost => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.resets_on_drop
+            && let State::Attached(socket) = &self.state
+        {
+            let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
+        }
+    }
 }
 
 impl Stream {
@@ -65,25 +116,23 @@ impl Stream {
         }
     }
 
-    /// Closes with a reset, so that the peer cannot take what it got for the whole.
-    pub(crate) fn abort(self) {
-        let socket = match &self.transport {
+    pub(crate) fn socket(&mut self) -> &mut Socket {
+        match &mut self.transport {
             Transport::Plain(socket) => socket,
-            Transport::Tls(tls) => tls.get_ref().0,
-        };
-        let _ = SockRef::from(&socket.0).set_linger(Some(Duration::ZERO));
+            Transport::Tls(tls) => tls.get_mut().0,
+        }
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        poll_operation(cx, |cx| Pin::new(&mut self.0).poll_read(cx, buffer))
+        poll_operation(cx, |cx| self.attached()?.poll_read(cx, buffer))
     }
 }
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        poll_operation(cx, |cx| Pin::new(&mut self.0).poll_write(cx, bytes))
+        poll_operation(cx, |cx| self.attached()?.poll_write(cx, bytes))
     }
 
     fn poll_write_vectored(
@@ -91,7 +140,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        poll_operation(cx, |cx| Pin::new(&mut self.0).poll_write_vectored(cx, parts))
+        poll_operation(cx, |cx| self.attached()?.poll_write_vectored(cx, parts))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -103,7 +152,8 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        self.resets_on_drop = false;
+        self.attached()?.poll_shutdown(cx)
     }
 }
 

@@ -61,6 +61,13 @@ spec:
                 description: The tenant's share of each worker.
                 nullable: true
                 properties:
+                  maxWorkers:
+                    description: 'How many of a node''s workers the tenant runs on, from 0 to 1024. Built in: 0, which means all of them.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1024
+                      rule: self >= 0 && self <= 1024
                   pollsPerTurn:
                     description: |-
                       Socket operations in one turn, for all the tenant's work on a worker together, from 1 to 4096. A turn also
@@ -104,6 +111,82 @@ spec:
                     maxItems: 512
                     nullable: true
                     type: array
+                type: object
+              hostnames:
+                description: |-
+                  Names that only this tenant may route. The most specific grant wins; of two that are the same, that of the
+                  higher priority, then of the first name. Not inherited.
+                items:
+                  properties:
+                    name:
+                      description: A name such as shop.test, or a wildcard such as *.shop.test, which covers names of any depth below it.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a DNS name in lower case, with no port, which may begin with "*."
+                        rule: self.matches('^([*][.])?[a-z0-9-]+([.][a-z0-9-]+)*$')
+                    pathPrefixes:
+                      description: |-
+                        Grants only the paths under these, by whole segments, so that tenants can share a host. Left out, the whole
+                        name is granted.
+                      items:
+                        maxLength: 256
+                        pattern: ^/$|^(/[.]?[A-Za-z0-9_~:@=,+-][A-Za-z0-9._~:@=,+-]*)+/?$
+                        type: string
+                      maxItems: 64
+                      nullable: true
+                      type: array
+                      x-kubernetes-validations:
+                      - message: must not be empty; leave it out to grant the whole name
+                        rule: size(self) > 0
+                  required:
+                  - name
+                  type: object
+                maxItems: 1024
+                nullable: true
+                type: array
+              limitsPerNode:
+                description: What the tenant may use of each node, over all its workers. 0 means no limit but the fair share.
+                nullable: true
+                properties:
+                  bytesPerSecond:
+                    description: |-
+                      Bytes of bodies and tunnels each second, in each direction, such as 100Mi. They are paced, not dropped.
+                      Built in: 0.
+                    maxLength: 15
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of bytes such as 4096, 100Mi or 1.5G, with a unit of k, M, G, T, Ki, Mi, Gi or Ti or none
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]{1,15}|[0-9]{1,6}([.][0-9]{1,3})?(k|M|G|T|Ki|Mi|Gi|Ti))$'')'
+                  connections:
+                    description: 'Open client connections. One more is answered with 429 and closed, or over TLS just closed. Built in: 0.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1000000000
+                      rule: self >= 0 && self <= 1000000000
+                  inFlightRequests:
+                    description: 'Requests in progress. One more is answered with 429. Built in: 0.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1000000000
+                      rule: self >= 0 && self <= 1000000000
+                  requestBurst:
+                    description: 'Requests that may come at once after a quiet spell. Built in, or with 0: requestsPerSecond.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1000000000
+                      rule: self >= 0 && self <= 1000000000
+                  requestsPerSecond:
+                    description: 'Requests each second. Those past it are answered with 429. Built in: 0.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1000000000
+                      rule: self >= 0 && self <= 1000000000
                 type: object
               namespaceSelector:
                 description: More of the tenant's namespaces, by label. An empty selector is refused. Not inherited.
@@ -163,6 +246,14 @@ spec:
                 maxItems: 1024
                 nullable: true
                 type: array
+              otherHostnames:
+                description: 'Allow or Deny: whether the tenant may also route names that nobody holds. Built in: Allow.'
+                enum:
+                - Allow
+                - Deny
+                - null
+                nullable: true
+                type: string
               priority:
                 description: |-
                   A namespace that several policies want goes to the highest priority, then to a policy that lists it before
@@ -170,6 +261,19 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              requestBody:
+                description: What a request may carry.
+                nullable: true
+                properties:
+                  max:
+                    description: 'The largest body, such as 1Gi. A larger one is answered with 413. Built in: 0, which means no limit.'
+                    maxLength: 15
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of bytes such as 4096, 100Mi or 1.5G, with a unit of k, M, G, T, Ki, Mi, Gi or Ti or none
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]{1,15}|[0-9]{1,6}([.][0-9]{1,3})?(k|M|G|T|Ki|Mi|Gi|Ti))$'')'
+                type: object
               timeoutProfile:
                 description: 'The TimeoutProfile of the tenant''s connections and routes. Built in: default.'
                 maxLength: 253

@@ -38,6 +38,12 @@ spec:
             {{- if .Values.allowExternalNames }}
             - --allow-external-names
             {{- end }}
+            {{- if .Values.accessLog }}
+            - --access-log
+            {{- end }}
+            {{- if .Values.routeMetrics }}
+            - --route-metrics
+            {{- end }}
             {{- range .Values.headers.stripRequest }}
             - --strip-request-header={{ . }}
             {{- end }}
@@ -50,6 +56,7 @@ spec:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
             - {name: stream, containerPort: 9443}
+            - {name: metrics, containerPort: 9090}
           readinessProbe:
             tcpSocket: {port: stream}
             periodSeconds: 5
@@ -68,6 +75,7 @@ spec:
   selector: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
   ports:
     - {name: stream, port: 9443, targetPort: stream}
+    - {name: metrics, port: 9090, targetPort: metrics}
 ---
 # The operator keeps its key here.
 apiVersion: v1
@@ -79,3 +87,11 @@ type: Opaque
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+---
+# The operator records here which namespace serves each hostname that no policy grants.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "evenkeel.prefix" . }}-claims
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "evenkeel.operatorLabels" . | nindent 4 }}

@@ -36,6 +36,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $proxy }}], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [configmaps, secrets], resourceNames: [{{ $operator }}], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "evenkeel.prefix" . }}-claims], verbs: [get, patch]}
   # An apply names its object, so here even `create` can be held to one name.
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $proxy }}], verbs: [create, list, patch, update, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

@@ -4,6 +4,7 @@ mod api;
 mod chart;
 mod cluster;
 mod daemonset;
+mod isolation;
 mod retuning;
 mod stream;
 mod traffic;

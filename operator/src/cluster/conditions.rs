@@ -27,8 +27,11 @@ impl Standing<'_> {
                 last_transition_time: same.map_or(now, |old| &old.last_transition_time).clone(),
             }
         };
-        let unless = |type_, when_well: bool, reason: Reason, well: &str| match self.problem(reason) {
-            Some(problem) => condition(type_, !when_well, &reason.to_string(), &problem.message),
+        let unless = |type_, when_well: bool, reasons: &[Reason], well: &str| match reasons
+            .iter()
+            .find_map(|reason| self.problem(*reason))
+        {
+            Some(problem) => condition(type_, !when_well, &problem.reason.to_string(), &problem.message),
             None => condition(type_, when_well, well, ""),
         };
 
@@ -45,10 +48,10 @@ impl Standing<'_> {
             }
             _ => condition("Programmed", true, "Programmed", &tally),
         };
-        let mut conditions = vec![unless("Accepted", true, Reason::Invalid, "Accepted"), programmed];
+        let mut conditions = vec![unless("Accepted", true, &[Reason::Invalid], "Accepted"), programmed];
         if self.kind == Kind::TenantPolicy {
-            conditions.push(unless("ResolvedRefs", true, Reason::ProfileNotFound, "ResolvedRefs"));
-            conditions.push(unless("Conflicted", false, Reason::NamespaceTaken, "NoConflicts"));
+            conditions.push(unless("ResolvedRefs", true, &[Reason::ProfileNotFound], "ResolvedRefs"));
+            conditions.push(unless("Conflicted", false, &[Reason::NamespaceTaken, Reason::HostTaken], "NoConflicts"));
         }
         Status { conditions: Some(conditions), proxies: Some(proxies) }
     }

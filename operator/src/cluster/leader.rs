@@ -1,6 +1,6 @@
 //! One term as leader: observe, compile, stream, report. Dropping it stops all of that at once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::watcher;
 use kube::{Api, Client};
 use tokio::net::TcpListener;
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::{broadcast, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::admission::Admission;
@@ -23,8 +23,9 @@ use super::reporter::Reporter;
 use super::server::{Request, Server, Subscription, Update};
 use super::watches::{self, Observed};
 use super::writes::Writer;
-use super::{Arguments, daemonset, identity, until_it_works};
+use super::{Arguments, claims, daemonset, identity, until_it_works};
 use crate::compiler::Compiler;
+use crate::metrics::METRICS;
 use crate::objects::{self, Kind, ObjectName};
 use crate::resolver::Resolver;
 
@@ -49,6 +50,12 @@ struct Leader {
     revision: u64,
     updates: broadcast::Sender<Arc<Update>>,
     roll_call_ends: Option<Instant>,
+    /// Revisions that some ready proxy has yet to run, and when their cause arrived.
+    on_their_way: VecDeque<(u64, Instant)>,
+    claims: watch::Sender<String>,
+    /// When the claims, which have changed, are to be stored; and the earliest that they may be next.
+    claims_due: Option<Instant>,
+    next_claims_write: Instant,
 }
 
 pub(super) async fn lead(
@@ -60,14 +67,26 @@ pub(super) async fn lead(
     let tls = until_it_works("set up the operator's certificate", || identity::establish(client, arguments)).await;
     let (leader, requests) = mpsc::channel(BATCH);
     let server = Server { tls, admission: Admission::new(client, arguments), leader, epoch };
+    let (store, (claims, texts)) = (claims::Store::new(client, arguments), watch::channel(String::new()));
+    let compile = async {
+        let stored = until_it_works("read the claims on hostnames", || store.load()).await;
+        follow(client, arguments, Compiler::new(arguments.rules.clone(), stored), claims, requests).await
+    };
     tokio::select! {
+        never = store.follow(texts) => match never {},
         never = daemonset::maintain(client, arguments) => match never {},
         never = server.serve(listener) => match never {},
-        failure = follow(client, arguments, requests) => failure,
+        failure = compile => failure,
     }
 }
 
-async fn follow(client: &Client, arguments: &Arguments, mut requests: mpsc::Receiver<Request>) -> Result<Infallible> {
+async fn follow(
+    client: &Client,
+    arguments: &Arguments,
+    compiler: Compiler,
+    claims: watch::Sender<String>,
+    mut requests: mpsc::Receiver<Request>,
+) -> Result<Infallible> {
     let pods = Api::namespaced_with(client.clone(), &arguments.namespace, &ApiResource::erase::<Pod>(&()));
     let pods = watches::observe(
         pods,
@@ -79,7 +98,7 @@ async fn follow(client: &Client, arguments: &Arguments, mut requests: mpsc::Rece
         pin!(stream::select(stream::select_all(objects), pods.map(|observed| (None, observed))).ready_chunks(BATCH));
 
     let mut leader = Leader {
-        compiler: Compiler::new(arguments.rules.clone()),
+        compiler,
         resolver: Resolver::new(),
         reporter: Reporter::new(Writer::new(client.clone(), &arguments.pod_name)),
         fleet: Fleet::default(),
@@ -87,6 +106,10 @@ async fn follow(client: &Client, arguments: &Arguments, mut requests: mpsc::Rece
         revision: 0,
         updates: broadcast::Sender::new(BACKLOG),
         roll_call_ends: None,
+        on_their_way: VecDeque::new(),
+        claims,
+        claims_due: None,
+        next_claims_write: Instant::now(),
     };
     loop {
         tokio::select! {
@@ -97,6 +120,7 @@ async fn follow(client: &Client, arguments: &Arguments, mut requests: mpsc::Rece
             (name, addresses) = leader.resolver.next() => leader.compiler.set_resolved(&name, addresses),
             () = leader.reporter.progress() => {}
             Some(()) = async { sleep_until(leader.roll_call_ends?).await; Some(()) } => leader.roll_call_ends = None,
+            Some(()) = async { sleep_until(leader.claims_due?).await; Some(()) } => leader.store_claims(),
         }
         if leader.listing.is_empty() {
             leader.publish();
@@ -121,6 +145,7 @@ impl Leader {
             }
             return;
         };
+        METRICS.reconciles.inc();
         let id = kind.id(name);
         self.reporter.observe(&id, object.as_ref());
         let decode = |mut object: DynamicObject| {
@@ -151,19 +176,42 @@ impl Leader {
         })
     }
 
+    fn store_claims(&mut self) {
+        self.claims.send_replace(claims::encode(self.compiler.claims()));
+        (self.claims_due, self.next_claims_write) = (None, Instant::now() + claims::WRITE_GAP);
+    }
+
+    fn note_arrivals(&mut self) {
+        while let Some((revision, since)) = self.on_their_way.front().copied()
+            && let counts = self.fleet.counts(revision)
+            && (counts.programmed == counts.ready || self.on_their_way.len() > BACKLOG)
+        {
+            self.on_their_way.pop_front();
+            if counts.ready > 0 {
+                METRICS.propagation.observe(since.elapsed().as_secs_f64());
+            }
+        }
+    }
+
     fn publish(&mut self) {
-        let compiled = self.compiler.compile();
+        let (started, compiled) = (Instant::now(), self.compiler.compile());
+        METRICS.set_refused_routes(self.compiler.refused_routes());
+        if compiled.claims_changed {
+            self.claims_due = Some(self.next_claims_write);
+        }
         self.resolver.want(self.compiler.external_names());
         if self.revision == 0 {
             tracing::info!(hosts = self.compiler.config().hosts.len(), "listed the cluster");
             (self.revision, self.roll_call_ends) = (1, Some(Instant::now() + ROLL_CALL));
         } else if !compiled.changes.is_empty() {
             self.revision += 1;
+            self.on_their_way.push_back((self.revision, started));
             // Fails only when no proxy is connected.
             let _ = self.updates.send(Arc::new(Update { changes: compiled.changes, revision: self.revision }));
         }
         self.reporter.compiled(self.revision, compiled.verdicts);
 
+        self.note_arrivals();
         let heard = self.fleet.counts(1);
         if heard.programmed == heard.ready {
             self.roll_call_ends = None;

@@ -1,6 +1,7 @@
 //! `evenkeel operator`: while it holds the Lease, it compiles the cluster's objects and feeds the proxies.
 
 mod admission;
+mod claims;
 mod conditions;
 mod daemonset;
 mod fleet;
@@ -17,12 +18,13 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use evenkeel_proxy::termination;
+use evenkeel_proxy::{serve_metrics, termination};
 use kube::Client;
 use tokio::net::TcpListener;
 
 use self::lease::Candidate;
 use crate::compiler::Rules;
+use crate::metrics::METRICS;
 
 const FIELD_MANAGER: &str = "evenkeel";
 /// The client sets no limit of its own on a silent API server.
@@ -42,6 +44,9 @@ pub(crate) struct Arguments {
     /// Where proxies connect.
     #[arg(long, value_name = "PORT", default_value_t = 9443)]
     stream_port: u16,
+    /// Where to serve the operator's own Prometheus metrics.
+    #[arg(long, value_name = "PORT", default_value_t = 9090)]
+    metrics_port: u16,
     #[command(flatten)]
     rules: Rules,
 }
@@ -61,11 +66,12 @@ impl Arguments {
 pub(crate) async fn run(arguments: Arguments) -> Result<()> {
     let stop = termination()?;
     let client = Client::try_default().await.context("cannot find a cluster")?;
-    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, arguments.stream_port)).await {
-        Ok(listener) => Ok(listener),
-        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, arguments.stream_port)).await,
-    };
-    let listener = listener.with_context(|| format!("cannot listen on port {}", arguments.stream_port))?;
+    let (listener, metrics) = (listen(arguments.stream_port).await?, listen(arguments.metrics_port).await?);
+    let scrapes = serve_metrics(&metrics, async || {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &METRICS.registry())?;
+        Ok(text)
+    });
 
     let mut candidate = Candidate::new(client.clone(), &arguments);
     let serve = async {
@@ -74,14 +80,25 @@ pub(crate) async fn run(arguments: Arguments) -> Result<()> {
                 tokio::select! { epoch = candidate.acquire() => epoch, never = turn_away(&listener) => match never {} };
             tracing::info!(epoch, "leading");
             tokio::select! {
-                () = candidate.hold() => tracing::warn!("lost the Lease"),
+                () = candidate.hold() => {
+                    tracing::warn!("lost the Lease");
+                    METRICS.set_refused_routes(&Default::default());
+                }
                 Err(error) = leader::lead(&client, &arguments, &listener, epoch) => return Err(error),
             }
         }
     };
-    let outcome = tokio::select! { failure = serve => failure, () = stop => Ok(()) };
+    let outcome = tokio::select! { failure = serve => failure, () = stop => Ok(()), never = scrapes => match never {} };
     candidate.release().await;
     outcome
+}
+
+async fn listen(port: u16) -> Result<TcpListener> {
+    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
+    };
+    listener.with_context(|| format!("cannot listen on port {port}"))
 }
 
 /// A proxy that reaches a standby tries again, and sooner or later the Service gives it the leader.
@@ -92,7 +109,8 @@ async fn turn_away(listener: &TcpListener) -> Infallible {
 }
 
 async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    Ok(tokio::time::timeout(API_TIME, request).await.context("the API server did not answer")??)
+    let answer = async { Ok(tokio::time::timeout(API_TIME, request).await.context("the API server did not answer")??) };
+    answer.await.inspect_err(|_| _ = METRICS.errors.inc())
 }
 
 /// Grows to half a minute, with jitter.

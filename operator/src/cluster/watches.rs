@@ -8,6 +8,7 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 
+use crate::metrics::METRICS;
 use crate::objects::{Kind, ObjectName, TLS_TYPE};
 
 pub(super) enum Observed {
@@ -59,6 +60,7 @@ pub(super) fn observe(api: Api<DynamicObject>, config: watcher::Config) -> impl 
 pub(super) fn follow(api: Api<DynamicObject>, config: watcher::Config) -> impl Stream<Item = Event<DynamicObject>> {
     let url = api.resource_url().to_owned();
     watcher::watcher(api, config).default_backoff().filter_map(move |event| {
+        METRICS.errors.inc_by(event.is_err().into());
         std::future::ready(event.inspect_err(|error| tracing::warn!(url, "cannot watch: {error}")).ok())
     })
 }

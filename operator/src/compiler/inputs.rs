@@ -67,6 +67,7 @@ impl Compiler {
         if self.tenancy.policies.get(name) == policy.as_ref() {
             return;
         }
+        self.stale.grants.extend(self.grants.set_policy(name, self.tenancy.policies.get(name), policy.as_ref()));
         self.tenancy.set_policy(name, policy);
         let tenants = if **name == *DEFAULT {
             self.rejudge_policies();
@@ -75,7 +76,7 @@ impl Compiler {
             vec![TenantId::Policy(name.clone())]
         };
         for tenant in tenants {
-            // Which profiles its routes may pick can have changed.
+            // Which profiles and names its routes may have can have changed.
             self.stale.ingresses.extend(self.ingresses_by.tenant.get(&tenant).cloned());
             self.stale.tenants.insert(tenant);
         }

@@ -1,13 +1,15 @@
 //! Turns objects into the proxies' configuration and a verdict on each. It does no I/O and reads no clock.
 //!
 //! `inputs` takes each object and marks the keys that depend on it as stale. `compile` then works out only those, so
-//! a change costs the same in a large cluster as in a small one. The result depends on the objects alone, except that
-//! an object that turns invalid keeps its last good version.
+//! a change costs the same in a large cluster as in a small one. The result depends on the objects and the claims alone,
+//! except that an object that turns invalid keeps its last good version.
 
 mod backends;
+mod grants;
 mod hosts;
 mod index;
 mod inputs;
+mod ownership;
 mod rules;
 mod tenancy;
 #[cfg(test)]
@@ -22,12 +24,15 @@ use std::sync::Arc;
 use evenkeel_config::{Change, Config, HostKey, HostPattern, Name, Profile};
 
 use self::backends::{BackendId, Services};
+use self::grants::Grants;
 use self::hosts::{Losses, Served};
 use self::index::{Index, in_namespace, replace};
+pub(crate) use self::ownership::Claims;
+use self::ownership::Ownership;
 pub(crate) use self::rules::Rules;
 use self::tenancy::{Tenancy, TenantId};
 use self::tuning::Tuning;
-use crate::objects::{Class, Ingress, Kind, ObjectId, ObjectName, Problem, Secret};
+use crate::objects::{Class, Ingress, Kind, ObjectId, ObjectName, Problem, Reason, Secret};
 
 /// What is wrong with an object, which may be nothing. `None` when it is gone, or is none of our business.
 pub(crate) type Verdict = Option<Vec<Problem>>;
@@ -37,6 +42,7 @@ pub(crate) struct Compiler {
     rules: Rules,
 
     tenancy: Tenancy,
+    grants: Grants,
     services: Services,
     profiles: BTreeMap<Name, Arc<Profile>>,
     classes: BTreeMap<Name, Class>,
@@ -52,7 +58,9 @@ pub(crate) struct Compiler {
     stale: Stale,
 
     config: Config,
+    claims: Claims,
     verdicts: BTreeMap<ObjectId, Vec<Problem>>,
+    refused_routes: BTreeMap<Reason, i64>,
 }
 
 /// What differs from the last compilation.
@@ -60,6 +68,7 @@ pub(crate) struct Compiler {
 pub(crate) struct Compiled {
     pub(crate) changes: Vec<Change>,
     pub(crate) verdicts: Vec<(ObjectId, Verdict)>,
+    pub(crate) claims_changed: bool,
 }
 
 #[derive(Default)]
@@ -74,7 +83,10 @@ struct IngressesBy {
 #[derive(Default)]
 struct Stale {
     ingresses: BTreeSet<ObjectName>,
+    grants: BTreeSet<HostPattern>,
     hosts: BTreeSet<HostPattern>,
+    /// They have changed since the last compilation was handed out.
+    claims: bool,
     backends: BTreeSet<BackendId>,
     secrets: BTreeSet<ObjectName>,
     profiles: BTreeSet<Name>,
@@ -83,8 +95,13 @@ struct Stale {
 }
 
 impl Compiler {
-    pub(crate) fn new(rules: Rules) -> Self {
-        Self { rules, ..Self::default() }
+    pub(crate) fn new(rules: Rules, claims: Claims) -> Self {
+        let stale = Stale { hosts: claims.keys().cloned().collect(), ..Stale::default() };
+        Self { rules, claims, stale, ..Self::default() }
+    }
+
+    pub(crate) fn claims(&self) -> &Claims {
+        &self.claims
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -97,21 +114,32 @@ impl Compiler {
             self.stale.ingresses.extend(in_namespace(&self.ingresses, namespace).map(|(name, _)| name.clone()));
         }
         self.stale.verdicts.extend(moves.policies.iter().map(|policy| Kind::TenantPolicy.cluster_id(policy)));
-        take(&mut self.stale.ingresses).into_iter().for_each(|name| self.serve(name));
+        let sources: Vec<_> = take(&mut self.stale.ingresses).into_iter().filter_map(|name| self.serve(name)).collect();
+        self.follow_grants();
 
         let mut changes = vec![Change::Settings(Arc::new(self.rules.settings(self.tuning().default_timeouts())))];
         changes.extend(take(&mut self.stale.tenants).iter().map(|tenant| self.compile_tenant(tenant)));
         changes.extend(take(&mut self.stale.profiles).into_iter().map(|name| self.compile_profile(name)));
         changes.extend(take(&mut self.stale.backends).iter().map(|backend| self.compile_backend(backend)));
         changes.extend(take(&mut self.stale.secrets).iter().map(|secret| self.compile_key_pair(secret)));
+        changes.extend(sources);
         changes.extend(take(&mut self.stale.hosts).into_iter().map(|host| self.compile_host(host)));
         changes.retain(|change| self.config.apply(change));
 
-        let verdicts = take(&mut self.stale.verdicts).into_iter().filter_map(|id| {
-            let verdict = self.judge(&id);
-            (replace(&mut self.verdicts, &id, verdict.clone()) != verdict).then_some((id, verdict))
-        });
-        Compiled { verdicts: verdicts.collect(), changes }
+        let verdicts = take(&mut self.stale.verdicts).into_iter().filter_map(|id| self.rejudge(id)).collect();
+        Compiled { verdicts, changes, claims_changed: take(&mut self.stale.claims) }
+    }
+
+    /// Only a changed wildcard costs a pass over all hosts.
+    fn follow_grants(&mut self) {
+        let changed = take(&mut self.stale.grants);
+        if changed.iter().any(|pattern| matches!(pattern, HostPattern::Wildcard { .. })) {
+            let is_under = |host: &&HostPattern| grants::covering(host).iter().any(|pattern| changed.contains(pattern));
+            self.stale.hosts.extend(self.ingresses_by.host.keys().filter(is_under).cloned());
+        }
+        let bidders = changed.iter().flat_map(|pattern| self.grants.bidders(pattern));
+        self.stale.verdicts.extend(bidders.map(|policy| Kind::TenantPolicy.cluster_id(policy)));
+        self.stale.hosts.extend(changed);
     }
 
     fn tuning(&self) -> Tuning<'_> {
@@ -125,7 +153,8 @@ impl Compiler {
         }
     }
 
-    fn serve(&mut self, name: ObjectName) {
+    /// Returns the change to its metric labels, where routes have those.
+    fn serve(&mut self, name: ObjectName) -> Option<Change> {
         let new = self.ingresses.get(&name).filter(|ingress| self.is_ours(ingress)).map(|ingress| {
             let tenant = self.tenancy.tenant_of(&name.namespace);
             let profile = ingress
@@ -133,11 +162,21 @@ impl Compiler {
                 .profile
                 .as_ref()
                 .map_or(Ok(None), |profile| self.tuning().route_profile(&tenant, profile));
-            Served { name: name.clone(), ingress: ingress.clone(), tenant, profile }
+            Served {
+                name: name.clone(),
+                ingress: ingress.clone(),
+                may_claim: self.tuning().may_claim(&tenant),
+                tenant,
+                profile,
+            }
         });
         if self.served.get(&name) == new.as_ref() {
-            return;
+            return None;
         }
+        let source = self
+            .rules
+            .route_metrics
+            .then(|| Change::Source(name.to_string().into(), new.as_ref().map(|new| Arc::new(new.source()))));
         if let Some(old) = self.served.remove(&name) {
             self.index(&old, false);
         }
@@ -145,6 +184,7 @@ impl Compiler {
             self.index(&new, true);
             self.served.insert(name, new);
         }
+        source
     }
 
     /// Enters or strikes out all that an Ingress depends on, and marks it stale.
@@ -202,10 +242,14 @@ impl Compiler {
     }
 
     fn compile_host(&mut self, pattern: HostPattern) -> Change {
-        let candidates = self.ingresses_by.host.get(&pattern).map(|name| &self.served[name]).collect();
-        let (host, losses) = hosts::compile(&pattern, candidates).unzip();
-        self.stale.rejudge(losses.iter().flat_map(Losses::keys));
-        let old = replace(&mut self.losses, &pattern, losses.filter(|losses| !losses.is_empty()));
+        let mut candidates: Vec<_> = self.ingresses_by.host.get(&pattern).map(|name| &self.served[name]).collect();
+        candidates.sort_by_key(|served| (!served.ingress.routes(&pattern), served.ingress.created, &served.name));
+        let earlier = self.claims.get(&pattern).map(|namespace| (namespace, self.tenancy.tenant_of(namespace)));
+        let ownership = Ownership::settle(&pattern, self.grants.cover(&pattern), &candidates, earlier);
+        let (host, losses) = hosts::compile(&pattern, self.grants.of(&pattern), &ownership, &candidates);
+        self.stale.claims |= replace(&mut self.claims, &pattern, ownership.claim.clone()) != ownership.claim;
+        self.stale.rejudge(losses.keys());
+        let old = replace(&mut self.losses, &pattern, Some(losses).filter(|losses| !losses.is_empty()));
         self.stale.rejudge(old.iter().flat_map(Losses::keys));
         Change::Host(HostKey::main(pattern), host.map(Arc::new))
     }

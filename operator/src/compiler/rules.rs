@@ -26,6 +26,12 @@ pub(crate) struct Rules {
     /// Route to Services of type ExternalName.
     #[arg(long)]
     pub(crate) allow_external_names: bool,
+    /// Write a line of JSON for each request to the proxy's standard output.
+    #[arg(long)]
+    access_log: bool,
+    /// Count traffic for each Ingress too, with its namespace and name as labels.
+    #[arg(long)]
+    pub(super) route_metrics: bool,
     /// Never in a cluster, where loopback is the node's own.
     #[arg(skip)]
     pub(crate) allow_loopback: bool,
@@ -39,6 +45,7 @@ impl Rules {
             strip: StripLists { request: texts(&self.strip_request), response: texts(&self.strip_response) },
             trusted_peers: self.trusted_cidrs.clone(),
             proxy_protocol: self.proxy_protocol,
+            access_log: self.access_log,
             default_key_pair: self.default_certificate.as_ref().map(|secret| secret.to_string().into()),
         }
     }

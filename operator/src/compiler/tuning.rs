@@ -1,10 +1,10 @@
-//! A tenant's budget and timeouts: from its own policy, then from `default`, then built in.
+//! A tenant's budget, limits and timeouts: from its own policy, then from `default`, then built in.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use evenkeel_config::{Name, Profile, StripLists, Tenant, Timeouts};
-use evenkeel_crds::{DEFAULT, HeaderPattern, Headers, TenantPolicySpec};
+use evenkeel_config::{Limits, Name, Profile, StripLists, Tenant, Timeouts};
+use evenkeel_crds::{DEFAULT, HeaderPattern, Headers, OtherHostnames, TenantPolicySpec};
 
 use super::tenancy::TenantId;
 use crate::objects::{Problem, Reason};
@@ -31,12 +31,39 @@ impl<'a> Tuning<'a> {
             polls_per_turn: budgets()
                 .find_map(|budget| budget.polls_per_turn)
                 .map_or(built_in.polls_per_turn, |polls| polls.get()),
+            max_workers: budgets()
+                .find_map(|budget| budget.max_workers)
+                .map_or(built_in.max_workers, |workers| workers.get()),
+            limits: self.limits(tenant),
             timeouts: self.lay(self.profile_of(tenant), self.default_timeouts()),
             strip: StripLists {
                 request: patterns(|headers| &headers.strip_request),
                 response: patterns(|headers| &headers.strip_response),
             },
         }
+    }
+
+    fn limits(&self, tenant: &TenantId) -> Limits {
+        macro_rules! first {
+            ($group:ident.$field:ident) => {
+                self.layers(tenant).find_map(|policy| policy.$group.as_ref()?.$field).map_or(0, |value| value.get())
+            };
+        }
+        let requests_per_second = first!(limits_per_node.requests_per_second);
+        Limits {
+            connections: first!(limits_per_node.connections),
+            in_flight_requests: first!(limits_per_node.in_flight_requests),
+            requests_per_second,
+            request_burst: Some(first!(limits_per_node.request_burst))
+                .filter(|burst| *burst > 0)
+                .unwrap_or(requests_per_second),
+            bytes_per_second: first!(limits_per_node.bytes_per_second),
+            request_body: first!(request_body.max),
+        }
+    }
+
+    pub(super) fn may_claim(&self, tenant: &TenantId) -> bool {
+        self.layers(tenant).find_map(|policy| policy.other_hostnames) != Some(OtherHostnames::Deny)
     }
 
     pub(super) fn profile_of(&self, tenant: &TenantId) -> &'a str {

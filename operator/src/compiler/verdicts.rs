@@ -1,16 +1,19 @@
 //! Gathers what is wrong with one object.
 
+use std::collections::BTreeMap;
+
 use evenkeel_config::KeyPair;
 
 use super::hosts::Served;
+use super::index::replace;
 use super::{Compiler, Verdict};
 use crate::objects::{Kind, ObjectId, ObjectName, Problem, Reason, Secret};
 
 /// Each becomes an Event, so one object can cause only so many. The gravest come first.
-const MAX_PROBLEMS: usize = 8;
+pub(super) const MAX_PROBLEMS: usize = 8;
 
 impl Compiler {
-    pub(super) fn judge(&self, id: &ObjectId) -> Verdict {
+    fn judge(&self, id: &ObjectId) -> Verdict {
         let name = &id.name;
         let found = match id.kind {
             Kind::TenantPolicy if self.tenancy.policies.contains_key(&name.name) => Some(
@@ -18,6 +21,7 @@ impl Compiler {
                     .missing_profiles(&name.name)
                     .into_iter()
                     .chain(self.tenancy.conflict_of(&name.name))
+                    .chain(self.grants.conflict_of(&name.name, &self.tenancy.policies[&name.name]))
                     .collect(),
             ),
             Kind::TimeoutProfile if self.profiles.contains_key(&name.name) => Some(Vec::new()),
@@ -34,6 +38,24 @@ impl Compiler {
         problems.dedup();
         problems.truncate(MAX_PROBLEMS);
         Some(problems)
+    }
+
+    /// Stores the verdict, and returns it if it is news.
+    pub(super) fn rejudge(&mut self, id: ObjectId) -> Option<(ObjectId, Verdict)> {
+        let verdict = self.judge(&id);
+        let earlier = replace(&mut self.verdicts, &id, verdict.clone());
+        if id.kind == Kind::Ingress {
+            for reason in Reason::REFUSALS {
+                let has_it =
+                    |verdict: &Verdict| i64::from(verdict.iter().flatten().any(|problem| problem.reason == reason));
+                *self.refused_routes.entry(reason).or_default() += has_it(&verdict) - has_it(&earlier);
+            }
+        }
+        (earlier != verdict).then_some((id, verdict))
+    }
+
+    pub(crate) fn refused_routes(&self) -> &BTreeMap<Reason, i64> {
+        &self.refused_routes
     }
 
     /// Ingresses that no controller is likely to serve.

@@ -8,14 +8,15 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use evenkeel_proxy::{Options, Proxy, termination};
 
 use self::files::Files;
 use self::manifests::Objects;
-use crate::compiler::{Compiler, Rules};
+use crate::compiler::{Claims, Compiler, Rules};
+use crate::metrics::METRICS;
 use crate::objects::{self, Class, Kind, Labels, Object, Reason};
 use crate::resolver::Resolver;
 
@@ -57,16 +58,18 @@ pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
     })
     .await?;
     arguments.rules.allow_loopback = true;
-    proxy.run(feed(&proxy, files, Compiler::new(arguments.rules)), stop).await
+    proxy.add_metrics(METRICS.registry());
+    proxy.run(feed(&proxy, files, Compiler::new(arguments.rules, Claims::new())), stop).await
 }
 
 async fn feed(proxy: &Proxy, mut files: Files, mut compiler: Compiler) -> Result<Infallible> {
     let (mut loaded, mut resolver) = (Objects::new(), Resolver::new());
     loop {
         let objects = with_implied(files.objects());
-        loaded.keys().filter(|id| !objects.contains_key(id)).for_each(|id| compiler.set(id, None));
-        for (id, object) in objects.iter().filter(|(id, object)| loaded.get(id) != Some(object)) {
-            compiler.set(id, Some(object.clone()));
+        let gone = loaded.keys().filter(|id| !objects.contains_key(id));
+        for id in gone.chain(objects.keys().filter(|id| loaded.get(id) != objects.get(id))) {
+            METRICS.reconciles.inc();
+            compiler.set(id, objects.get(id).cloned());
         }
         loaded = objects;
         for name in compiler.classless_ingresses() {
@@ -87,7 +90,8 @@ async fn feed(proxy: &Proxy, mut files: Files, mut compiler: Compiler) -> Result
 }
 
 async fn compile(proxy: &Proxy, compiler: &mut Compiler) -> Result<()> {
-    let compiled = compiler.compile();
+    let (started, compiled) = (Instant::now(), compiler.compile());
+    METRICS.set_refused_routes(compiler.refused_routes());
     for (id, problems) in compiled.verdicts {
         for problem in problems.into_iter().flatten() {
             match problem.reason {
@@ -96,7 +100,9 @@ async fn compile(proxy: &Proxy, compiler: &mut Compiler) -> Result<()> {
             }
         }
     }
-    proxy.apply(compiled.changes).await
+    proxy.apply(compiled.changes).await?;
+    METRICS.propagation.observe(started.elapsed().as_secs_f64());
+    Ok(())
 }
 
 /// Adds what a cluster with the chart installed would have: the namespaces, and the IngressClass.

@@ -55,7 +55,7 @@ impl Ingress {
         let mut problems = Vec::new();
         let mut rules = BTreeMap::<_, Vec<_>>::new();
         for (index, rule) in spec.rules.into_iter().flatten().enumerate() {
-            let host = pattern(&rule.host.unwrap_or_default())
+            let host = host_pattern(&rule.host.unwrap_or_default())
                 .map_err(|error| format!("spec.rules[{index}].host: {error}"))?;
             let paths = rules.entry(host).or_default();
             for (number, path) in rule.http.into_iter().flat_map(|http| http.paths).enumerate() {
@@ -151,7 +151,7 @@ impl Destination {
 
 impl Tls {
     fn decode(tls: api::IngressTLS) -> Result<Self, String> {
-        let hosts = tls.hosts.iter().flatten().map(|host| pattern(host)).collect::<Result<_, _>>()?;
+        let hosts = tls.hosts.iter().flatten().map(|host| host_pattern(host)).collect::<Result<_, _>>()?;
         Ok(Self { hosts, secret: tls.secret_name.filter(|name| !name.is_empty()).map(Name::from) })
     }
 }
@@ -165,7 +165,7 @@ impl std::fmt::Display for Port {
     }
 }
 
-fn pattern(text: &str) -> Result<HostPattern, String> {
+pub(crate) fn host_pattern(text: &str) -> Result<HostPattern, String> {
     if text.is_empty() {
         return Ok(HostPattern::Any);
     }

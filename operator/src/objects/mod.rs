@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub(crate) use self::id::{Kind, ObjectId, ObjectName};
-pub(crate) use self::ingress::{Destination, Ingress, Port};
+pub(crate) use self::ingress::{Destination, Ingress, Port, host_pattern};
 pub(crate) use self::problem::{Problem, Reason};
 pub(crate) use self::secret::{Secret, TLS_TYPE};
 pub(crate) use self::service::{EndpointSlice, Readiness, Service, ServicePort};

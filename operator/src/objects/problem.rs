@@ -14,12 +14,14 @@ pub(crate) enum Reason {
     Invalid,
     UnsafeAnnotation,
     HostTaken,
+    HostNotAllowed,
     PathTaken,
     TooManyRoutes,
     UnsupportedBackend,
     ServiceNotFound,
     PortNotFound,
     BackendRefused,
+    CertificateRefused,
     SecretNotFound,
     InvalidCertificate,
     ProfileNotFound,
@@ -29,6 +31,20 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
+    /// Those for which some of an Ingress's requests do not reach its backends.
+    pub(crate) const REFUSALS: [Self; 10] = [
+        Self::Invalid,
+        Self::UnsafeAnnotation,
+        Self::HostTaken,
+        Self::HostNotAllowed,
+        Self::PathTaken,
+        Self::TooManyRoutes,
+        Self::UnsupportedBackend,
+        Self::ServiceNotFound,
+        Self::PortNotFound,
+        Self::BackendRefused,
+    ];
+
     /// The message may quote a tenant's text, so it is kept short and free of control characters.
     pub(crate) fn because(self, message: impl AsRef<str>) -> Problem {
         let mut message = message.as_ref().replace(char::is_control, "\u{fffd}");

@@ -5,16 +5,23 @@ mod bodies;
 mod files;
 mod framing;
 mod headers;
+mod hostnames;
 mod lifecycle;
+mod limits;
+mod monitoring;
 mod protocols;
 mod routing;
+mod shortage;
 mod timeouts;
 mod tls;
+mod workers;
 
 use std::net::SocketAddr;
 use std::path::Path;
 
+use evenkeel_e2e::certificates::{Authority, trusting};
 use evenkeel_e2e::client::{Protocol, Reply, tcp};
+use evenkeel_e2e::load::{Caller, Reuse};
 use evenkeel_e2e::manifests::{self, Edit, site};
 use evenkeel_e2e::origin::{Origin, full};
 use evenkeel_e2e::run::Run;
@@ -24,6 +31,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
 const EVENKEEL: &str = env!("CARGO_BIN_EXE_evenkeel");
+const TWO_WORKERS: &[&str] = &["--workers", "2"];
+/// A request that the origin does not answer while the test lasts.
+const HANGING: &str = "GET /?delay=600000 HTTP/1.1\r\nHost: a.test\r\n\r\n";
 const BOTH: [Protocol; 2] = [Protocol::Http1, Protocol::Http2];
 
 async fn start(objects: &[Value]) -> Run {
@@ -38,6 +48,27 @@ async fn start_with(objects: &[Value], options: &[&str]) -> Run {
 async fn one_site() -> (Run, Origin) {
     let origin = Origin::start("a").await;
     (start(&site("a", origin.address)).await, origin)
+}
+
+/// `a.test` under a policy with this spec, and `b.test` under none.
+fn two_tenants(origin: &Origin, spec: Value) -> Vec<Value> {
+    let policy = manifests::policy("a", spec.with("namespaces", json!(["a"])));
+    [site("a", origin.address), site("b", origin.address), vec![policy]].concat()
+}
+
+/// Gives `a.test` a certificate, and leaves it open to plain HTTP.
+fn secured(mut objects: Vec<Value>, authority: &Authority) -> Vec<Value> {
+    objects[0] = manifests::with_tls(objects[0].clone(), "tls").annotated("evenkeel.io/ssl-redirect", "false");
+    objects.push(manifests::secret("a/tls", &authority.issue("a.test")));
+    objects
+}
+
+fn secure_caller(run: &Run, authority: &Authority, host: &str, protocol: Protocol) -> Caller {
+    Caller {
+        protocol,
+        tls: Some(trusting(&authority.pem(), protocol)),
+        ..Caller::plain(run.https, host, Reuse::Always)
+    }
 }
 
 /// `a.test`, whose backend speaks `app_protocol`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, Host, HostKey, Name, Profile, StripLists, Tenant, Timeouts};
+use crate::{Backend, Host, HostKey, Name, Profile, Source, StripLists, Tenant, Timeouts};
 
 /// A whole configuration. Its parts refer to each other by name, so that each can change alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,6 +14,7 @@ pub struct Config {
     pub profiles: BTreeMap<Name, Arc<Profile>>,
     pub backends: BTreeMap<Name, Arc<Backend>>,
     pub key_pairs: BTreeMap<Name, Arc<KeyPair>>,
+    pub sources: BTreeMap<Name, Arc<Source>>,
     pub hosts: BTreeMap<HostKey, Arc<Host>>,
 }
 
@@ -28,6 +29,7 @@ pub struct Settings {
     /// Whether connections from trusted peers begin with a PROXY protocol header.
     pub proxy_protocol: bool,
     pub default_key_pair: Option<Name>,
+    pub access_log: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +51,7 @@ pub enum Change {
     Profile(Name, Option<Arc<Profile>>),
     Backend(Name, Option<Arc<Backend>>),
     KeyPair(Name, Option<Arc<KeyPair>>),
+    Source(Name, Option<Arc<Source>>),
     Host(HostKey, Option<Arc<Host>>),
 }
 
@@ -61,6 +64,7 @@ impl Config {
             Change::Profile(name, profile) => set(&mut self.profiles, name, profile),
             Change::Backend(name, backend) => set(&mut self.backends, name, backend),
             Change::KeyPair(name, pair) => set(&mut self.key_pairs, name, pair),
+            Change::Source(name, source) => set(&mut self.sources, name, source),
             Change::Host(key, host) => set(&mut self.hosts, key, host),
         }
     }
@@ -74,6 +78,7 @@ impl Config {
             .chain(differences(&self.profiles, &target.profiles, Change::Profile))
             .chain(differences(&self.backends, &target.backends, Change::Backend))
             .chain(differences(&self.key_pairs, &target.key_pairs, Change::KeyPair))
+            .chain(differences(&self.sources, &target.sources, Change::Source))
             .chain(differences(&self.hosts, &target.hosts, Change::Host))
             .collect()
     }

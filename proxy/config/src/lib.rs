@@ -11,8 +11,8 @@ mod timeouts;
 
 pub use backend::{Backend, BackendProtocol, BackendTls};
 pub use changes::{Change, Config, KeyPair, Settings};
-pub use route::{Action, Host, HostKey, HostPattern, PathMatch, Route, Target, WildcardDepth};
-pub use tenant::{StripLists, Tenant};
+pub use route::{Action, Grant, Host, HostKey, HostPattern, PathMatch, Route, Site, Source, Target, WildcardDepth};
+pub use tenant::{Limits, StripLists, Tenant};
 pub use timeouts::{Profile, Timeouts};
 
 /// Names a tenant, profile, backend, key pair or listener.

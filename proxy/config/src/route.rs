@@ -28,10 +28,30 @@ pub enum WildcardDepth {
     AnyLabels,
 }
 
-/// Everything served under one host pattern.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Everything under one host pattern.
+///
+/// A request belongs to the tenant of the most specific grant that covers it, under any pattern that matches its host,
+/// and failing that to the most specific claimant. Only that tenant's sites may serve it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Host {
+    pub grants: Vec<Grant>,
+    pub claimant: Option<Name>,
+    pub sites: Vec<Site>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grant {
+    pub tenant: Name,
+    /// `/` grants the whole name.
+    pub path_prefix: String,
+}
+
+/// One tenant's routes and certificates under one host pattern.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Site {
     pub tenant: Name,
     pub routes: Vec<Route>,
     /// For requests that no route matches.
@@ -65,6 +85,17 @@ pub struct Target {
     pub profile: Option<Name>,
     /// Exempts this route from its host's redirect to HTTPS.
     pub allows_http: bool,
+    /// Names the object that it comes from, in logs and as the key of its [`Source`].
+    pub source: Name,
+}
+
+/// The metric labels of an object that routes come from. Traffic is counted by object only while it has these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    pub tenant: Name,
+    pub namespace: Name,
+    pub name: Name,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,8 +7,24 @@ use crate::Timeouts;
 pub struct Tenant {
     pub weight: u32,
     pub polls_per_turn: u32,
+    /// Zero for all of them.
+    pub max_workers: u32,
+    pub limits: Limits,
     pub timeouts: Timeouts,
     pub strip: StripLists,
+}
+
+/// For the whole node. Zero switches one off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    pub connections: u32,
+    pub in_flight_requests: u32,
+    pub requests_per_second: u32,
+    pub request_burst: u32,
+    /// In each direction.
+    pub bytes_per_second: u64,
+    pub request_body: u64,
 }
 
 /// Header names in any letter case, where `_` equals `-` and a trailing `*` matches a prefix.
@@ -21,6 +37,13 @@ pub struct StripLists {
 
 impl Default for Tenant {
     fn default() -> Self {
-        Self { weight: 100, polls_per_turn: 128, timeouts: Timeouts::default(), strip: StripLists::default() }
+        Self {
+            weight: 100,
+            polls_per_turn: 128,
+            max_workers: 0,
+            limits: Limits::default(),
+            timeouts: Timeouts::default(),
+            strip: StripLists::default(),
+        }
     }
 }

@@ -3,6 +3,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::Instant;
 use crate::executor::with_tasks;
 use crate::fair::Share;
 use crate::tasks::TaskId;
@@ -15,6 +16,7 @@ pub struct Account {
     pub(crate) ready: RefCell<VecDeque<TaskId>>,
     /// Waiting for a turn, or taking one.
     pub(crate) scheduled: Cell<bool>,
+    pub(crate) waiting_since: Cell<Instant>,
     /// The last sweep that is to wake this account's tasks.
     pub(crate) roused: Cell<u64>,
 }
@@ -29,6 +31,8 @@ pub struct Budget {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub time: Duration,
+    /// With work to do, and not its turn.
+    pub waited: Duration,
     turns: [u64; TurnEnd::ALL.len()],
 }
 
@@ -48,6 +52,7 @@ impl Account {
             usage: RefCell::default(),
             ready: RefCell::default(),
             scheduled: Cell::new(false),
+            waiting_since: Cell::default(),
             roused: Cell::new(0),
         })
     }
@@ -80,6 +85,14 @@ impl Usage {
 
     pub(crate) fn count_turn(&mut self, end: TurnEnd) {
         self.turns[end as usize] += 1;
+    }
+}
+
+impl std::ops::AddAssign<&Self> for Usage {
+    fn add_assign(&mut self, other: &Self) {
+        self.time += other.time;
+        self.waited += other.waited;
+        self.turns.iter_mut().zip(other.turns).for_each(|(turns, more)| *turns += more);
     }
 }
 

@@ -116,7 +116,7 @@ mod tests {
     fn in_a_task(test: impl Future<Output = ()> + 'static) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
         runtime.block_on(async {
-            let executor = Executor::new().unwrap();
+            let executor = Executor::new(Default::default()).unwrap();
             let (finish, finished) = tokio::sync::oneshot::channel();
             spawn(None, async {
                 test.await;

@@ -23,6 +23,15 @@ impl Instant {
         Duration::from_nanos(self.nanos.saturating_sub(earlier.nanos))
     }
 
+    /// For keeping it in an atomic.
+    pub fn as_nanos(self) -> u64 {
+        self.nanos
+    }
+
+    pub fn from_nanos(nanos: u64) -> Self {
+        Self { nanos }
+    }
+
     /// The last wheel tick that has begun.
     pub(crate) fn tick(self) -> u64 {
         self.nanos / NANOS_PER_TICK

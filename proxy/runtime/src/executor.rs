@@ -7,11 +7,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::coop::unconstrained;
 use tokio::task::yield_now;
 
+use crate::load::{Meter, Pulse};
 use crate::park::Parker;
 use crate::tasks::{TaskId, Tasks, Work};
 use crate::turn::{self, TURN_TIME};
@@ -35,6 +37,7 @@ pub struct Task(pub(crate) TaskId);
 pub(crate) struct Local {
     pub(crate) tasks: Tasks,
     pub(crate) wheel: Wheel<TaskId>,
+    pub(crate) meter: Meter,
     remote: Arc<mpsc::UnboundedSender<TaskId>>,
 }
 
@@ -89,21 +92,41 @@ impl Task {
         try_with_local(|local| local.tasks.wake(self.0));
     }
 
+    /// Drops the task at once, on its tenant's time. A task cannot cancel itself.
+    pub fn cancel(self) {
+        let Some((work, account)) = with_tasks(|tasks| tasks.remove(self.0)) else { return };
+        let started = Instant::now();
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(work)));
+        with_tasks(|tasks| tasks.bill(&account, Instant::now().since(started)));
+    }
+
+    /// For work that another task did on this one's behalf.
+    pub fn add_to_bill(self, time: Duration) {
+        with_tasks(|tasks| tasks.add_to_bill(self.0, time));
+    }
+
     /// Returns whether that is a change.
     pub fn charge_to(self, account: &Rc<Account>) -> bool {
-        with_tasks(|tasks| {
-            let current = tasks.account_of(self.0).filter(|current| !Rc::ptr_eq(current, account));
-            current.map(|current| *current = account.clone()).is_some()
-        })
+        let replaced = try_with_local(|local| {
+            let current = local.tasks.account_of(self.0).filter(|current| !Rc::ptr_eq(current, account))?;
+            Some(std::mem::replace(current, account.clone()))
+        });
+        replaced.flatten().is_some()
     }
 }
 
 impl Executor {
     /// Takes over the calling thread, which must be inside a single-threaded tokio runtime with I/O enabled.
-    pub fn new() -> io::Result<Self> {
+    pub fn new(pulse: Arc<Pulse>) -> io::Result<Self> {
         let parker = Parker::new()?;
         let (remote, remote_wakes) = mpsc::unbounded_channel();
-        let local = Local { tasks: Tasks::new(), wheel: Wheel::new(Instant::now().tick()), remote: Arc::new(remote) };
+        let now = Instant::now();
+        let local = Local {
+            tasks: Tasks::new(),
+            wheel: Wheel::new(now.tick()),
+            meter: Meter::new(pulse, now),
+            remote: Arc::new(remote),
+        };
         assert!(LOCAL.replace(Some(local)).is_none(), "a thread has one executor");
         Ok(Self { parker, remote_wakes })
     }
@@ -127,13 +150,14 @@ impl Executor {
     /// The work between two looks at the sockets. Returns whether more is waiting.
     fn step(&mut self) -> bool {
         let now = turn::read_clock();
-        let (timers_finished, newcomers) = with_local(|Local { tasks, wheel, .. }| {
+        let (timers_finished, newcomers, awake_since) = with_local(|Local { tasks, wheel, meter, .. }| {
             tasks.sleeper = None;
+            let awake_since = meter.begin_step(now);
             while let Ok(id) = self.remote_wakes.try_recv() {
                 tasks.wake(id);
             }
             tasks.wake_deferred_and_swept();
-            (wheel.step(now.tick(), TIMER_BATCH, |id| tasks.wake(id)), tasks.newcomers.clone())
+            (wheel.step(now.tick(), TIMER_BATCH, |id| tasks.wake(id)), tasks.newcomers.clone(), awake_since)
         });
         turn::read_clock();
         take_turn(&newcomers);
@@ -142,10 +166,17 @@ impl Executor {
         while turn::cached_clock() < last_start
             && let Some(account) = with_tasks(|tasks| tasks.tenants.pop())
         {
+            // The clock that noted the start of the wait may have been read before a sleep.
+            account.usage.borrow_mut().waited +=
+                turn::cached_clock().since(account.waiting_since.get().max(awake_since));
             take_turn(&account);
             with_tasks(|tasks| tasks.end_turn(account));
         }
-        !timers_finished || with_tasks(|tasks| tasks.has_work())
+        with_local(|Local { tasks, meter, .. }| {
+            let has_more = !timers_finished || tasks.has_work();
+            meter.end_step(turn::cached_clock(), has_more);
+            has_more
+        })
     }
 
     fn poll_sleep(&mut self, cx: &mut Context<'_>) -> Poll<()> {

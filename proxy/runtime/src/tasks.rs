@@ -8,7 +8,7 @@ use std::time::Duration;
 use slab::Slab;
 
 use crate::fair::FairQueue;
-use crate::{Account, Budget};
+use crate::{Account, Budget, turn};
 
 /// Tasks that one step of a sweep looks at.
 const SWEEP_BATCH: usize = 256;
@@ -101,10 +101,29 @@ impl Tasks {
     /// Takes the next task of `account` out to be polled.
     pub(crate) fn start_next(&mut self, account: &Account) -> Option<(TaskId, Work)> {
         let id = account.ready.borrow_mut().pop_front()?;
-        let slot = &mut self.slots[id.slot];
+        // It may have been cancelled while it waited.
+        let slot = self.slot(id)?;
         slot.woken = false;
+        let work = slot.work.take()?;
         self.running = Some(id);
-        slot.work.take().map(|work| (id, work))
+        Some((id, work))
+    }
+
+    /// Takes a task out for good, unless it is the one that is running.
+    pub(crate) fn remove(&mut self, id: TaskId) -> Option<(Work, Rc<Account>)> {
+        let work = self.slot(id)?.work.take()?;
+        Some((work, self.slots.remove(id.slot).account))
+    }
+
+    pub(crate) fn add_to_bill(&mut self, id: TaskId, time: Duration) {
+        if let Some(slot) = self.slot(id) {
+            slot.unbilled += time;
+        }
+    }
+
+    pub(crate) fn bill(&self, account: &Account, time: Duration) {
+        account.usage.borrow_mut().time += time;
+        self.tenants.charge(account.as_ref(), time);
     }
 
     /// Bills a poll, and puts the task back unless it has finished.
@@ -113,10 +132,10 @@ impl Tasks {
         let slot = &mut self.slots[id.slot];
         slot.unbilled += used;
         if !Rc::ptr_eq(&slot.account, &self.newcomers) {
-            let bill = std::mem::take(&mut slot.unbilled);
-            slot.account.usage.borrow_mut().time += bill;
-            self.tenants.charge((*slot.account).as_ref(), bill);
+            let time = std::mem::take(&mut slot.unbilled);
+            self.bill(&self.slots[id.slot].account, time);
         }
+        let slot = &mut self.slots[id.slot];
         slot.work = work;
         if slot.work.is_none() {
             self.slots.remove(id.slot);
@@ -130,6 +149,7 @@ impl Tasks {
         let more = !account.ready.borrow().is_empty();
         account.scheduled.set(more);
         if more {
+            account.waiting_since.set(turn::cached_clock());
             self.tenants.push(account);
         }
     }
@@ -169,6 +189,7 @@ impl Tasks {
     fn enqueue(&mut self, id: TaskId, account: Rc<Account>) {
         account.ready.borrow_mut().push_back(id);
         if !Rc::ptr_eq(&account, &self.newcomers) && !account.scheduled.replace(true) {
+            account.waiting_since.set(turn::cached_clock());
             self.tenants.push(account);
         }
         self.end_sleep();

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 fn beside_an_executor<F: Future<Output = ()>>(test: impl FnOnce() -> F) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
     runtime.block_on(async {
-        let executor = Executor::new().unwrap();
+        let executor = Executor::new(Default::default()).unwrap();
         tokio::select! { () = executor.run() => {}, () = test() => {} }
     });
 }
@@ -178,10 +178,40 @@ fn work_that_became_ready_while_the_worker_was_busy_beats_its_deadline() {
         finish(Some(&tenant), async move {
             // The byte arrives and the deadline passes within one poll, before the I/O driver can see either.
             std::io::Write::write_all(&mut far, b"x").unwrap();
-            poll_fn(|cx| poll_operation(cx, |_| Poll::Ready(spin(Duration::from_millis(5))))).await;
+            poll_fn(|cx| poll_operation(cx, |_| Poll::Ready(())).map(|()| spin(Duration::from_millis(5)))).await;
             *noted.borrow_mut() = Alarm::default().limit(|| Some(deadline), near.read_u8()).await;
         })
         .await;
         assert_eq!(outcome.take().unwrap().unwrap(), b'x');
+    });
+}
+
+#[test]
+fn a_cancelled_task_is_dropped_at_once_even_from_the_queue_and_its_handle_goes_dead() {
+    beside_an_executor(|| async {
+        let (tenant, held) = (account(128), Rc::new(()));
+        let copy = held.clone();
+        let task = spawn(Some(&tenant), async move { panic!("it ran, with {copy:?}") });
+        task.cancel();
+        assert_eq!(Rc::strong_count(&held), 1);
+        let (send, receive) = oneshot::channel();
+        spawn(Some(&tenant), async { send.send(()).unwrap() });
+        task.cancel();
+        receive.await.expect("the task that took its slot runs");
+    });
+}
+
+#[test]
+fn time_behind_another_tenant_counts_as_waiting() {
+    beside_an_executor(|| async {
+        let (first, second) = (account(128), account(128));
+        let waiter = second.clone();
+        let (send, receive) = oneshot::channel();
+        spawn(Some(&first), async move {
+            spawn(Some(&waiter), async { send.send(()).unwrap() });
+            spin(Duration::from_millis(20));
+        });
+        receive.await.unwrap();
+        assert!(second.usage().waited >= Duration::from_millis(20));
     });
 }

@@ -11,6 +11,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{Blueprint, http1, http2};
 use crate::failure::Failure;
+use crate::limits::scarcity::Descriptor;
 use crate::transport::{Socket, Stream, Transport, tune};
 
 const SET_ASIDE: Duration = Duration::from_secs(10);
@@ -71,13 +72,14 @@ impl Endpoint {
                 failure
             }
         };
+        let descriptor = Descriptor::reserve().await;
         let socket = TcpStream::connect(self.address).await.map_err(blame(Failure::ConnectFailed))?;
         tune((&socket).into()).map_err(blame(Failure::ConnectFailed))?;
+        let socket = Socket::new(socket, descriptor);
         let Some((_, connector)) = &self.blueprint.tls else {
-            return Ok(Stream::new(Transport::Plain(Socket(socket))));
+            return Ok(Stream::new(Transport::Plain(socket)));
         };
-        let handshake =
-            TlsConnector::from(connector.config.clone()).connect(connector.server_name.clone(), Socket(socket));
+        let handshake = TlsConnector::from(connector.config.clone()).connect(connector.server_name.clone(), socket);
         let tls = handshake.await.map_err(blame(Failure::BackendTls))?;
         Ok(Stream::new(Transport::Tls(Box::new(tls.into()))))
     }

@@ -10,9 +10,10 @@ use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::sync::oneshot;
 
-use super::Endpoint;
+use super::{Endpoint, LINK_BYTES};
 use crate::client::MAX_HEAD;
 use crate::exchange::RequestBody;
+use crate::limits::{Held, Holding, Stage};
 use crate::transport::Stream;
 use crate::worker::{Terms, deadline};
 
@@ -27,6 +28,8 @@ pub(super) struct Link {
     state: Cell<State>,
     finished_requests: Cell<u64>,
     driver: Cell<Option<Task>>,
+    /// While it is pooled. An exchange answers for the one that it uses.
+    holding: Holding,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +54,7 @@ struct Driver {
 pub(super) fn reuse(endpoint: &Endpoint, terms: &Terms) -> Option<Slot> {
     let link = endpoint.idle.borrow_mut().pop_back()?;
     link.state.set(State::Busy);
+    link.holding.release();
     link.terms.replace(terms.clone());
     Some(Slot { earlier_requests: link.finished_requests.get(), link })
 }
@@ -65,6 +69,7 @@ pub(super) async fn start(endpoint: &Rc<Endpoint>, stream: Stream, terms: &Terms
         state: Cell::new(State::Busy),
         finished_requests: Cell::new(0),
         driver: Cell::new(None),
+        holding: Holding::default(),
     });
     let driver = Driver { link: link.clone(), endpoint: Rc::downgrade(endpoint) };
     spawn(Some(&terms.tenant.account), driver.run(connection));
@@ -124,6 +129,12 @@ impl Driver {
         let endpoint = self.endpoint.upgrade().filter(|endpoint| endpoint.idle.borrow().len() < MAX_IDLE);
         let Some(endpoint) = endpoint else { return false };
         self.link.state.set(State::Idle { since: Instant::now() });
+        self.link.holding.set(
+            &self.link.terms.borrow().tenant,
+            current_task(),
+            Stage::Spare,
+            Held::socket_and(LINK_BYTES),
+        );
         endpoint.idle.borrow_mut().push_back(self.link.clone());
         true
     }
@@ -131,6 +142,7 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
+        self.link.holding.release();
         self.link.upgrade.take();
         if let State::Idle { .. } = self.link.state.replace(State::Closed)
             && let Some(endpoint) = self.endpoint.upgrade()

@@ -6,15 +6,16 @@ use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::Poll;
 
-use evenkeel_runtime::{Account, Alarm, Instant, Task, current_task, spawn};
+use evenkeel_runtime::{Alarm, Instant, Task, current_task, spawn};
 use hyper::client::conn::http2::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 
-use super::Endpoint;
+use super::{Endpoint, LINK_BYTES};
 use crate::client::MAX_HEAD;
 use crate::exchange::RequestBody;
+use crate::limits::{Held, Holding, Stage};
 use crate::transport::Stream;
-use crate::worker::{Terms, deadline};
+use crate::worker::{Tenant, Terms, deadline};
 
 /// Past this, or the backend's own limit, another connection is opened: a request never queues behind long streams.
 const MAX_STREAMS: usize = 100;
@@ -28,6 +29,7 @@ pub(super) struct Link {
     idle_since: Cell<Instant>,
     is_retired: Cell<bool>,
     driver: Cell<Option<Task>>,
+    holding: Rc<Holding>,
 }
 
 /// One stream's place on a link.
@@ -36,7 +38,13 @@ pub(super) struct Slot {
 }
 
 #[derive(Clone)]
-struct Spawner(Rc<Account>);
+struct Spawner {
+    tenant: Rc<Tenant>,
+    /// For the first task that hyper spawns, which owns the socket.
+    holding: Rc<Cell<Option<Rc<Holding>>>>,
+}
+
+struct ReleasedOnDrop(Rc<Holding>);
 
 pub(super) fn reuse(endpoint: &Endpoint, terms: &Terms) -> Option<Slot> {
     let has_room = |link: &&Rc<Link>| {
@@ -45,11 +53,14 @@ pub(super) fn reuse(endpoint: &Endpoint, terms: &Terms) -> Option<Slot> {
     let link = endpoint.multiplexed.borrow().iter().find(has_room)?.clone();
     link.terms.replace(terms.clone());
     link.streams.update(|streams| streams + 1);
+    link.holding.amend(|stage, _| *stage = Stage::Carrying);
     Some(Slot { link })
 }
 
 pub(super) async fn start(endpoint: &Rc<Endpoint>, stream: Stream, terms: &Terms) -> hyper::Result<Slot> {
-    let (sender, connection) = Builder::new(Spawner(terms.tenant.account.clone()))
+    let holding = Rc::<Holding>::default();
+    let spawner = Spawner { tenant: terms.tenant.clone(), holding: Rc::new(Cell::new(Some(holding.clone()))) };
+    let (sender, connection) = Builder::new(spawner)
         // Until the backend has stated its limit, only the first request uses the connection.
         .initial_max_send_streams(1)
         .initial_stream_window_size(STREAM_WINDOW)
@@ -67,6 +78,7 @@ pub(super) async fn start(endpoint: &Rc<Endpoint>, stream: Stream, terms: &Terms
         idle_since: Cell::default(),
         is_retired: Cell::new(false),
         driver: Cell::new(None),
+        holding,
     });
     endpoint.multiplexed.borrow_mut().push(link.clone());
     spawn(Some(&terms.tenant.account), drive(link.clone(), Rc::downgrade(endpoint), connection));
@@ -120,6 +132,7 @@ impl Drop for Slot {
         self.link.streams.update(|streams| streams - 1);
         if self.link.streams.get() == 0 {
             self.link.idle_since.set(Instant::now());
+            self.link.holding.amend(|stage, _| *stage = Stage::Spare);
             self.link.wake();
         }
     }
@@ -127,6 +140,21 @@ impl Drop for Slot {
 
 impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Spawner {
     fn execute(&self, work: F) {
-        spawn(Some(&self.0), work);
+        let Some(holding) = self.holding.take() else {
+            spawn(Some(&self.tenant.account), work);
+            return;
+        };
+        let guard = ReleasedOnDrop(holding.clone());
+        let task = spawn(Some(&self.tenant.account), async move {
+            work.await;
+            drop(guard);
+        });
+        holding.set(&self.tenant, task, Stage::Carrying, Held::socket_and(LINK_BYTES));
+    }
+}
+
+impl Drop for ReleasedOnDrop {
+    fn drop(&mut self) {
+        self.0.release();
     }
 }

@@ -1,5 +1,6 @@
 //! A request's hold on an endpoint, and then on one of its connections.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use evenkeel_config::BackendProtocol;
@@ -73,6 +74,10 @@ impl Drop for Claim {
 }
 
 impl Lease {
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.claim.0.address
+    }
+
     pub(crate) fn is_reused(&self) -> bool {
         self.is_reused
     }

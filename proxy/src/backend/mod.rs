@@ -17,6 +17,9 @@ use self::endpoint::Endpoint;
 pub(crate) use self::lease::{Claim, Lease};
 use crate::tls::Connector;
 
+/// An estimate of what a connection with no request keeps in buffers.
+const LINK_BYTES: u64 = 32 << 10;
+
 /// A backend's configuration, shared by the workers.
 #[derive(Default)]
 pub(crate) struct Blueprint {

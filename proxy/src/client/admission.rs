@@ -1,6 +1,5 @@
 //! What comes before HTTP on a new connection: a PROXY protocol header, and the TLS handshake.
 
-use std::net::SocketAddr;
 use std::rc::Rc;
 
 use bytes::Buf;
@@ -8,32 +7,34 @@ use evenkeel_config::host;
 use evenkeel_runtime::{Alarm, Instant, join};
 use rustls::server::{Accepted, Acceptor};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio_rustls::server::StartHandshake;
 
 use super::proxy_protocol::{self, Parsed};
-use super::{Connection, Payer, Peer};
+use super::{ACTIVE_BYTES, Connection, IDLE_BYTES, MAX_HEAD, Next, Payer, Peer};
+use crate::failure::Failure;
 use crate::headers::forwarded::is_trusted;
+use crate::limits::Stage;
 use crate::tls::Identity;
-use crate::transport::{Socket, Stream, Transport};
+use crate::transport::{Stream, Transport};
 use crate::worker::{Tenant, Worker};
 
-pub(super) async fn admit(payer: &Payer, socket: TcpStream, address: SocketAddr, over_tls: bool) -> Option<Connection> {
-    let (accepted_at, mut alarm) = (Instant::now(), Alarm::default());
-    let mut peer = Peer { address: address.ip().to_canonical(), local: socket.local_addr().ok()?, over_tls };
-    let mut stream = Stream::new(Transport::Plain(Socket(socket)));
-
-    let settings = payer.worker.tables().settings.clone();
-    if settings.proxy_protocol && is_trusted(peer.address, &settings.trusted_peers) {
-        let deadline = || payer.wait_until(accepted_at, |timeouts| timeouts.request_header);
-        alarm.limit(deadline, read_proxy_header(&mut stream, &mut peer)).await??;
+/// `None` when the connection has ended, or gone to another worker.
+pub(super) async fn admit(payer: &Payer, mut connection: Connection) -> Option<Connection> {
+    let (accepted_at, mut alarm) = (connection.since, Alarm::default());
+    payer.hold(Stage::Opening, IDLE_BYTES);
+    if connection.next == Next::ProxyHeader {
+        let settings = payer.worker.tables().settings.clone();
+        if settings.proxy_protocol && is_trusted(connection.peer.address, &settings.trusted_peers) {
+            let deadline = || payer.wait_until(accepted_at, |timeouts| timeouts.request_header);
+            alarm.limit(deadline, read_proxy_header(&mut connection.stream, &mut connection.peer)).await??;
+        }
+        connection.next = if connection.peer.over_tls { Next::Handshake } else { Next::FirstRequest };
     }
-    if over_tls {
+    if connection.next == Next::Handshake {
         let deadline = || payer.wait_until(accepted_at, |timeouts| timeouts.tls_handshake);
-        stream = alarm.limit(deadline, Box::pin(shake_hands(payer, stream))).await??;
+        connection = alarm.limit(deadline, Box::pin(shake_hands(payer, connection))).await??;
     }
-    let tenant = payer.tenant.borrow().as_ref().map(|tenant| tenant.name.clone());
-    Some(Connection { stream, peer, tenant, idle_since: Instant::now() })
+    Some(connection)
 }
 
 async fn read_proxy_header(stream: &mut Stream, peer: &mut Peer) -> Option<()> {
@@ -56,27 +57,44 @@ async fn read_proxy_header(stream: &mut Stream, peer: &mut Peer) -> Option<()> {
     None
 }
 
-async fn shake_hands(payer: &Payer, mut stream: Stream) -> Option<Stream> {
-    let hello = read_hello(&mut stream).await?;
-    let (tenant, identity) = choose(&payer.worker, &hello);
+async fn shake_hands(payer: &Payer, mut connection: Connection) -> Option<Connection> {
+    let (hello, hello_bytes) = read_hello(payer, &mut connection.stream).await?;
+    let (tenant, is_shared, identity) = choose(&payer.worker, &hello);
+    payer.name(&tenant);
+    // On a name that tenants share, it takes a request to tell whose limits apply.
+    if !is_shared {
+        if !payer.take_seat(&tenant) {
+            // To say why would take the handshake that the limit is there to save.
+            tenant.note(Failure::TooManyConnections);
+            return None;
+        }
+        if let Some(worker) = payer.better_place(&tenant, true) {
+            connection.stream.put_back(&hello_bytes);
+            payer.hand_over(connection, worker);
+            return None;
+        }
+    }
     // The key exchange and the signature are the costly part, so they wait for the tenant's turn.
     join(&tenant.account).await;
-    payer.charge_to(&tenant);
-    let Transport::Plain(socket) = stream.transport else { return None };
+    let Transport::Plain(socket) = connection.stream.transport else { return None };
     let handshake = StartHandshake::from_parts(hello, socket).into_stream(identity.config).await;
     let tls = handshake.inspect_err(|error| tracing::debug!(tenant = &*tenant.name, %error, "TLS handshake failed"));
-    Some(Stream::new(Transport::Tls(Box::new(tls.ok()?.into()))))
+    let stream = Stream::new(Transport::Tls(Box::new(tls.ok()?.into())));
+    Some(Connection { stream, next: Next::FirstRequest, since: Instant::now(), ..connection })
 }
 
-async fn read_hello(stream: &mut Stream) -> Option<Accepted> {
-    let mut acceptor = Acceptor::default();
+/// With the bytes that it came in, so that another worker can read it again.
+async fn read_hello(payer: &Payer, stream: &mut Stream) -> Option<(Accepted, Vec<u8>)> {
+    let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::new());
     loop {
         while !stream.unread.is_empty() {
             let taken = acceptor.read_tls(&mut &stream.unread[..]).ok()?;
-            stream.unread.advance(taken);
+            bytes.extend_from_slice(&stream.unread.split_to(taken));
+            payer.hold(Stage::Opening, ACTIVE_BYTES + 2 * bytes.len() as u64);
         }
         match acceptor.accept() {
-            Ok(Some(hello)) => return Some(hello),
+            Ok(Some(hello)) => return Some((hello, bytes)),
+            Ok(None) if bytes.len() > 2 * MAX_HEAD => return None,
             Ok(None) => stream.fill().await.then_some(())?,
             Err((_, mut alert)) => {
                 let mut bytes = Vec::new();
@@ -88,9 +106,11 @@ async fn read_hello(stream: &mut Stream) -> Option<Accepted> {
     }
 }
 
-fn choose(worker: &Worker, hello: &Accepted) -> (Rc<Tenant>, Identity) {
+/// Who pays, whether the name is shared, and the certificate.
+fn choose(worker: &Worker, hello: &Accepted) -> (Rc<Tenant>, bool, Identity) {
     let (hello, tables) = (hello.client_hello(), worker.tables());
     let name = hello.server_name().and_then(host::canonical).unwrap_or_default();
     let identity = tables.identities_of(&name).find(|identity| identity.suits(hello.signature_schemes()));
-    (tables.tenant_of(&name).clone(), identity.unwrap_or(&worker.fixtures.self_signed).clone())
+    let identity = identity.unwrap_or(&worker.fixtures.self_signed).clone();
+    (tables.holder_of(&name).clone(), name.is_empty() || tables.matches(&name).is_shared(), identity)
 }

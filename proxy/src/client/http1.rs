@@ -8,45 +8,60 @@ use evenkeel_runtime::{Alarm, Deadline, Instant, join, leave};
 use tokio::io::AsyncWriteExt;
 
 use super::loan::{self, Outcome};
-use super::{Client, Connection, tunnel};
+use super::{ACTIVE_BYTES, Client, Connection, IDLE_BYTES, Next, sniff, tunnel};
 use crate::failure::Failure;
+use crate::limits::Stage;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// Closing a socket with unread bytes resets it, which can destroy the last response, so the client gets this long.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// Serves the connection to its end, or hands it back if it turns out to speak HTTP/2.
+/// Serves the connection until it ends or moves, or hands it back if it turns out to speak HTTP/2.
 pub(super) async fn serve(client: &Rc<Client>, mut connection: Connection) -> Option<Connection> {
-    let mut alarm = Alarm::default();
-    let (mut is_first, mut is_shared) = (true, false);
+    let (payer, mut alarm) = (&client.payer, Alarm::default());
     let outcome = loop {
-        let idle_since = connection.idle_since;
-        match alarm.limit(|| client.payer.idle_until(idle_since), first_byte(&mut connection)).await {
+        payer.hold(Stage::Idle, IDLE_BYTES);
+        let idle_since = connection.since;
+        match alarm.limit(|| payer.idle_until(idle_since), first_byte(&mut connection)).await {
             Some(true) => {}
             Some(false) => return None,
             None => break Outcome::Close,
         }
-        let head_since = Instant::now();
+        payer.hold(Stage::Opening, ACTIVE_BYTES);
+        let (head_since, is_first) = (Instant::now(), connection.next == Next::FirstRequest);
         if is_first {
-            let deadline = || client.payer.wait_until(head_since, |timeouts| timeouts.request_header);
+            let deadline = || payer.wait_until(head_since, |timeouts| timeouts.request_header);
             match alarm.limit(deadline, is_http2(&mut connection)).await {
                 Some(true) => return Some(connection),
                 Some(false) => {}
                 None => break Outcome::Refuse(Failure::HeadTimeout),
             }
         }
+        let earlier = payer.named_tenant().filter(|_| !is_first);
+        let expected = match &earlier {
+            Some(tenant) if !connection.is_shared => Some(tenant.clone()),
+            _ => sniff::tenant(&payer.worker.tables(), &connection.stream.unread),
+        };
+        if let Some(tenant) = expected {
+            payer.name(&tenant);
+            if !payer.take_seat(&tenant) {
+                break Outcome::Refuse(Failure::TooManyConnections);
+            }
+            if let Some(worker) = payer.better_place(&tenant, is_first && !connection.peer.over_tls) {
+                payer.hand_over(connection, worker);
+                return None;
+            }
+            join(&tenant.account).await;
+        }
         match Box::pin(loan::lend(client, &mut connection.stream, &mut alarm, head_since)).await {
-            Outcome::Idle => connection.idle_since = Instant::now(),
+            Outcome::Idle => (connection.next, connection.since) = (Next::Request, Instant::now()),
             outcome => break outcome,
         }
-        // Behind a load balancer one connection carries many tenants, and its next request may be anyone's.
-        let tenant = client.payer.tenant().name.clone();
-        is_shared |= connection.tenant.replace(tenant.clone()).is_some_and(|earlier| earlier != tenant);
-        if is_shared {
-            client.payer.newcomer_waits.set(0);
+        connection.is_shared |= earlier.is_some_and(|earlier| !Rc::ptr_eq(&earlier, &payer.tenant()));
+        if connection.is_shared {
+            payer.newcomer_waits.set(0);
             leave();
         }
-        is_first = false;
     };
     Box::pin(end(client, connection, alarm, outcome)).await;
     None
@@ -78,14 +93,20 @@ async fn end(client: &Client, Connection { mut stream, .. }: Connection, mut ala
     let tenant = client.payer.tenant();
     join(&tenant.account).await;
     let last_words = match outcome {
-        Outcome::Abort => return stream.abort(),
-        Outcome::Tunnel(supervisor, backend) => return tunnel::run(stream, backend, &supervisor, alarm).await,
+        Outcome::Abort => return,
+        Outcome::Tunnel(supervisor, backend) => {
+            client.payer.hold(Stage::Carrying, IDLE_BYTES);
+            return tunnel::run(stream, backend, &supervisor, alarm).await;
+        }
         Outcome::Refuse(failure) => {
             tenant.note(failure);
+            tenant.counts.borrow_mut().traffic.count_response(failure.status(), None);
             failure.last_words()
         }
         Outcome::Idle | Outcome::Close => String::new(),
     };
+    client.payer.leave_seat();
+    client.payer.hold(Stage::Spare, IDLE_BYTES);
     let deadline = Deadline::new(Instant::now() + LINGER, Duration::from_millis(100));
     let farewell = async {
         if stream.write_all(last_words.as_bytes()).await.is_ok() && stream.shutdown().await.is_ok() {

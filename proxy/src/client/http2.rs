@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use evenkeel_runtime::{Alarm, Deadline, Instant, spawn};
@@ -14,8 +14,9 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{Client, Connection, MAX_HEAD};
+use super::{ACTIVE_BYTES, Client, Connection, MAX_HEAD};
 use crate::exchange::{self, Supervisor, Verdict};
+use crate::limits::Stage;
 use crate::transport::Stream;
 use crate::worker::Tenant;
 
@@ -43,6 +44,11 @@ struct Streams {
     idle_since: Cell<Instant>,
     /// By how many bytes the paying tenant is ahead of all others together.
     lead: Cell<u64>,
+    /// Estimates of what waits in its buffers: read since it was last idle, and not yet written.
+    received: Cell<u64>,
+    unsent: Cell<u64>,
+    /// Its tenant has too many connections, so it takes no more streams.
+    is_surplus: Cell<bool>,
 }
 
 #[derive(Clone)]
@@ -57,13 +63,22 @@ struct Watched {
     streams: Rc<Streams>,
 }
 
-pub(super) async fn serve(client: Rc<Client>, connection: Connection) {
-    let idle_since = Cell::new(connection.idle_since);
-    let streams =
-        Rc::new(Streams { client, starting: RefCell::default(), open: Cell::new(0), idle_since, lead: Cell::new(0) });
+pub(super) async fn serve(client: Rc<Client>, mut connection: Connection) {
+    let streams = Rc::new(Streams {
+        client,
+        starting: RefCell::default(),
+        open: Cell::new(0),
+        idle_since: Cell::new(connection.since),
+        lead: Cell::new(0),
+        received: Cell::new(0),
+        unsent: Cell::new(0),
+        is_surplus: Cell::new(false),
+    });
+    streams.hold();
+    connection.stream.socket().resets_on_drop = true;
     let payer = &streams.client.payer;
     let service = service_fn(|request| {
-        let (supervisor, response) = exchange::begin(&streams.client, request);
+        let (supervisor, response) = exchange::begin(&streams.client, request, |tenant| streams.seat(tenant));
         streams.vote(supervisor.tenant(), HEAD_BYTES);
         streams.starting.replace(Some(supervisor));
         response
@@ -83,7 +98,7 @@ pub(super) async fn serve(client: Rc<Client>, connection: Connection) {
     let mut alarm = Alarm::default();
     let idle_since = || (streams.open.get() == 0).then(|| streams.idle_since.get());
     let serving = poll_fn(|cx| match http.as_mut().poll(cx) {
-        Poll::Pending if payer.worker.is_draining() => Poll::Ready(false),
+        Poll::Pending if payer.worker.is_draining() || streams.is_surplus.get() => Poll::Ready(false),
         other => other.map(|_| true),
     });
     if alarm.limit(|| payer.idle_until(idle_since()?), serving).await == Some(true) {
@@ -102,7 +117,31 @@ impl Streams {
             self.lead.set((self.lead.get() + bytes).min(MAX_LEAD));
         } else if bytes > self.lead.replace(self.lead.get().abs_diff(bytes).min(MAX_LEAD)) {
             payer.charge_to(tenant);
+            // Other tenants' streams may be on it, so it is counted all the same, and asked to go.
+            if !payer.take_seat(tenant) {
+                payer.take_seat_within(tenant, 0);
+                self.is_surplus.set(true);
+                payer.task.wake();
+            }
         }
+    }
+
+    /// A connection that no handshake has counted is counted at its first request.
+    fn seat(&self, tenant: &Rc<Tenant>) -> bool {
+        let payer = &self.client.payer;
+        let is_counted = payer.has_seat() && !payer.is_unrouted(&payer.tenant());
+        if !is_counted {
+            payer.charge_to(tenant);
+        }
+        let has_seat = is_counted || payer.take_seat(tenant);
+        self.is_surplus.update(|is_surplus| is_surplus || !has_seat);
+        has_seat
+    }
+
+    fn hold(&self) {
+        let stage = if self.open.get() == 0 { Stage::Idle } else { Stage::Carrying };
+        let unsent = self.unsent.get().min(u64::from(MAX_STREAMS) * 2 * MAX_HEAD as u64);
+        self.client.payer.hold(stage, ACTIVE_BYTES + self.received.get().min(CONNECTION_WINDOW.into()) + unsent);
     }
 }
 
@@ -111,13 +150,18 @@ impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Spawner {
         // hyper spawns nothing else, but for CONNECT tunnels, which are refused.
         let Some(exchange) = self.0.starting.take() else { return };
         self.0.open.update(|open| open + 1);
+        self.0.hold();
         let (open, account) = (OpenStream(self.0.clone()), exchange.tenant().account.clone());
         spawn(Some(&account), async move {
-            let (mut stream, mut alarm) = (pin!(stream), Alarm::default());
+            let (mut stream, mut alarm, mut counted) = (pin!(stream), Alarm::default(), [0; 2]);
             poll_fn(|cx| {
                 loop {
                     let finished = stream.as_mut().poll(cx).is_ready();
-                    open.0.vote(exchange.tenant(), exchange.take_bytes_moved());
+                    let (before, now) = (counted, exchange.bytes_moved());
+                    counted = now;
+                    let [inward, outward] = [0, 1].map(|direction| now[direction] - before[direction]);
+                    open.0.unsent.update(|unsent| unsent + outward);
+                    open.0.vote(exchange.tenant(), inward + outward);
                     match if finished { Verdict::Abort } else { exchange.check(&mut alarm) } {
                         Verdict::Wait => return Poll::Pending,
                         Verdict::PollAgain => {}
@@ -137,14 +181,20 @@ impl Drop for OpenStream {
         self.0.open.update(|open| open - 1);
         if self.0.open.get() == 0 {
             self.0.idle_since.set(Instant::now());
+            self.0.received.set(0);
             self.0.client.payer.task.wake();
         }
+        self.0.hold();
     }
 }
 
 impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        self.streams.received.update(|received| received + (buffer.filled().len() - before) as u64);
+        self.streams.hold();
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -160,11 +210,13 @@ impl AsyncWrite for Watched {
     ) -> Poll<io::Result<usize>> {
         /// Answers to pings and settings are shorter, and must not keep an unused connection open.
         const SHORTEST_TAIL: usize = 64;
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
-        if self.streams.open.get() == 0 && matches!(written, Poll::Ready(Ok(SHORTEST_TAIL..))) {
+        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, parts))?;
+        if self.streams.open.get() == 0 && written >= SHORTEST_TAIL {
             self.streams.idle_since.set(Instant::now());
         }
-        written
+        self.streams.unsent.update(|unsent| unsent.saturating_sub(written as u64));
+        self.streams.hold();
+        Poll::Ready(Ok(written))
     }
 
     fn is_write_vectored(&self) -> bool {

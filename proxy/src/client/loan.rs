@@ -13,9 +13,10 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{Client, MAX_HEAD};
+use super::{ACTIVE_BYTES, Client, MAX_HEAD};
 use crate::exchange::{self, Supervisor, Verdict};
 use crate::failure::Failure;
+use crate::limits::Stage;
 use crate::transport::Stream;
 
 pub(super) enum Outcome {
@@ -44,10 +45,15 @@ struct Lent<'a> {
 pub(super) async fn lend(client: &Rc<Client>, stream: &mut Stream, alarm: &mut Alarm, head_since: Instant) -> Outcome {
     let loan = Loan::default();
     let service = service_fn(|request| {
-        let (supervisor, response) = exchange::begin(client, request);
+        let (supervisor, response) = exchange::begin(client, request, |tenant| {
+            client.payer.name(tenant);
+            client.payer.hold(Stage::Carrying, ACTIVE_BYTES);
+            client.payer.take_seat(tenant)
+        });
         loan.supervisor.replace(Some(supervisor));
         response
     });
+    stream.socket().resets_on_drop = true;
     let mut http = Builder::new()
         .header_read_timeout(None)
         .max_header_size(MAX_HEAD)
@@ -81,7 +87,9 @@ pub(super) async fn lend(client: &Rc<Client>, stream: &mut Stream, alarm: &mut A
     .await;
 
     let parts = http.into_parts();
-    parts.io.into_inner().stream.put_back(&parts.read_buf);
+    let stream = parts.io.into_inner().stream;
+    stream.put_back(&parts.read_buf);
+    stream.socket().resets_on_drop = matches!(outcome, Outcome::Abort);
     let Some(supervisor) = loan.supervisor.take() else { return outcome };
     client.payer.charge_to(supervisor.tenant());
     match (outcome, supervisor.take_tunnel()) {

@@ -4,43 +4,63 @@ mod admission;
 mod http1;
 mod http2;
 mod loan;
+mod payer;
 mod proxy_protocol;
+mod sniff;
 mod tunnel;
 
-use std::cell::{Cell, RefCell};
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
-use std::time::Duration;
 
-use evenkeel_config::{Name, Timeouts};
-use evenkeel_runtime::{Deadline, Instant, Task, current_task};
+use evenkeel_config::Name;
+use evenkeel_runtime::Instant;
 use tokio::net::TcpStream;
 
+use self::payer::{Payer, Visit};
 use crate::headers::forwarded::Origin;
-use crate::transport::Stream;
-use crate::worker::{Counted, Tenant, deadline};
+use crate::limits::Seat;
+use crate::limits::scarcity::Descriptor;
+use crate::transport::{Socket, Stream, Transport};
+use crate::worker::Counted;
 
 /// The most that a request or response head may hold.
 pub(crate) const MAX_HEAD: usize = 64 << 10;
 /// Also hyper's own limit for HTTP/1.
 pub(crate) const MAX_FIELDS: usize = 100;
-/// While draining, an idle connection gets this long for a request that may already be on its way.
-const IDLE_WHILE_DRAINING: Duration = Duration::from_secs(1);
-/// A connection that has waited this often without naming a tenant loses the newcomers' early turn.
-const MAX_NEWCOMER_WAITS: u8 = 16;
+/// Estimates of a connection's memory: with no buffer, and with those of a handshake or of hyper.
+const IDLE_BYTES: u64 = 4 << 10;
+const ACTIVE_BYTES: u64 = 32 << 10;
 
 /// All that there is to a connection between two requests. It belongs to no worker, and holds no buffer.
 struct Connection {
     stream: Stream,
     peer: Peer,
-    tenant: Option<Name>,
-    idle_since: Instant,
+    next: Next,
+    /// When it began to wait for that.
+    since: Instant,
+    /// It has carried several tenants' requests, as one from a load balancer does, so its next may be anyone's.
+    is_shared: bool,
 }
 
-const _: () = {
-    const fn is_movable<T: Send + 'static>() {}
-    is_movable::<Connection>();
-};
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Next {
+    ProxyHeader,
+    Handshake,
+    FirstRequest,
+    Request,
+}
+
+/// A connection on its way to a worker.
+pub(crate) struct Arrival {
+    connection: Connection,
+    moved: Option<Moved>,
+}
+
+struct Moved {
+    tenant: Name,
+    seat: Option<Seat>,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Peer {
@@ -51,51 +71,27 @@ pub(crate) struct Peer {
 
 /// What a connection's requests share on the worker that serves it.
 pub(crate) struct Client {
-    pub(crate) payer: Payer,
+    pub(crate) payer: Rc<Payer>,
     pub(crate) peer: Peer,
     pub(crate) origin: Origin,
 }
 
-/// Who is charged for a connection's own task, and whose connection timeouts apply.
-pub(crate) struct Payer {
-    pub(crate) worker: Counted,
-    task: Task,
-    tenant: RefCell<Option<Rc<Tenant>>>,
-    newcomer_waits: Cell<u8>,
+impl Arrival {
+    pub(crate) fn accepted(socket: TcpStream, address: SocketAddr, over_tls: bool) -> io::Result<Self> {
+        let peer = Peer { address: address.ip().to_canonical(), local: socket.local_addr()?, over_tls };
+        let stream = Stream::new(Transport::Plain(Socket::new(socket, Descriptor::count())));
+        let connection = Connection { stream, peer, next: Next::ProxyHeader, since: Instant::now(), is_shared: false };
+        Ok(Self { connection, moved: None })
+    }
 }
 
-pub(crate) async fn serve(worker: Counted, socket: TcpStream, address: SocketAddr, over_tls: bool) {
-    let payer = Payer { worker, task: current_task(), tenant: RefCell::default(), newcomer_waits: Cell::new(0) };
+pub(crate) async fn serve(worker: Counted, Arrival { connection, moved }: Arrival) {
+    let visit = Visit::begin(worker, moved);
     // The large futures are boxed, so that an idle connection does not carry room for them.
-    let Some(connection) = Box::pin(admission::admit(&payer, socket, address, over_tls)).await else { return };
-    let client = Rc::new(Client { payer, peer: connection.peer, origin: Origin::new(connection.peer) });
+    let Some(connection) = Box::pin(admission::admit(&visit.0, connection)).await else { return };
+    let client =
+        Rc::new(Client { payer: visit.0.clone(), peer: connection.peer, origin: Origin::new(connection.peer) });
     if let Some(connection) = http1::serve(&client, connection).await {
         Box::pin(http2::serve(client, connection)).await;
-    }
-}
-
-impl Payer {
-    fn tenant(&self) -> Rc<Tenant> {
-        self.tenant.borrow().clone().unwrap_or_else(|| self.worker.tables().unrouted.clone())
-    }
-
-    fn charge_to(&self, tenant: &Rc<Tenant>) {
-        self.task.charge_to(&tenant.account);
-        self.tenant.replace(Some(tenant.clone()));
-    }
-
-    /// The deadline of a wait that is about to begin, or to go on.
-    fn wait_until(&self, start: Instant, pick: fn(&Timeouts) -> Duration) -> Option<Deadline> {
-        let tenant = self.tenant();
-        self.newcomer_waits.update(|waits| waits.saturating_add(1));
-        if self.newcomer_waits.get() == MAX_NEWCOMER_WAITS {
-            self.task.charge_to(&tenant.account);
-        }
-        deadline(&tenant.timeouts(), start, pick)
-    }
-
-    fn idle_until(&self, since: Instant) -> Option<Deadline> {
-        let drained = self.worker.is_draining().then(|| Deadline::new(since + IDLE_WHILE_DRAINING, Duration::ZERO));
-        self.wait_until(since, |timeouts| timeouts.keep_alive).into_iter().chain(drained).min()
     }
 }

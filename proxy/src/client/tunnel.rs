@@ -9,18 +9,31 @@ use bytes::{Buf, Bytes};
 use evenkeel_runtime::Alarm;
 use tokio::io::AsyncWrite;
 
-use crate::exchange::{Supervisor, Verdict};
+use crate::exchange::{Supervisor, Valve, Verdict};
+use crate::limits::Direction;
 use crate::transport::Stream;
 
+/// One direction.
+struct Relay {
+    state: State,
+    valve: Valve,
+    /// Bytes that have passed the valve, and that the socket has yet to take.
+    cleared: usize,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
+enum State {
     Open,
     Closing,
     Closed,
 }
 
 pub(super) async fn run(mut client: Stream, mut backend: Stream, exchange: &Supervisor, mut alarm: Alarm) {
-    let (mut inward, mut outward) = (Direction::Open, Direction::Open);
+    let [mut inward, mut outward] = [Direction::Inward, Direction::Outward].map(|direction| Relay {
+        state: State::Open,
+        valve: Valve::new(direction),
+        cleared: 0,
+    });
     let mut inward_first = false;
     let relayed = poll_fn(|cx| {
         // Taking turns keeps a flood one way from using up every turn.
@@ -32,7 +45,7 @@ pub(super) async fn run(mut client: Stream, mut backend: Stream, exchange: &Supe
                 outward.poll_relay(cx, &mut backend, &mut client, exchange)?
             };
         }
-        if [inward, outward] == [Direction::Closed; 2] {
+        if [inward.state, outward.state] == [State::Closed; 2] {
             Poll::Ready(Ok(()))
         } else if exchange.check(&mut alarm) == Verdict::Wait {
             Poll::Pending
@@ -45,7 +58,7 @@ pub(super) async fn run(mut client: Stream, mut backend: Stream, exchange: &Supe
     let _ = relayed.await;
 }
 
-impl Direction {
+impl Relay {
     fn poll_relay(
         &mut self,
         cx: &mut Context<'_>,
@@ -53,21 +66,26 @@ impl Direction {
         to: &mut Stream,
         exchange: &Supervisor,
     ) -> Poll<io::Result<()>> {
-        while *self == Self::Open {
+        while self.state == State::Open {
             while !from.unread.is_empty() {
-                let written = ready!(Pin::new(&mut *to).poll_write(cx, &from.unread))?;
+                if self.cleared == 0 {
+                    ready!(Pin::new(&mut *to).poll_flush(cx))?;
+                    self.cleared = ready!(exchange.poll_pass(&mut self.valve, from.unread.len()));
+                }
+                let written = ready!(Pin::new(&mut *to).poll_write(cx, &from.unread[..self.cleared]))?;
+                self.cleared -= written;
                 from.unread.advance(written);
                 exchange.note_progress();
             }
             from.unread = Bytes::new();
             ready!(Pin::new(&mut *to).poll_flush(cx))?;
             if !ready!(from.poll_fill(cx))? {
-                *self = Self::Closing;
+                self.state = State::Closing;
             }
         }
-        if *self == Self::Closing {
+        if self.state == State::Closing {
             ready!(Pin::new(to).poll_shutdown(cx))?;
-            *self = Self::Closed;
+            self.state = State::Closed;
         }
         Poll::Ready(Ok(()))
     }

@@ -1,97 +1,174 @@
-//! The metrics port. Workers count in plain cells, and a scrape asks each for a copy.
+//! The proxy's metrics. Each scrape builds them afresh from the workers' counts, so a label goes when its object does.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::atomic::AtomicU64;
-use std::time::Duration;
+use std::fmt;
 
-use evenkeel_runtime::TurnEnd;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use http::header::CONTENT_TYPE;
-use http::{Method, Request, Response, StatusCode};
-use hyper::server::conn::http1::Builder;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use anyhow::Result;
+use evenkeel_runtime::{Histogram, TurnEnd};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, text};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::{Proxy, sleep, within};
+use super::Proxy;
+use super::scrapes::serve_metrics;
 use crate::failure::Failure;
+use crate::limits::scarcity;
+use crate::observe::{Shed, Traffic};
+use crate::worker::{Report, TenantReport};
 
-const MAX_SCRAPES: usize = 16;
-const SCRAPE_TIME: Duration = Duration::from_secs(10);
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+type Labels = Vec<(&'static str, String)>;
 
-type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
+type Samples = Vec<(Labels, Sample)>;
+
+#[derive(Debug)]
+enum Sample {
+    Count(u64),
+    Seconds(f64),
+    Gauge(i64),
+    Histogram(Histogram),
+}
+
+/// Each metric's help and samples, by name.
+#[derive(Debug, Default)]
+struct Sheet(BTreeMap<String, (&'static str, Samples)>);
 
 pub(super) async fn serve(proxy: &Proxy) -> Infallible {
     let Some(listener) = &proxy.metrics else { return std::future::pending().await };
-    let mut scrapes = FuturesUnordered::new();
-    loop {
-        tokio::select! {
-            accepted = listener.accept(), if scrapes.len() < MAX_SCRAPES => match accepted {
-                Ok((socket, _)) => {
-                    let service = service_fn(|request| answer(proxy, request));
-                    let scrape = Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
-                    scrapes.push(within(SCRAPE_TIME, scrape));
-                }
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            },
-            Some(_) = scrapes.next() => {}
-        }
-    }
+    serve_metrics(listener, async || gather(proxy).await).await
 }
 
-async fn answer<B>(proxy: &Proxy, request: Request<B>) -> anyhow::Result<Response<String>> {
-    if request.method() != Method::GET || request.uri().path() != "/metrics" {
-        return Ok(Response::builder().status(StatusCode::NOT_FOUND).body("try GET /metrics\n".to_owned())?);
-    }
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &gather(proxy).await?)?;
-    Ok(Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(text)?)
-}
-
-async fn gather(proxy: &Proxy) -> anyhow::Result<Registry> {
+async fn gather(proxy: &Proxy) -> Result<String> {
     let reports = proxy.ask_all(|worker| worker.report()).await?;
-    let mut registry = Registry::with_prefix("evenkeel");
+    let mut sheet = Sheet::default();
+    sheet.add("sockets", "Open to clients and backends", vec![], Sample::Gauge(scarcity::open_sockets() as i64));
+    let capacity = Sample::Gauge(scarcity::socket_capacity() as i64);
+    sheet.add("sockets_limit", "What the limit on open files leaves for them", vec![], capacity);
 
-    let workers = Labelled::<Gauge>::default();
     let (cores, exclusive) = (proxy.pinned_cores(), proxy.has_exclusive_cores());
-    for worker in 0..reports.len() {
-        let core = cores.get(worker).map(usize::to_string).unwrap_or_default();
-        workers
-            .get_or_create(&vec![("worker", worker.to_string()), ("core", core), ("exclusive", exclusive.to_string())])
-            .set(1);
+    let (mut tenants, mut sources) = (BTreeMap::<_, TenantReport>::new(), BTreeMap::new());
+    for (index, mut report) in reports.into_iter().enumerate() {
+        for part in std::mem::take(&mut report.tenants) {
+            if let Some(sum) = tenants.get_mut(&part.name) {
+                sum.usage += &part.usage;
+                sum.counts += &part.counts;
+            } else {
+                tenants.insert(part.name.clone(), part);
+            }
+        }
+        for (name, source, traffic) in std::mem::take(&mut report.sources) {
+            sources.entry(name).or_insert((source, Traffic::default())).1 += &traffic;
+        }
+        sheet.add_worker(index, cores.get(index), exclusive, &report);
     }
-    registry.register("worker_info", "Each worker's core, and whether the pod has its cores to itself", workers);
+    tenants.values().for_each(|tenant| sheet.add_tenant(tenant));
+    for (source, traffic) in sources.values() {
+        let labels = [("tenant", &source.tenant), ("namespace", &source.namespace), ("route", &source.name)];
+        sheet.add_traffic("route", &labels.map(|(label, value)| (label, value.to_string())).into(), traffic);
+    }
 
-    let (weights, time) = (Labelled::<Gauge>::default(), Labelled::<Counter<f64, AtomicU64>>::default());
-    let (turns, failures) = (Labelled::<Counter>::default(), Labelled::<Counter>::default());
-    for report in reports.iter().flatten() {
-        let tenant = || ("tenant", report.name.to_string());
-        weights.get_or_create(&vec![tenant()]).set(report.weight.into());
-        time.get_or_create(&vec![tenant()]).inc_by(report.usage.time.as_secs_f64());
-        for end in TurnEnd::ALL {
-            let reason = match end {
-                TurnEnd::Idle => "idle",
-                TurnEnd::Polls => "polls",
-                TurnEnd::Time => "time",
-            };
-            turns.get_or_create(&vec![tenant(), ("end", reason.to_owned())]).inc_by(report.usage.turns(end));
-        }
-        for (failure, count) in Failure::ALL.iter().zip(report.failures).filter(|(_, count)| *count > 0) {
-            failures.get_or_create(&vec![tenant(), ("reason", failure.label().to_owned())]).inc_by(count);
+    let (mut registry, mut output) = (Registry::with_prefix("evenkeel"), String::new());
+    registry.register_collector(Box::new(sheet));
+    text::encode_registry(&mut output, &registry)?;
+    text::encode(&mut output, &proxy.more_metrics.borrow())?;
+    Ok(output)
+}
+
+fn with(labels: &Labels, label: &'static str, value: &str) -> Labels {
+    labels.iter().cloned().chain([(label, value.to_owned())]).collect()
+}
+
+impl Sheet {
+    fn add(&mut self, name: &str, help: &'static str, labels: Labels, sample: Sample) {
+        self.0.entry(name.to_owned()).or_insert((help, Vec::new())).1.push((labels, sample));
+    }
+
+    fn add_worker(&mut self, index: usize, core: Option<&usize>, exclusive: bool, report: &Report) {
+        let worker = vec![("worker", index.to_string())];
+        let info = with(&worker, "core", &core.map(usize::to_string).unwrap_or_default());
+        let info = with(&info, "exclusive", &exclusive.to_string());
+        self.add("worker_info", "Its core, and whether the pod has its cores to itself", info, Sample::Gauge(1));
+        for (name, help, sample) in [
+            ("worker_busy_seconds", "Time with work to do", Sample::Seconds(report.load.busy.as_secs_f64())),
+            ("worker_requests", "Requests begun", Sample::Count(report.requests)),
+            ("worker_connections", "Open client connections", Sample::Gauge(report.connections as i64)),
+            ("worker_blocked_seconds", "Between two looks at the sockets", Sample::Histogram(report.load.steps)),
+        ] {
+            self.add(name, help, worker.clone(), sample);
         }
     }
-    registry.register("tenant_weight", "The weight in force", weights);
-    registry.register("tenant_cpu_seconds", "Worker time charged to the tenant", time);
-    registry.register("tenant_turns", "Turns taken, by what ended them", turns);
-    registry.register(
-        "tenant_failures",
-        "Requests that the proxy answered itself with an error, or cut short",
-        failures,
-    );
-    Ok(registry)
+
+    fn add_tenant(&mut self, TenantReport { name, weight, quota, usage, counts }: &TenantReport) {
+        let tenant = vec![("tenant", name.to_string())];
+        for (name, help, sample) in [
+            ("tenant_weight", "The weight in force", Sample::Gauge((*weight).into())),
+            ("tenant_cpu_seconds", "Worker time charged to it", Sample::Seconds(usage.time.as_secs_f64())),
+            ("tenant_wait_seconds", "Time spent waiting for a turn", Sample::Seconds(usage.waited.as_secs_f64())),
+            ("tenant_connections", "Open client connections", Sample::Gauge(quota.connections().into())),
+            ("tenant_in_flight_requests", "Requests in progress", Sample::Gauge(quota.in_flight().into())),
+            ("tenant_dropped_log_lines", "Access log lines with no room", Sample::Count(counts.dropped_log_lines)),
+        ] {
+            self.add(name, help, tenant.clone(), sample);
+        }
+        for (end, label) in [(TurnEnd::Idle, "idle"), (TurnEnd::Polls, "polls"), (TurnEnd::Time, "time")] {
+            let turns = Sample::Count(usage.turns(end));
+            self.add("tenant_turns", "Turns taken, by what ended them", with(&tenant, "end", label), turns);
+        }
+        for (failure, count) in Failure::ALL.iter().zip(counts.failures).filter(|(_, count)| *count > 0) {
+            let help = "Requests that the proxy answered itself with an error, or cut short";
+            self.add("tenant_failures", help, with(&tenant, "reason", failure.label()), Sample::Count(count));
+        }
+        for (reason, count) in Shed::ALL.iter().zip(counts.shed).filter(|(_, count)| *count > 0) {
+            let help = "Connections and exchanges ended to make room";
+            self.add("tenant_shed", help, with(&tenant, "reason", reason.label()), Sample::Count(count));
+        }
+        self.add_traffic("tenant", &tenant, &counts.traffic);
+    }
+
+    fn add_traffic(&mut self, scope: &str, labels: &Labels, traffic: &Traffic) {
+        for (class, count) in ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(traffic.responses) {
+            let name = format!("{scope}_requests");
+            self.add(&name, "Responses, by status class", with(labels, "class", class), Sample::Count(count));
+        }
+        for (direction, count) in ["in", "out"].into_iter().zip(traffic.bytes) {
+            let name = format!("{scope}_bytes");
+            self.add(&name, "Of bodies and tunnels", with(labels, "direction", direction), Sample::Count(count));
+        }
+        // Most of a large cluster's tenants are idle on any one node, and a histogram is many series.
+        if traffic.responses != [0; 5] {
+            let (name, latency) = (format!("{scope}_latency_seconds"), Sample::Histogram(traffic.latency));
+            self.add(&name, "From a request's head to its response's", labels.clone(), latency);
+        }
+    }
+}
+
+impl Collector for Sheet {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        for (name, (help, samples)) in &self.0 {
+            let kind = match samples[0].1 {
+                Sample::Count(_) | Sample::Seconds(_) => MetricType::Counter,
+                Sample::Gauge(_) => MetricType::Gauge,
+                Sample::Histogram(_) => MetricType::Histogram,
+            };
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            for (labels, sample) in samples {
+                let mut series = family.encode_family(labels)?;
+                match sample {
+                    Sample::Count(count) => series.encode_counter::<Labels, _, u64>(count, None),
+                    Sample::Seconds(seconds) => series.encode_counter::<Labels, _, u64>(seconds, None),
+                    Sample::Gauge(value) => series.encode_gauge(value),
+                    Sample::Histogram(histogram) => {
+                        let buckets = histogram.buckets();
+                        let buckets: Vec<_> = buckets
+                            .map(|(bound, count)| (bound.map_or(f64::INFINITY, |bound| bound.as_secs_f64()), count))
+                            .collect();
+                        let count = buckets.iter().map(|(_, count)| count).sum();
+                        series.encode_histogram::<Labels>(histogram.sum().as_secs_f64(), count, &buckets, None)
+                    }
+                }?;
+            }
+        }
+        Ok(())
+    }
 }

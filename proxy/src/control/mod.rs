@@ -4,9 +4,13 @@ mod cores;
 pub(crate) mod feed;
 mod listeners;
 pub(crate) mod logging;
+mod memory;
 mod metrics;
+mod placement;
 mod prepare;
 pub(crate) mod probes;
+pub(crate) mod scrapes;
+mod shedding;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -19,17 +23,23 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use evenkeel_config::{Change, Config};
 use futures_util::future::{join_all, select_all};
+use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::listeners::Port;
+use self::prepare::Preparer;
+use crate::limits::scarcity;
+use crate::observe::AccessLog;
 use crate::tls::Identities;
-use crate::worker::{self, Fixtures, Worker};
+use crate::worker::{self, Colleague, Fixtures, Worker};
 
 /// The kubelet moves a container's cores when it gives some to another pod, and says nothing.
 const CORE_CHECK: Duration = Duration::from_secs(5);
 const DRAIN_CHECK: Duration = Duration::from_millis(50);
+/// At shutdown, for the access log's last lines.
+const LOG_FLUSH: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -47,11 +57,13 @@ pub struct Options {
 pub struct Proxy {
     options: Options,
     workers: Vec<worker::Handle>,
-    identities: Identities,
+    fixtures: Arc<Fixtures>,
+    preparer: RefCell<Preparer>,
     config: RefCell<Config>,
     /// Bound, and waiting for the first configuration.
     ports: RefCell<Vec<Port>>,
     metrics: Option<TcpListener>,
+    more_metrics: RefCell<Registry>,
     allowed_cores: RefCell<Vec<usize>>,
     is_ready: Cell<bool>,
 }
@@ -72,6 +84,7 @@ impl Proxy {
             .context("cannot raise the limit on open files")?;
 
         let count = cores::worker_count(options.max_workers)?;
+        scarcity::set_descriptor_limit(descriptors.unwrap_or(u64::MAX), count);
         let bind = |address, over_tls| {
             Port::bind(address, over_tls, count).with_context(|| format!("cannot listen on {address}"))
         };
@@ -89,16 +102,25 @@ impl Proxy {
 
         let identities = Identities::new()?;
         let https_port = https.as_ref().map(|port| port.address.port());
-        let fixtures = Fixtures { self_signed: identities.self_signed()?, https_port };
+        let (crew, mailboxes): (_, Vec<_>) = (0..count).map(|_| Colleague::new()).unzip();
+        let fixtures = Arc::new(Fixtures {
+            self_signed: identities.self_signed()?,
+            https_port,
+            crew,
+            access_log: AccessLog::start(std::io::stdout())?,
+            unrouted_quota: Arc::default(),
+        });
         let proxy = Self {
             options,
-            workers: (0..count)
-                .map(|index| worker::Handle::start(index, fixtures.clone()))
+            workers: (mailboxes.into_iter().enumerate())
+                .map(|(index, mailbox)| worker::Handle::start(index, fixtures.clone(), mailbox))
                 .collect::<Result<_, _>>()?,
-            identities,
+            fixtures,
+            preparer: RefCell::new(Preparer::new(identities, count)),
             config: RefCell::default(),
             ports: RefCell::new([http].into_iter().chain(https).collect()),
             metrics,
+            more_metrics: RefCell::default(),
             allowed_cores: RefCell::default(),
             is_ready: Cell::new(false),
         };
@@ -106,11 +128,15 @@ impl Proxy {
         Ok(proxy)
     }
 
+    /// Serves these on the metrics port too.
+    pub fn add_metrics(&self, registry: Registry) {
+        self.more_metrics.replace(registry);
+    }
+
     /// Returns when every worker runs the result. The first call must bring the whole configuration.
     pub async fn apply(&self, mut changes: Vec<Change>) -> Result<()> {
         changes.retain(|change| self.config.borrow_mut().apply(change));
-        let updates: Arc<[_]> =
-            changes.into_iter().filter_map(|change| prepare::prepare(change, &self.identities)).collect();
+        let updates = self.preparer.borrow_mut().prepare(changes);
         self.ask_all(move |worker| worker.apply(&updates)).await?;
         for port in self.ports.take() {
             let (address, over_tls) = (port.address, port.over_tls);
@@ -140,6 +166,8 @@ impl Proxy {
             outcome = async { stop.await; self.drain().await } => outcome,
             Err(error) = source => Err(error),
             Err(error) = self.follow_cores() => Err(error),
+            Err(error) = shedding::guard_descriptors(self) => Err(error),
+            Err(error) = shedding::guard_memory(self) => Err(error),
             never = metrics::serve(self) => match never {},
             _ = select_all(self.workers.iter().map(|worker| Box::pin(worker.died()))) => bail!("a worker has died"),
         }
@@ -156,9 +184,16 @@ impl Proxy {
             let open: usize = self.ask_all(|worker| worker.connections()).await?.into_iter().sum();
             if open == 0 || tokio::time::Instant::now() >= deadline {
                 tracing::info!(connections_cut = open, "stopped");
-                return Ok(());
+                break;
             }
         }
+        let written = async {
+            while !self.fixtures.access_log.is_written() {
+                sleep(DRAIN_CHECK).await;
+            }
+        };
+        within(LOG_FLUSH, written).await;
+        Ok(())
     }
 
     async fn follow_cores(&self) -> Result<Infallible> {

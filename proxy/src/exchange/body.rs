@@ -10,15 +10,20 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::progress::{Exchange, Phase, Upload};
 use super::rewrite;
+use super::valve::Valve;
 use crate::failure::Failure;
+use crate::limits::Direction;
 
-type Polled = Poll<Option<hyper::Result<Frame<Bytes>>>>;
+type Error = Box<dyn std::error::Error + Send + Sync>;
+type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
 /// Polled by the backend connection's task.
 pub(crate) struct RequestBody {
     incoming: Option<Incoming>,
     exchange: Rc<Exchange>,
     supervisor: Task,
+    valve: Valve,
+    received: u64,
 }
 
 pub(crate) struct ResponseBody {
@@ -27,33 +32,44 @@ pub(crate) struct ResponseBody {
 }
 
 enum Source {
-    Backend(Incoming),
+    Backend(Incoming, Valve),
     Local(Bytes),
 }
 
 impl RequestBody {
     pub(super) fn new(incoming: Option<Incoming>, exchange: Rc<Exchange>) -> Self {
-        Self { incoming, exchange, supervisor: current_task() }
+        Self { incoming, exchange, supervisor: current_task(), valve: Valve::new(Direction::Inward), received: 0 }
     }
 }
 
 impl Body for RequestBody {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let Self { incoming: Some(incoming), exchange, .. } = self.get_mut() else { return Poll::Ready(None) };
-        let mut polled = Pin::new(&mut *incoming).poll_frame(cx);
+        let Self { incoming: Some(incoming), exchange, valve, received, .. } = self.get_mut() else {
+            return Poll::Ready(None);
+        };
+        let mut polled = valve.poll_frame(exchange, || {
+            let frame = ready!(Pin::new(&mut *incoming).poll_frame(cx)?);
+            *received += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
+            Poll::Ready(if exchange.is_too_large(*received) {
+                Some(Err("the body is too large".into()))
+            } else {
+                frame.map(Ok)
+            })
+        });
         exchange.upload.set(match &mut polled {
-            Poll::Pending => Upload::WaitingForClient,
+            Poll::Pending if valve.is_empty() => Upload::WaitingForClient,
+            Poll::Pending => Upload::WaitingForBackend,
             Poll::Ready(None) => Upload::Complete,
+            Poll::Ready(Some(Err(_))) if exchange.is_too_large(*received) => Upload::TooLarge,
             Poll::Ready(Some(Err(_))) => Upload::Broken,
             Poll::Ready(Some(Ok(frame))) => {
-                exchange.note_progress(frame.data_ref().map_or(0, Bytes::len));
                 if let Some(trailers) = frame.trailers_mut() {
                     rewrite::request_trailers(exchange, trailers);
                 }
-                if frame.is_trailers() || incoming.is_end_stream() {
+                if frame.is_trailers() || valve.is_empty() && incoming.is_end_stream() {
                     Upload::Complete
                 } else {
                     Upload::WaitingForBackend
@@ -64,11 +80,11 @@ impl Body for RequestBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.incoming.as_ref().is_none_or(Body::is_end_stream)
+        self.valve.is_empty() && self.incoming.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.incoming.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
+        self.valve.size_hint(&self.incoming.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint))
     }
 }
 
@@ -89,7 +105,7 @@ impl Drop for RequestBody {
 
 impl ResponseBody {
     pub(super) fn from_backend(incoming: Incoming, exchange: Rc<Exchange>) -> Self {
-        Self { source: Source::Backend(incoming), exchange }
+        Self { source: Source::Backend(incoming, Valve::new(Direction::Outward)), exchange }
     }
 
     pub(super) fn local(bytes: Bytes, exchange: Rc<Exchange>) -> Self {
@@ -99,21 +115,23 @@ impl ResponseBody {
 
 impl Body for ResponseBody {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let Self { source, exchange } = self.get_mut();
         let mut next = match source {
-            Source::Backend(incoming) => ready!(Pin::new(incoming).poll_frame(cx)),
+            Source::Backend(incoming, valve) => {
+                ready!(valve.poll_frame(exchange, || Pin::new(incoming).poll_frame(cx).map_err(Error::from)))
+            }
             Source::Local(bytes) => (!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))),
         };
         match &mut next {
             Some(Ok(frame)) => {
-                exchange.note_progress(frame.data_ref().map_or(0, Bytes::len));
                 if let Some(trailers) = frame.trailers_mut() {
                     rewrite::clean_response(exchange, trailers);
                 }
             }
+            Some(Err(_)) if exchange.upload.get() == Upload::TooLarge => exchange.fail(Failure::BodyTooLarge),
             Some(Err(_)) => exchange.fail(Failure::BackendClosed),
             None => {}
         }
@@ -122,14 +140,14 @@ impl Body for ResponseBody {
 
     fn is_end_stream(&self) -> bool {
         match &self.source {
-            Source::Backend(incoming) => incoming.is_end_stream(),
+            Source::Backend(incoming, valve) => valve.is_empty() && incoming.is_end_stream(),
             Source::Local(bytes) => bytes.is_empty(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.source {
-            Source::Backend(incoming) => incoming.size_hint(),
+            Source::Backend(incoming, valve) => valve.size_hint(&incoming.size_hint()),
             Source::Local(bytes) => SizeHint::with_exact(bytes.len() as u64),
         }
     }
@@ -138,5 +156,6 @@ impl Body for ResponseBody {
 impl Drop for ResponseBody {
     fn drop(&mut self) {
         self.exchange.phase.set(Phase::Responded);
+        self.exchange.end_flight();
     }
 }

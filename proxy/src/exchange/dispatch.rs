@@ -4,14 +4,16 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use evenkeel_config::{Action, HostKey, host, path};
+use evenkeel_config::{Action, host, path};
 use http::header::{HOST, LOCATION};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
 
+use super::record::Record;
 use crate::backend::Backend;
 use crate::client::{Client, MAX_FIELDS};
 use crate::failure::Failure;
 use crate::headers::{self, forwarded};
+use crate::observe::Entry;
 use crate::worker::{Tables, Terms};
 
 /// A certificate authority asks for this over plain HTTP, before there is a certificate.
@@ -27,11 +29,13 @@ pub(super) enum Decision {
 }
 
 /// Leaves the request's target in origin form, with its dot segments resolved.
-pub(super) fn decide<B>(client: &Client, request: &mut Request<B>) -> (Terms, Result<Decision, Failure>) {
+pub(super) fn decide<B>(client: &Client, request: &mut Request<B>) -> (Terms, Record, Result<Decision, Failure>) {
     let tables = client.payer.worker.tables();
     let mut terms = Terms { tenant: tables.unrouted.clone(), profile: None };
-    let decision = route(client, &tables, request, &mut terms);
-    (terms, decision)
+    let mut record = Record::default();
+    record.entry = tables.settings.access_log.then(|| Box::new(Entry::new(client.peer.address, request).into()));
+    let decision = route(client, &tables, request, &mut terms, &mut record);
+    (terms, record, decision)
 }
 
 fn route<B>(
@@ -39,10 +43,13 @@ fn route<B>(
     tables: &Tables,
     request: &mut Request<B>,
     terms: &mut Terms,
+    record: &mut Record,
 ) -> Result<Decision, Failure> {
     let sent_host = host_of(client, request)?;
     let host = sent_host.to_str().ok().and_then(host::canonical).ok_or(Failure::BadHost)?;
-    terms.tenant = tables.tenant_of(&host).clone();
+    let resolved = origin_form(request.uri());
+    let key = resolved.as_ref().and_then(|target| path::match_key(target.path()).ok());
+    terms.tenant = key.as_ref().map_or_else(|| tables.holder_of(&host), |key| tables.tenant_of(&host, key)).clone();
 
     if request.method() == Method::CONNECT || !headers::is_at_most_chunked(request.headers()) {
         return Err(Failure::Unsupported);
@@ -53,11 +60,17 @@ fn route<B>(
             return Err(Failure::HeadTooLarge);
         }
     }
-    *request.uri_mut() = origin_form(request.uri()).ok_or(Failure::BadPath)?;
-    let key = path::match_key(request.uri().path()).map_err(|_| Failure::BadPath)?;
+    let matches = tables.matches(&host);
+    let target = matches.route(&terms.tenant.name, &key.ok_or(Failure::BadPath)?);
+    *request.uri_mut() = resolved.ok_or(Failure::BadPath)?;
+    if let Some(target) = target {
+        record.route = tables.sources.get(&target.source).map(|(_, traffic)| traffic.clone());
+        record.entry().into_iter().for_each(|mut entry| entry.route = Some(target.source.clone()));
+    }
 
-    let target = tables.router.route(HostKey::MAIN_LISTENER, &host, &key);
-    if !target.is_some_and(|target| target.allows_http)
+    if !client.peer.over_tls
+        && !target.is_some_and(|target| target.allows_http)
+        && matches.sites(&terms.tenant.name).next().is_some_and(|site| site.prefers_https)
         && let Some(location) = secure_location(client, tables, &host, request)
     {
         return Ok(Decision::Redirect(location));
@@ -101,13 +114,11 @@ fn origin_form(target: &Uri) -> Option<Uri> {
 
 /// Where to send a request that should have come over HTTPS, provided that it could have.
 fn secure_location<B>(client: &Client, tables: &Tables, host: &str, request: &Request<B>) -> Option<HeaderValue> {
-    let port = client.payer.worker.fixtures.https_port.filter(|_| !client.peer.over_tls)?;
-    let is_wanted =
-        tables.router.sites(HostKey::MAIN_LISTENER, host).next().is_some_and(|site| site.host.prefers_https)
-            && tables.identities_of(host).next().is_some()
-            && !request.uri().path().starts_with(ACME_CHALLENGES)
-            && !(forwarded::is_trusted(client.peer.address, &tables.settings.trusted_peers)
-                && forwarded::claims_https(request.headers()));
+    let port = client.payer.worker.fixtures.https_port?;
+    let is_wanted = tables.identities_of(host).next().is_some()
+        && !request.uri().path().starts_with(ACME_CHALLENGES)
+        && !(forwarded::is_trusted(client.peer.address, &tables.settings.trusted_peers)
+            && forwarded::claims_https(request.headers()));
     let location = is_wanted.then(|| match port {
         443 => format!("https://{host}{}", request.uri()),
         _ => format!("https://{host}:{port}{}", request.uri()),

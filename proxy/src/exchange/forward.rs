@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use evenkeel_config::BackendProtocol;
 use evenkeel_runtime::Instant;
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::{Body, Incoming};
@@ -37,7 +38,12 @@ pub(super) async fn forward(
         let replay = (is_reused && is_replayable).then(|| copy_of_head(&request));
         let upgraded = is_websocket.then(|| lease.expect_upgrade());
         exchange.phase.set(Phase::Sending);
-        exchange.note_progress(0);
+        exchange.note_progress();
+        exchange.hold_socket(blueprint.protocol == BackendProtocol::Http1);
+        if let Some(mut entry) = exchange.record.entry() {
+            entry.note_id(&request);
+            entry.endpoint = Some(lease.address());
+        }
         let sent = lease.send(request);
         exchange.lease.replace(Some(lease));
 
@@ -51,8 +57,10 @@ pub(super) async fn forward(
             }
             Err(error) => error,
         };
-        if exchange.upload.get() == Upload::Broken {
-            return Err(Failure::MalformedRequest);
+        match exchange.upload.get() {
+            Upload::Broken => return Err(Failure::MalformedRequest),
+            Upload::TooLarge => return Err(Failure::BodyTooLarge),
+            _ => {}
         }
         let failure = if error.error().is_parse() { Failure::MalformedResponse } else { Failure::BackendClosed };
         let replay = replay.filter(|_| failure == Failure::BackendClosed);
@@ -83,6 +91,7 @@ async fn lease(exchange: &Exchange, backend: &Backend, may_reuse: bool) -> Resul
             Err(claim) => claim,
         };
         let endpoint = claim.endpoint().clone();
+        exchange.hold_socket(true);
         exchange.phase.set(Phase::Connecting { since: Instant::now() });
         match exchange.in_time(Box::pin(claim.connect(&exchange.terms))).await.flatten() {
             Ok(lease) => return Ok(lease),

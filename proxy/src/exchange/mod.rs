@@ -4,7 +4,9 @@ mod body;
 mod dispatch;
 mod forward;
 mod progress;
+mod record;
 mod rewrite;
+mod valve;
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -20,17 +22,30 @@ use self::body::ResponseBody;
 use self::dispatch::Decision;
 use self::progress::Exchange;
 pub(crate) use self::progress::{Supervisor, Verdict};
+pub(crate) use self::valve::Valve;
 use crate::client::Client;
+use crate::failure::Failure;
+use crate::worker::Tenant;
 
 type Answer = Pin<Box<dyn Future<Output = Result<Response<ResponseBody>, Infallible>>>>;
 
 /// Routes a request. The rest happens in the future, on the tenant's time, and whichever task polls that future must
-/// also keep asking the supervisor for its verdict.
-pub(crate) fn begin(client: &Rc<Client>, mut request: Request<Incoming>) -> (Supervisor, Answer) {
-    let (terms, decision) = dispatch::decide(client, &mut request);
-    let exchange = Rc::new(Exchange::new(client.clone(), terms, request.body().is_end_stream()));
+/// also keep asking the supervisor for its verdict. `seat` says whether the tenant has room for the connection.
+pub(crate) fn begin(
+    client: &Rc<Client>,
+    mut request: Request<Incoming>,
+    seat: impl FnOnce(&Rc<Tenant>) -> bool,
+) -> (Supervisor, Answer) {
+    client.payer.worker.count_request();
+    let (terms, record, decision) = dispatch::decide(client, &mut request);
+    let exchange = Rc::new(Exchange::new(client.clone(), terms, record, request.body().is_end_stream()));
+    let has_seat = seat(&exchange.terms.tenant);
+    let admitted =
+        if has_seat { exchange.admit(request.body().size_hint().lower()) } else { Err(Failure::TooManyConnections) };
+    let decision = admitted.and(decision);
     let supervisor = Supervisor::new(exchange.clone());
     let answer = async move {
+        exchange.start_holding();
         join(&exchange.terms.tenant.account).await;
         let is_http1 = request.version() < Version::HTTP_2;
         let local = |response: Response<_>| response.map(|bytes| ResponseBody::local(bytes, exchange.clone()));
@@ -43,7 +58,7 @@ pub(crate) fn begin(client: &Rc<Client>, mut request: Request<Incoming>) -> (Sup
             exchange.fail(failure);
             local(failure.response())
         });
-        let is_last = exchange.start_responding();
+        let is_last = exchange.start_responding(response.status(), has_seat);
         if is_http1 && is_last && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

@@ -6,13 +6,21 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 
-use evenkeel_runtime::{Alarm, Deadline, Instant};
+use evenkeel_runtime::{Alarm, Deadline, Instant, current_task};
+use http::StatusCode;
 
+use super::record::Record;
+use super::valve::Valve;
 use crate::backend::Lease;
 use crate::client::Client;
 use crate::failure::Failure;
+use crate::limits::{Direction, Held, Holding, Stage};
 use crate::transport::Stream;
 use crate::worker::{Tenant, Terms, deadline};
+
+/// Estimates of an exchange's memory: to begin with, and the most that its buffers grow by as bytes flow.
+const BASE_BYTES: u64 = 32 << 10;
+const MAX_BUFFERED: u64 = 512 << 10;
 
 pub(super) struct Exchange {
     pub(super) client: Rc<Client>,
@@ -22,9 +30,13 @@ pub(super) struct Exchange {
     pub(super) lease: RefCell<Option<Lease>>,
     /// The backend's connection, once it has switched protocols.
     pub(super) tunnel: RefCell<Option<Stream>>,
+    pub(super) record: Record,
+    holding: Holding,
+    is_in_flight: Cell<bool>,
     started: Instant,
     last_progress: Cell<Instant>,
-    bytes_moved: Cell<u64>,
+    /// For each direction that is waiting for bandwidth, until when.
+    paced_until: [Cell<Option<Instant>>; 2],
     /// A timeout that has run out, and that the response future has yet to act on.
     expired: Cell<Option<Failure>>,
     failed: Cell<bool>,
@@ -53,6 +65,8 @@ pub(super) enum Upload {
     Complete,
     /// The client broke it off, or broke its framing.
     Broken,
+    /// It grew past its tenant's limit.
+    TooLarge,
     /// The backend will take no more of it.
     Abandoned,
 }
@@ -71,7 +85,7 @@ pub(crate) enum Verdict {
 }
 
 impl Exchange {
-    pub(super) fn new(client: Rc<Client>, terms: Terms, has_no_body: bool) -> Self {
+    pub(super) fn new(client: Rc<Client>, terms: Terms, record: Record, has_no_body: bool) -> Self {
         let started = Instant::now();
         Self {
             client,
@@ -80,18 +94,61 @@ impl Exchange {
             upload: Cell::new(if has_no_body { Upload::Complete } else { Upload::WaitingForBackend }),
             lease: RefCell::default(),
             tunnel: RefCell::default(),
+            record,
+            holding: Holding::default(),
+            is_in_flight: Cell::new(false),
             started,
             last_progress: Cell::new(started),
-            bytes_moved: Cell::new(0),
+            paced_until: Default::default(),
             expired: Cell::new(None),
             failed: Cell::new(false),
             is_last: Cell::new(false),
         }
     }
 
-    pub(super) fn note_progress(&self, bytes: usize) {
+    /// Checks the tenant's limits on requests.
+    pub(super) fn admit(&self, declared_length: u64) -> Result<(), Failure> {
+        let tenant = &self.terms.tenant;
+        tenant.quota.begin_request(&tenant.limits(), self.started)?;
+        self.is_in_flight.set(true);
+        if self.is_too_large(declared_length) { Err(Failure::BodyTooLarge) } else { Ok(()) }
+    }
+
+    pub(super) fn is_too_large(&self, body_length: u64) -> bool {
+        (1..body_length).contains(&self.terms.tenant.limits().request_body)
+    }
+
+    pub(super) fn end_flight(&self) {
+        if self.is_in_flight.take() {
+            self.terms.tenant.quota.end_request();
+        }
+    }
+
+    /// From the task whose end would end the exchange.
+    pub(super) fn start_holding(&self) {
+        self.holding.set(&self.terms.tenant, current_task(), Stage::Exchange, Held { sockets: 0, bytes: BASE_BYTES });
+    }
+
+    /// Whether it has a backend connection to itself, or is opening one.
+    pub(super) fn hold_socket(&self, has_own: bool) {
+        self.holding.amend(|_, held| held.sockets = has_own.into());
+    }
+
+    pub(super) fn note_progress(&self) {
         self.last_progress.set(Instant::now());
-        self.bytes_moved.update(|moved| moved + bytes as u64);
+    }
+
+    pub(super) fn note_bytes(&self, direction: Direction, bytes: usize) {
+        self.note_progress();
+        self.record.count_bytes(&self.terms.tenant, direction, bytes as u64);
+        // Buffers grow to fit the largest reads, so a long stream of small messages stays small.
+        if bytes >= 4 << 10 && self.phase.get() != Phase::Responded {
+            self.holding.amend(|_, held| held.bytes = (held.bytes + bytes as u64).min(BASE_BYTES + MAX_BUFFERED));
+        }
+    }
+
+    pub(super) fn note_pacing(&self, direction: Direction, until: Option<Instant>) {
+        self.paced_until[direction as usize].set(until);
     }
 
     /// Runs `work` until the supervisor finds that a timeout has run out.
@@ -108,23 +165,27 @@ impl Exchange {
     pub(super) fn fail(&self, failure: Failure) {
         if !self.failed.replace(true) {
             self.terms.tenant.note(failure);
+            self.record.entry().into_iter().for_each(|mut entry| entry.failure = Some(failure.label()));
         }
         self.lease.take();
     }
 
     /// Returns whether an HTTP/1 connection must close after this response. With part of the request unread, there
     /// is no telling where the next one would begin.
-    pub(super) fn start_responding(&self) -> bool {
+    pub(super) fn start_responding(&self, status: StatusCode, may_stay: bool) -> bool {
         self.phase.set(Phase::Responding);
-        self.note_progress(0);
-        self.is_last.set(self.upload.get() != Upload::Complete || self.client.payer.worker.is_draining());
+        self.note_progress();
+        self.record.count_response(&self.terms.tenant, status, self.last_progress.get().since(self.started));
+        self.is_last.set(!may_stay || self.upload.get() != Upload::Complete || self.client.payer.worker.is_draining());
         self.is_last.get()
     }
 
     fn next_timeout(&self) -> Option<(Deadline, Failure)> {
         let timeouts = self.terms.timeouts();
         let run = |start, pick, failure| deadline(&timeouts, start, pick).map(|deadline| (deadline, failure));
-        let idle = |failure| run(self.last_progress.get(), |timeouts| timeouts.stream_idle, failure);
+        // Waiting for bandwidth is not idleness.
+        let idle_since = self.paced_until.iter().filter_map(Cell::get).fold(self.last_progress.get(), Instant::max);
+        let idle = |failure| run(idle_since, |timeouts| timeouts.stream_idle, failure);
         let response = |since| run(since, |timeouts| timeouts.response_header, Failure::ResponseTimeout);
         let running = match self.phase.get() {
             Phase::Connecting { since } => [run(since, |timeouts| timeouts.connect, Failure::ConnectTimeout), None],
@@ -177,11 +238,17 @@ impl Supervisor {
     }
 
     pub(crate) fn note_progress(&self) {
-        self.0.note_progress(0);
+        self.0.note_progress();
     }
 
-    pub(crate) fn take_bytes_moved(&self) -> u64 {
-        self.0.bytes_moved.take()
+    /// By direction.
+    pub(crate) fn bytes_moved(&self) -> [u64; 2] {
+        self.0.record.bytes()
+    }
+
+    /// How many of a tunnel's `wanted` bytes may pass now.
+    pub(crate) fn poll_pass(&self, valve: &mut Valve, wanted: usize) -> Poll<usize> {
+        valve.poll_pass(&self.0, wanted)
     }
 
     pub(crate) fn take_tunnel(&self) -> Option<Stream> {
@@ -191,6 +258,11 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.0.lease.take();
+        let exchange = &self.0;
+        exchange.lease.take();
+        exchange.holding.release();
+        exchange.end_flight();
+        let log = &exchange.client.payer.worker.fixtures.access_log;
+        exchange.record.finish(&exchange.terms.tenant, log, || Instant::now().since(exchange.started));
     }
 }

@@ -1,14 +1,18 @@
+//! The two ways in which a connection reaches a worker: from a listener, and from another worker.
+
 use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use evenkeel_runtime::{Alarm, poll_operation, spawn};
+use evenkeel_runtime::{Alarm, Instant, poll_operation, spawn};
 use tokio::net::TcpListener;
 
-use super::Worker;
-use crate::client;
+use super::{Mailbox, Worker};
+use crate::client::{self, Arrival};
+use crate::limits::{Stage, scarcity};
+use crate::observe::Shed;
 
 /// After an error such as a lack of descriptors the listener stays readable, so trying again at once would spin.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -16,18 +20,28 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub(super) async fn accept(worker: Rc<Worker>, listener: TcpListener, over_tls: bool) {
     let mut failing = false;
     loop {
+        while !scarcity::may_accept() {
+            Alarm::default().sleep(scarcity::PAUSE).await;
+        }
+        let mut started = Instant::default();
         let next = poll_fn(|cx| {
-            poll_operation(cx, |cx| match listener.poll_accept(cx) {
-                // Closing a listener resets what is queued on it, so a draining worker empties the queue first.
-                Poll::Pending if worker.is_draining() => Poll::Ready(None),
-                other => other.map(Some),
+            poll_operation(cx, |cx| {
+                started = Instant::now();
+                match listener.poll_accept(cx) {
+                    // Closing a listener resets what is queued on it, so a draining worker empties the queue first.
+                    Poll::Pending if worker.is_draining() => Poll::Ready(None),
+                    other => other.map(Some),
+                }
             })
         });
         match next.await {
             None => return,
             Some(Ok((socket, address))) => {
                 failing = false;
-                spawn(None, client::serve(worker.count_connection(), socket, address, over_tls));
+                let Ok(arrival) = Arrival::accepted(socket, address, over_tls) else { continue };
+                spawn(None, client::serve(worker.count_connection(), arrival))
+                    .add_to_bill(Instant::now().since(started));
+                bound_the_unnamed(&worker);
             }
             Some(Err(error)) if error.kind() == ErrorKind::ConnectionAborted => {}
             Some(Err(error)) => {
@@ -37,5 +51,20 @@ pub(super) async fn accept(worker: Rc<Worker>, listener: TcpListener, over_tls: 
                 Alarm::default().sleep(PAUSE).await;
             }
         }
+    }
+}
+
+pub(super) async fn receive(worker: Rc<Worker>, mut mailbox: Mailbox) {
+    while let Some(arrival) = poll_fn(|cx| poll_operation(cx, |cx| mailbox.poll_recv(cx))).await {
+        spawn(None, client::serve(worker.count_connection(), arrival));
+    }
+}
+
+/// Up to two go for each that comes, so an excess shrinks.
+fn bound_the_unnamed(worker: &Worker) {
+    let unrouted = worker.tables().unrouted.clone();
+    let bound = scarcity::max_unnamed().div_ceil(worker.fixtures.crew.len());
+    for oldest in std::iter::from_fn(|| unrouted.ledger.oldest_over(Stage::Unnamed, bound)).take(2) {
+        unrouted.shed(oldest, Shed::Unnamed);
     }
 }

@@ -1,6 +1,8 @@
 //! One worker thread: its own runtime, listeners, tables and pools. It shares nothing that it must lock.
 
 mod accept;
+mod crew;
+mod report;
 mod tables;
 mod tenant;
 
@@ -10,28 +12,35 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use evenkeel_config::Name;
-use evenkeel_runtime::{Executor, Usage, rouse_all, spawn};
+use evenkeel_runtime::{Executor, Instant, rouse_all, spawn};
 use tokio::sync::{mpsc, oneshot};
 
+pub(crate) use self::crew::{Colleague, Mailbox};
+pub(crate) use self::report::{Report, Stake, TenantReport};
 pub(crate) use self::tables::{Tables, Update};
-pub(crate) use self::tenant::{Tenant, Terms, deadline};
-use crate::failure::Failure;
+pub(crate) use self::tenant::{Tenant, Terms, Tuning, deadline};
+use crate::limits::Quota;
+use crate::observe::AccessLog;
 use crate::tls::Identity;
 
 /// What never changes while the process runs.
-#[derive(Clone)]
 pub(crate) struct Fixtures {
     /// Answers handshakes for which there is no certificate at all.
     pub(crate) self_signed: Identity,
     pub(crate) https_port: Option<u16>,
+    pub(crate) crew: Vec<Colleague>,
+    pub(crate) access_log: AccessLog,
+    pub(crate) unrouted_quota: Arc<Quota>,
 }
 
 pub(crate) struct Worker {
-    pub(crate) fixtures: Fixtures,
+    pub(crate) fixtures: Arc<Fixtures>,
+    index: usize,
     tables: RefCell<Tables>,
     draining: Cell<bool>,
     connections: Cell<usize>,
+    requests: Cell<u64>,
+    next_rebalance: Cell<Instant>,
 }
 
 /// Work for a worker to do between two turns.
@@ -42,21 +51,14 @@ pub(crate) struct Handle {
     commands: mpsc::Sender<Command>,
 }
 
-pub(crate) struct TenantReport {
-    pub(crate) name: Name,
-    pub(crate) weight: u32,
-    pub(crate) usage: Usage,
-    pub(crate) failures: [u64; Failure::ALL.len()],
-}
-
 /// A worker, held by one client connection for as long as that is open.
 pub(crate) struct Counted(Rc<Worker>);
 
 impl Handle {
-    pub(crate) fn start(index: usize, fixtures: Fixtures) -> io::Result<Self> {
+    pub(crate) fn start(index: usize, fixtures: Arc<Fixtures>, mailbox: Mailbox) -> io::Result<Self> {
         let (commands, inbox) = mpsc::channel(64);
         std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
-            if let Err(error) = run(fixtures, inbox) {
+            if let Err(error) = run(index, fixtures, mailbox, inbox) {
                 tracing::error!(%error, "a worker cannot run");
             }
         })?;
@@ -78,12 +80,20 @@ impl Handle {
     }
 }
 
-fn run(fixtures: Fixtures, mut inbox: mpsc::Receiver<Command>) -> io::Result<()> {
+fn run(index: usize, fixtures: Arc<Fixtures>, mailbox: Mailbox, mut inbox: mpsc::Receiver<Command>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build_local(Default::default())?;
     runtime.block_on(async {
-        let mut executor = tokio::task::spawn_local(Executor::new()?.run());
-        let tables = RefCell::new(Tables::new());
-        let worker = Rc::new(Worker { fixtures, tables, draining: Cell::new(false), connections: Cell::new(0) });
+        let mut executor = tokio::task::spawn_local(Executor::new(fixtures.crew[index].pulse.clone())?.run());
+        let worker = Rc::new(Worker {
+            tables: RefCell::new(Tables::new(&fixtures)),
+            fixtures,
+            index,
+            draining: Cell::new(false),
+            connections: Cell::new(0),
+            requests: Cell::new(0),
+            next_rebalance: Cell::default(),
+        });
+        spawn(None, accept::receive(worker.clone(), mailbox));
         loop {
             tokio::select! {
                 command = inbox.recv() => match command {
@@ -103,9 +113,8 @@ impl Worker {
     }
 
     /// No request sees half of these.
-    pub(crate) fn apply(&self, updates: &Arc<[Update]>) {
-        let mut tables = self.tables.borrow_mut();
-        updates.iter().for_each(|update| tables.apply(update));
+    pub(crate) fn apply(&self, updates: &[Update]) {
+        self.tables.borrow_mut().apply(updates);
     }
 
     pub(crate) fn listen(self: &Rc<Self>, listener: std::net::TcpListener, over_tls: bool) -> io::Result<()> {
@@ -126,15 +135,8 @@ impl Worker {
         self.connections.get()
     }
 
-    pub(crate) fn report(&self) -> Vec<TenantReport> {
-        let tables = self.tables();
-        let report = |tenant: &Rc<Tenant>| TenantReport {
-            name: tenant.name.clone(),
-            weight: tenant.account.budget().weight,
-            usage: tenant.account.usage(),
-            failures: tenant.failures(),
-        };
-        tables.tenants.values().chain([&tables.unrouted]).map(report).collect()
+    pub(crate) fn count_request(&self) {
+        self.requests.update(|count| count + 1);
     }
 
     fn count_connection(self: &Rc<Self>) -> Counted {

@@ -1,17 +1,18 @@
 //! One worker's view of the configuration, and the state that outlives each version of it.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use evenkeel_config::{self as config, HostKey, Name, Profile, Settings};
+use evenkeel_config::{self as config, HostKey, Name, Profile, Settings, Source};
 use evenkeel_runtime::rouse_all;
 use foldhash::HashMap;
 
-use super::Tenant;
+use super::{Fixtures, Tenant, Tuning};
 use crate::backend::{Backend, Blueprint};
 use crate::headers::StripSets;
-use crate::router::{Router, Site};
+use crate::observe::Traffic;
+use crate::router::{Host, Matches, Router};
 use crate::tls::Identity;
 
 /// Pays for requests that name no tenant. Real names have a slash, so none can collide with it.
@@ -20,11 +21,12 @@ const UNROUTED: &str = "unrouted";
 /// A change with its slow parts already done, on the control thread.
 pub(crate) enum Update {
     Settings(Arc<Settings>, Arc<StripSets>),
-    Tenant(Name, Option<(Arc<config::Tenant>, Arc<StripSets>)>),
+    Tenant(Name, Option<Tuning>),
     Profile(Name, Option<Profile>),
     Backend(Name, Option<Arc<Blueprint>>),
     Identity(Name, Option<Identity>),
-    Site(HostKey, Option<Arc<Site>>),
+    Source(Name, Option<Arc<Source>>),
+    Host(HostKey, Option<Arc<Host>>),
 }
 
 pub(crate) struct Tables {
@@ -34,49 +36,92 @@ pub(crate) struct Tables {
     pub(crate) tenants: HashMap<Name, Rc<Tenant>>,
     pub(crate) profiles: HashMap<Name, Rc<Cell<Profile>>>,
     pub(crate) backends: HashMap<Name, Rc<Backend>>,
-    pub(crate) router: Router,
+    pub(crate) sources: HashMap<Name, (Arc<Source>, Rc<RefCell<Traffic>>)>,
+    /// Tenants that are gone from the configuration, but may still hold connections.
+    retired: HashMap<Name, Weak<Tenant>>,
+    router: Router,
     identities: HashMap<Name, Identity>,
 }
 
 impl Tables {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(fixtures: &Fixtures) -> Self {
         let strip = Arc::new(StripSets::new(&config::StripLists::default()));
+        let (quota, workers) = (fixtures.unrouted_quota.clone(), (0..fixtures.crew.len()).collect());
         Self {
             settings: Arc::default(),
-            unrouted: Tenant::new(UNROUTED.into(), &config::Tenant::default(), strip.clone()),
+            unrouted: Tenant::new(
+                UNROUTED.into(),
+                &Tuning { config: Arc::default(), strip: strip.clone(), quota, workers },
+            ),
             strip,
             tenants: HashMap::default(),
             profiles: HashMap::default(),
             backends: HashMap::default(),
+            sources: HashMap::default(),
+            retired: HashMap::default(),
             router: Router::default(),
             identities: HashMap::default(),
         }
     }
 
-    pub(crate) fn tenant_of(&self, host: &str) -> &Rc<Tenant> {
-        let site = self.router.sites(HostKey::MAIN_LISTENER, host).next();
-        site.and_then(|site| self.tenants.get(&site.host.tenant)).unwrap_or(&self.unrouted)
+    pub(crate) fn matches<'a>(&'a self, host: &'a str) -> Matches<'a> {
+        self.router.matches(HostKey::MAIN_LISTENER, host)
+    }
+
+    pub(crate) fn tenant_of(&self, host: &str, path_key: &[u8]) -> &Rc<Tenant> {
+        self.tenant_or_unrouted(self.matches(host).owner(path_key))
+    }
+
+    /// Who pays while only the host is known.
+    pub(crate) fn holder_of(&self, host: &str) -> &Rc<Tenant> {
+        self.tenant_or_unrouted(self.matches(host).holders().first().copied())
+    }
+
+    fn tenant_or_unrouted(&self, name: Option<&Name>) -> &Rc<Tenant> {
+        name.and_then(|name| self.tenants.get(name)).unwrap_or(&self.unrouted)
+    }
+
+    /// With the retired ones, and `unrouted`.
+    pub(super) fn every_tenant(&self) -> impl Iterator<Item = Rc<Tenant>> {
+        self.tenants.values().chain([&self.unrouted]).cloned().chain(self.retired.values().filter_map(Weak::upgrade))
+    }
+
+    pub(crate) fn any_tenant(&self, name: &str) -> Option<Rc<Tenant>> {
+        let current = if name == UNROUTED { Some(&self.unrouted) } else { self.tenants.get(name) };
+        current.cloned().or_else(|| self.retired.get(name)?.upgrade())
     }
 
     /// The certificates that may serve `host`, best first.
     pub(crate) fn identities_of<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a Identity> {
-        let own = self.router.sites(HostKey::MAIN_LISTENER, host).flat_map(|site| &site.host.key_pairs);
+        let matches = self.matches(host);
+        let own = matches
+            .holders()
+            .into_iter()
+            .flat_map(move |holder| matches.sites(holder))
+            .flat_map(|site| &site.key_pairs);
         own.chain(&self.settings.default_key_pair).filter_map(|name| self.identities.get(name))
     }
 
-    pub(crate) fn apply(&mut self, update: &Update) {
+    pub(super) fn apply(&mut self, updates: &[Update]) {
+        updates.iter().for_each(|update| self.apply_one(update));
+        self.retired.retain(|_, tenant| tenant.strong_count() > 0);
+    }
+
+    fn apply_one(&mut self, update: &Update) {
         match update {
             Update::Settings(settings, strip) => {
-                let tuning = config::Tenant { timeouts: settings.timeouts, ..Default::default() };
-                self.unrouted.retune(&tuning, strip.clone());
+                self.unrouted.set_timeouts(settings.timeouts);
                 (self.settings, self.strip) = (settings.clone(), strip.clone());
                 rouse_all();
             }
-            Update::Tenant(name, Some((tuning, strip))) => match self.tenants.get(name) {
-                Some(tenant) => tenant.retune(tuning, strip.clone()),
-                None => drop(self.tenants.insert(name.clone(), Tenant::new(name.clone(), tuning, strip.clone()))),
-            },
-            Update::Tenant(name, None) => drop(self.tenants.remove(name)),
+            Update::Tenant(name, Some(tuning)) => {
+                let revived = || self.retired.remove(name)?.upgrade();
+                let tenant = self.tenants.remove(name).or_else(revived).inspect(|tenant| tenant.retune(tuning));
+                self.tenants.insert(name.clone(), tenant.unwrap_or_else(|| Tenant::new(name.clone(), tuning)));
+            }
+            Update::Tenant(name, None) => {
+                self.retired.extend(self.tenants.remove(name).map(|tenant| (name.clone(), Rc::downgrade(&tenant))));
+            }
             Update::Profile(name, profile) => {
                 let shared = self.profiles.entry(name.clone()).or_default();
                 shared.set(profile.unwrap_or_default());
@@ -91,7 +136,11 @@ impl Tables {
             Update::Backend(name, None) => drop(self.backends.remove(name)),
             Update::Identity(name, Some(identity)) => drop(self.identities.insert(name.clone(), identity.clone())),
             Update::Identity(name, None) => drop(self.identities.remove(name)),
-            Update::Site(key, site) => self.router.set(key, site.clone()),
+            Update::Source(name, Some(source)) => {
+                drop(self.sources.insert(name.clone(), (source.clone(), Rc::default())))
+            }
+            Update::Source(name, None) => drop(self.sources.remove(name)),
+            Update::Host(key, host) => self.router.set(key, host.clone()),
         }
     }
 }

@@ -3,19 +3,35 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_config::{self as config, Name, Profile, Timeouts};
-use evenkeel_runtime::{Account, Budget, Deadline, Instant, rouse};
+use evenkeel_config::{self as config, Limits, Name, Profile, Timeouts};
+use evenkeel_runtime::{Account, Budget, Deadline, Instant, Task, rouse};
 
 use crate::failure::Failure;
 use crate::headers::StripSets;
+use crate::limits::{Ledger, Quota};
+use crate::observe::{Counts, Shed};
+
+/// A tenant's configuration as the workers take it.
+pub(crate) struct Tuning {
+    pub(crate) config: Arc<config::Tenant>,
+    pub(crate) strip: Arc<StripSets>,
+    /// The same one for as long as anything counts in it.
+    pub(crate) quota: Arc<Quota>,
+    pub(crate) workers: Arc<[usize]>,
+}
 
 /// One tenant on one worker. It is retuned in place, so whatever holds it sees the new values.
 pub(crate) struct Tenant {
     pub(crate) name: Name,
     pub(crate) account: Rc<Account>,
     pub(crate) strip: RefCell<Arc<StripSets>>,
+    pub(crate) quota: Arc<Quota>,
+    pub(crate) ledger: Ledger,
+    pub(crate) counts: RefCell<Counts>,
+    /// Those that it may run on.
+    pub(super) workers: RefCell<Arc<[usize]>>,
     timeouts: Cell<Timeouts>,
-    failures: [Cell<u64>; Failure::ALL.len()],
+    limits: Cell<Limits>,
 }
 
 /// What a request runs under: its tenant, and its route's profile. It keeps no routing table alive.
@@ -26,20 +42,33 @@ pub(crate) struct Terms {
 }
 
 impl Tenant {
-    pub(crate) fn new(name: Name, tuning: &config::Tenant, strip: Arc<StripSets>) -> Rc<Self> {
+    pub(crate) fn new(name: Name, tuning: &Tuning) -> Rc<Self> {
         Rc::new(Self {
             name,
-            account: Account::new(budget(tuning)),
-            strip: RefCell::new(strip),
-            timeouts: Cell::new(tuning.timeouts),
-            failures: Default::default(),
+            account: Account::new(budget(&tuning.config)),
+            strip: RefCell::new(tuning.strip.clone()),
+            quota: tuning.quota.clone(),
+            ledger: Ledger::default(),
+            counts: RefCell::default(),
+            workers: RefCell::new(tuning.workers.clone()),
+            timeouts: Cell::new(tuning.config.timeouts),
+            limits: Cell::new(tuning.config.limits),
         })
     }
 
-    pub(crate) fn retune(&self, tuning: &config::Tenant, strip: Arc<StripSets>) {
-        self.account.set_budget(budget(tuning));
-        self.strip.replace(strip);
-        if self.timeouts.replace(tuning.timeouts) != tuning.timeouts {
+    pub(crate) fn retune(&self, Tuning { config, strip, workers, .. }: &Tuning) {
+        self.account.set_budget(budget(config));
+        self.strip.replace(strip.clone());
+        self.workers.replace(workers.clone());
+        self.set_timeouts(config.timeouts);
+        if self.limits.replace(config.limits).bytes_per_second != config.limits.bytes_per_second {
+            self.quota.forget_bookings();
+            rouse(&self.account);
+        }
+    }
+
+    pub(super) fn set_timeouts(&self, timeouts: Timeouts) {
+        if self.timeouts.replace(timeouts) != timeouts {
             rouse(&self.account);
         }
     }
@@ -48,13 +77,18 @@ impl Tenant {
         self.timeouts.get()
     }
 
+    pub(crate) fn limits(&self) -> Limits {
+        self.limits.get()
+    }
+
     pub(crate) fn note(&self, failure: Failure) {
-        self.failures[failure as usize].update(|count| count + 1);
+        self.counts.borrow_mut().failures[failure as usize] += 1;
         tracing::debug!(tenant = &*self.name, reason = failure.label(), "request failed");
     }
 
-    pub(crate) fn failures(&self) -> [u64; Failure::ALL.len()] {
-        self.failures.each_ref().map(Cell::get)
+    pub(super) fn shed(&self, task: Task, reason: Shed) {
+        self.counts.borrow_mut().shed[reason as usize] += 1;
+        task.cancel();
     }
 }
 

@@ -4,7 +4,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 
 /// 5,000 connections, with both their ends and their backend's in this process.
@@ -17,7 +17,7 @@ impl Cores {
     pub(crate) fn claim() -> Result<Self> {
         let maximum = getrlimit(Resource::Nofile).maximum;
         ensure!(maximum.is_none_or(|limit| limit >= DESCRIPTORS), "the benchmark needs {DESCRIPTORS} open files");
-        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+        evenkeel_e2e::allow_many_sockets();
         let mask = sched_getaffinity(None)?;
         let cores = Self((0..CpuSet::MAX_CPU).filter(|core| mask.is_set(*core)).collect());
         ensure!(cores.for_proxy() > 0, "the benchmark needs two cores");

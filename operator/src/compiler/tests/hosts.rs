@@ -10,7 +10,8 @@ fn a_host_belongs_to_the_tenant_of_its_oldest_ingress() {
     let second = with_tls(created(ingress("a/web", "x.test", &[("/mine", "web")]), 2), "tls");
     let compiler = compiled(&[first, second.clone()]);
     let host = compiler.host("x.test");
-    assert_eq!((&*host.tenant, host.routes.len(), host.key_pairs.len()), ("namespace/b", 1, 0));
+    let [site] = &host.sites[..] else { panic!("{host:?}") };
+    assert_eq!((&*site.tenant, site.routes.len(), site.key_pairs.len()), ("namespace/b", 1, 0));
     assert_eq!(compiler.reasons(&second)[0], Reason::HostTaken);
 }
 
@@ -19,7 +20,7 @@ fn one_tenants_ingresses_merge_and_the_older_keeps_a_contested_path() {
     let older = created(ingress("a/z", "x.test", &[("/api", "old")]), 1);
     let newer = created(ingress("a/y", "x.test", &[("/api/", "new"), ("/web", "new")]), 2);
     let compiler = compiled(&[older, newer.clone()]);
-    let paths: Vec<_> = compiler.host("x.test").routes.iter().map(|route| &*route.path).collect();
+    let paths: Vec<_> = compiler.host("x.test").sites[0].routes.iter().map(|route| &*route.path).collect();
     assert_eq!(paths, ["/api", "/web"]);
     assert_eq!(compiler.reasons(&newer)[0], Reason::PathTaken);
 }
@@ -34,14 +35,14 @@ fn an_ingress_with_no_class_is_served_only_when_ours_is_the_default() {
         .with("spec/controller", json!("evenkeel.io/controller"))
         .annotated("ingressclass.kubernetes.io/is-default-class", "true");
     compiler.put(&[class]);
-    assert_eq!((compiler.config.hosts.len(), compiler.host("a.test").routes.len()), (1, 1));
+    assert_eq!((compiler.config.hosts.len(), compiler.host("a.test").sites[0].routes.len()), (1, 1));
 }
 
 #[test]
 fn an_ingress_with_a_guard_that_is_not_enforced_keeps_its_paths_and_refuses_them() {
     let guarded = site("a").remove(0).annotated("nginx.ingress.kubernetes.io/auth-url", "https://sso.test");
     let compiler = compiled(&[site("a"), vec![guarded.clone()]].concat());
-    assert_eq!(compiler.host("a.test").routes[0].target.action, Action::Refuse);
+    assert_eq!(compiler.host("a.test").sites[0].routes[0].target.action, Action::Refuse);
     assert_eq!(compiler.reasons(&guarded), [Reason::UnsafeAnnotation]);
 }
 

@@ -1,4 +1,4 @@
-//! However the objects came to be what they are, the result is that of compiling them afresh.
+//! However the objects came to be what they are, the result is that of compiling them afresh with the same claims.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -27,19 +27,23 @@ fn maybe(options: &'static [&'static str]) -> impl Strategy<Value = Value> {
 
 fn policies() -> impl Strategy<Value = Value> {
     let tuning = (maybe(NAMES), subsequence(&["*", "x", "y"], 0..2), prop::option::of(1..3));
-    (select(NAMES), subsequence(NAMESPACES, 0..3), maybe(NAMES), 0..2, tuning).prop_map(
-        |(name, namespaces, team, priority, (profile, allowed, weight))| {
+    let grant = (select(&["a.test", "*.test", "*.b.test"]), prop::option::of(select(&[["/"], ["/api"]])));
+    let grants =
+        prop::collection::vec(grant.prop_map(|(name, prefixes)| json!({"name": name, "pathPrefixes": prefixes})), 0..2);
+    (select(NAMES), subsequence(NAMESPACES, 0..3), maybe(NAMES), 0..2, tuning, grants, maybe(&["Allow", "Deny"]))
+        .prop_map(|(name, namespaces, team, priority, (profile, allowed, weight), grants, others)| {
             let selector = team.is_string().then(|| json!({"matchLabels": {"team": team}}));
             policy(name, json!({"namespaces": namespaces, "namespaceSelector": selector, "priority": priority}))
+                .with("spec/hostnames", json!(grants))
+                .with("spec/otherHostnames", others)
                 .with("spec/timeoutProfile", profile)
                 .with("spec/allowedTimeoutProfiles", if allowed.is_empty() { Value::Null } else { json!(allowed) })
                 .with("spec/budget/weight", json!(weight))
-        },
-    )
+        })
 }
 
 fn ingresses() -> impl Strategy<Value = Value> {
-    let rule = (select(&["a.test", "b.test", "*.test", ""]), select(&["/", "/api"]), select(NAMES));
+    let rule = (select(&["a.test", "x.b.test", "*.test", ""]), select(&["/", "/api"]), select(NAMES));
     let class = select(&[Some("evenkeel"), Some("evenkeel"), Some("other"), None]);
     (namespaced(), rule, class, 1..4u8, [maybe(NAMES), maybe(NAMES), maybe(NAMES)]).prop_map(
         |(name, (host, path, service), class, day, [secret, fallback, profile])| {
@@ -86,7 +90,9 @@ proptest! {
         batches in prop::collection::vec(prop::collection::vec((objects(), prop::bool::weighted(0.8)), 1..4), 1..30),
     ) {
         let mut present = local::with_implied(Objects::new());
-        let mut compiler = Compiler::default();
+        let mut rules = Rules::default();
+rules.route_metrics = true;
+let mut compiler = Compiler::new(rules.clone(), Default::default());
         present.iter().for_each(|(id, object)| compiler.set(id, Some(object.clone())));
         // As a proxy and the reporter know them: from the changes alone.
         let (mut config, mut verdicts) = (Config::default(), BTreeMap::new());
@@ -97,7 +103,9 @@ proptest! {
                 compiler.set(&id, exists.then(|| object.clone()));
                 if exists { present.insert(id, object) } else { present.remove(&id) };
             }
+            let claims = compiler.claims().clone();
             let compiled = compiler.compile();
+prop_assert_eq!(compiled.claims_changed, claims != *compiler.claims());
             for change in &compiled.changes {
                 prop_assert!(config.apply(change), "{:?} changes nothing", change);
             }
@@ -105,11 +113,14 @@ proptest! {
                 super::super::replace(&mut verdicts, &id, verdict);
             }
 
-            let mut fresh = Compiler::default();
+            let mut fresh = Compiler::new(rules.clone(), claims);
             present.iter().for_each(|(id, object)| fresh.set(id, Some(object.clone())));
             fresh.compile();
             prop_assert_eq!(&config, &fresh.config);
             prop_assert_eq!(&verdicts, &fresh.verdicts);
+            prop_assert_eq!(compiler.claims(), fresh.claims());
+            let refused = |compiler: &Compiler| Reason::REFUSALS.map(|reason| *compiler.refused_routes().get(&reason).unwrap_or(&0));
+            prop_assert_eq!(refused(&compiler), refused(&fresh));
         }
     }
 }

@@ -1,4 +1,5 @@
 mod backends;
+mod hostnames;
 mod hosts;
 mod incremental;
 mod tenants;
@@ -36,7 +37,7 @@ fn created(object: Value, day: u8) -> Value {
 }
 
 fn compiled(objects: &[Value]) -> Compiler {
-    let mut compiler = Compiler::new(Rules::default());
+    let mut compiler = Compiler::default();
     compiler.put(objects);
     compiler
 }

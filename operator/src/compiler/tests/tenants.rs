@@ -35,7 +35,7 @@ fn a_contested_namespace_goes_by_priority_then_listing_then_name() {
     let mut compiler = compiled(&site("a"));
     let mut enter = |contender: Value| {
         compiler.put(&[namespace.clone(), contender]);
-        compiler.host("a.test").tenant.to_string()
+        compiler.host("a.test").sites[0].tenant.to_string()
     };
     assert_eq!(enter(policy("b", selecting.clone())), "policy/b");
     assert_eq!(enter(policy("a", selecting.clone())), "policy/a");
@@ -48,9 +48,9 @@ fn a_policy_that_loses_a_namespace_says_so_and_keeps_the_rest() {
     let (winner, loser) = (policy("p", json!({"namespaces": ["a"]})), policy("q", json!({"namespaces": ["a", "b"]})));
     let mut compiler = compiled(&[site("a"), site("b"), vec![winner.clone(), loser.clone()]].concat());
     assert!(compiler.problems(&loser)[0].message.contains("a belongs to p"));
-    assert_eq!(&*compiler.host("b.test").tenant, "policy/q");
+    assert_eq!(&*compiler.host("b.test").sites[0].tenant, "policy/q");
     compiler.delete(&winner);
-    assert_eq!((compiler.reasons(&loser), &*compiler.host("a.test").tenant), (vec![], "policy/q"));
+    assert_eq!((compiler.reasons(&loser), &*compiler.host("a.test").sites[0].tenant), (vec![], "policy/q"));
 }
 
 #[test]
@@ -58,10 +58,10 @@ fn a_route_gets_only_a_profile_that_its_tenant_is_allowed() {
     let ingress = site("a").remove(0).annotated("evenkeel.io/timeout-profile", "slow");
     let mut compiler = compiled(&[site("a"), vec![ingress.clone(), profile("slow", json!({}))]].concat());
     assert_eq!(compiler.reasons(&ingress), [Reason::ProfileNotAllowed]);
-    assert_eq!(compiler.host("a.test").routes[0].target.profile, None);
+    assert_eq!(compiler.host("a.test").sites[0].routes[0].target.profile, None);
     compiler.put(&[policy("default", json!({"allowedTimeoutProfiles": ["*"]}))]);
     assert_eq!(compiler.reasons(&ingress), []);
-    assert_eq!(compiler.host("a.test").routes[0].target.profile.as_deref(), Some("slow"));
+    assert_eq!(compiler.host("a.test").sites[0].routes[0].target.profile.as_deref(), Some("slow"));
 }
 
 #[test]
@@ -77,4 +77,23 @@ fn an_invalid_edit_names_its_field_and_leaves_the_last_good_version() {
         assert_eq!(compiler.put(&[good.clone().with(path, value)]).changes, []);
         assert!(compiler.problems(&good)[0].message.contains(expected), "{:?}", compiler.problems(&good));
     }
+}
+
+#[test]
+fn limits_are_inherited_one_by_one_and_zero_lifts_one() {
+    let limits = json!({"connections": 10, "inFlightRequests": 20, "requestsPerSecond": 30, "bytesPerSecond": "1Ki"});
+    let default =
+        policy("default", json!({"limitsPerNode": limits, "requestBody": {"max": 50}, "budget": {"maxWorkers": 2}}));
+    let own = policy("a", json!({"namespaces": ["a"], "limitsPerNode": {"connections": 0, "requestsPerSecond": 31}}));
+    let compiler = compiled(&[site("a"), vec![default, own]].concat());
+    let tenant = &compiler.config.tenants["policy/a"];
+    let expected = evenkeel_config::Limits {
+        connections: 0,
+        in_flight_requests: 20,
+        requests_per_second: 31,
+        request_burst: 31,
+        bytes_per_second: 1024,
+        request_body: 50,
+    };
+    assert_eq!((tenant.limits, tenant.max_workers), (expected, 2));
 }

@@ -1,0 +1,47 @@
+//! The operator's metrics.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::objects::Reason;
+
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    reconciles: Counter::default(),
+    errors: Counter::default(),
+    propagation: Histogram::new(exponential_buckets(0.001, 2.0, 16)),
+    refused_routes: Family::default(),
+});
+
+pub(crate) struct Metrics {
+    pub(crate) reconciles: Counter,
+    pub(crate) errors: Counter,
+    pub(crate) propagation: Histogram,
+    refused_routes: Family<[(&'static str, String); 1], Gauge>,
+}
+
+impl Metrics {
+    pub(crate) fn registry(&self) -> Registry {
+        let mut registry = Registry::with_prefix("evenkeel");
+        registry.register("operator_reconciles", "Changes to objects that it has taken in", self.reconciles.clone());
+        registry.register("operator_errors", "Calls to the API server, and watches, that failed", self.errors.clone());
+        let help = "From a change reaching the operator to every ready proxy running it";
+        registry.register("operator_propagation_seconds", help, self.propagation.clone());
+        let help = "Ingresses that are not served in full, by reason";
+        registry.register("refused_routes", help, self.refused_routes.clone());
+        registry
+    }
+
+    pub(crate) fn set_refused_routes(&self, counts: &BTreeMap<Reason, i64>) {
+        for reason in Reason::REFUSALS {
+            self.refused_routes
+                .get_or_create(&[("reason", reason.to_string())])
+                .set(*counts.get(&reason).unwrap_or(&0));
+        }
+    }
+}

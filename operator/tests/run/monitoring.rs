@@ -1,0 +1,116 @@
+//! Metrics and the access log.
+
+use std::process::Command;
+
+use evenkeel_e2e::{client, eventually};
+
+use super::*;
+
+async fn exposition(run: &Run) -> String {
+    client::get(run.metrics, "metrics", "/metrics").await.text()
+}
+
+async fn logging_to(output: impl Into<std::process::Stdio>, origin: &Origin, options: &[&str]) -> Run {
+    let mut command = Command::new(EVENKEEL);
+    command.stdout(output);
+    Run::launch(command, manifests::list(&two_tenants(origin, json!({}))).as_bytes(), options).await
+}
+
+#[tokio::test]
+async fn each_tenant_is_counted_for_what_it_used() {
+    let origin = Origin::start("a").await;
+    let run = start_with(&two_tenants(&origin, json!({})), TWO_WORKERS).await;
+    for protocol in BOTH {
+        let mut client = run.connect("a.test", protocol).await;
+        client.get("/?bytes=5000&delay=300").await;
+        client.send(client.request("/?bytes=0").method("POST"), full("1234567")).await.unwrap();
+        client.get("/%00").await;
+    }
+    run.get("unknown.test", "/").await;
+    for (name, labels, expected) in [
+        ("tenant_requests_total", &["policy/a", "2xx"][..], 4.0),
+        ("tenant_requests_total", &["policy/a", "4xx"], 2.0),
+        ("tenant_requests_total", &["namespace/b"], 0.0),
+        ("tenant_failures_total", &["unrouted", "no_route"], 1.0),
+        ("tenant_bytes_total", &["policy/a", "\"in\""], 14.0),
+        ("tenant_bytes_total", &["policy/a", "\"out\""], 10_000.0),
+        ("tenant_latency_seconds_bucket", &["policy/a", "+Inf"], 6.0),
+        ("tenant_in_flight_requests", &[], 0.0),
+        ("tenant_cpu_seconds_total", &["namespace/b"], 0.0),
+        ("worker_requests_total", &[], 7.0),
+    ] {
+        assert_eq!(run.metric(&format!("evenkeel_{name}"), labels).await, expected, "{name} {labels:?}");
+    }
+    assert!(run.metric("evenkeel_tenant_latency_seconds_sum", &["policy/a"]).await >= 0.6);
+    for name in [
+        "tenant_cpu_seconds_total",
+        "tenant_wait_seconds_total",
+        "worker_busy_seconds_total",
+        "worker_blocked_seconds_count",
+        "operator_reconciles_total",
+        "operator_propagation_seconds_count",
+    ] {
+        assert!(run.metric(&format!("evenkeel_{name}"), &[]).await > 0.0, "{name}");
+    }
+    until("no connection is counted", async || run.metric("evenkeel_tenant_connections", &[]).await == 0.0).await;
+    let text = exposition(&run).await;
+    assert!(!text.contains("unknown.test") && !text.contains("evenkeel_route_") && text.ends_with("# EOF\n"), "{text}");
+    assert_eq!(statuses(&raw::exchange(run.metrics, "POST /metrics HTTP/1.1\r\nHost: x\r\n\r\n").await), ["404"]);
+}
+
+#[tokio::test]
+async fn labels_go_when_their_object_does() {
+    let origin = Origin::start("a").await;
+    let run = start_with(&two_tenants(&origin, json!({})), &["--route-metrics"]).await;
+    let mut lingering = run.connect("b.test", Protocol::Http1).await;
+    lingering.get("/").await;
+    let labels = ["tenant=\"namespace/b\"", "namespace=\"b\"", "route=\"web\"", "2xx"];
+    assert_eq!(run.metric("evenkeel_route_requests_total", &labels).await, 1.0);
+    run.reload(&site("a", origin.address)).await;
+    let text = exposition(&run).await;
+    assert!(!text.contains("namespace/b") && !text.contains("policy/a") && text.contains("namespace/a"), "{text}");
+}
+
+#[tokio::test]
+async fn the_access_log_has_a_line_of_json_for_each_request_with_client_text_escaped() {
+    let (origin, file) = (Origin::start("a").await, tempfile::NamedTempFile::new().unwrap());
+    let silent = logging_to(file.reopen().unwrap(), &origin, &[]).await;
+    silent.get("b.test", "/").await;
+    let run = logging_to(file.reopen().unwrap(), &origin, &["--access-log"]).await;
+    let agent = [&b"\"},\t\xc2\x9b31m\xff"[..], &[b'x'; 1000]].concat();
+    let head = b"POST /a%0Ab?secret HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\nContent-Length: 2\r\nUser-Agent: ";
+    let answer = raw::exchange(run.http, [&head[..], &agent, b"\r\n\r\nhi"].concat()).await;
+    run.connect("nobody.test", Protocol::Http2).await.get("/").await;
+
+    let read =
+        async || Some(std::fs::read_to_string(file.path()).unwrap()).filter(|text| text.matches('\n').count() >= 2);
+    let text = eventually("both are logged", read).await;
+    assert!(text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')) && !text.contains("secret"), "{text}");
+    let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let fields = |line: &Value| {
+        json!(["tenant", "route", "host", "path", "status", "failure", "bytes_in", "endpoint"].map(|name| &line[name]))
+    };
+    assert_eq!(
+        lines.iter().map(fields).collect::<Vec<_>>(),
+        [
+            json!(["policy/a", "a/web", "a.test", "/a%0Ab", 200, null, 2, origin.address]),
+            json!(["unrouted", null, "nobody.test", "/", 404, "no_route", 0, null]),
+        ]
+    );
+    assert_eq!(lines[0]["user_agent"], format!("\"}},%09%C2%9B31m%FF{}", "x".repeat(246)));
+    assert!(answer.contains(lines[0]["request_id"].as_str().unwrap()));
+}
+
+#[tokio::test]
+async fn a_log_that_nobody_reads_drops_the_busy_tenants_lines_and_holds_up_no_request() {
+    let (origin, (_reader, writer)) = (Origin::start("a").await, std::io::pipe().unwrap());
+    let mut run = logging_to(writer, &origin, &["--access-log"]).await;
+    let url = format!("http://{}/", run.http);
+    let report = evenkeel_e2e::command("h2load", &["-c4", "-m20", "-n6000", "-H:authority:a.test", &url], "").await;
+    assert!(report.unwrap().contains("6000 2xx"));
+    assert_eq!(run.get("b.test", "/").await.status(), 200);
+    assert!(run.metric("evenkeel_tenant_dropped_log_lines_total", &["policy/a"]).await > 1000.0);
+    assert_eq!(run.metric("evenkeel_tenant_dropped_log_lines_total", &["namespace/b"]).await, 0.0);
+    run.terminate();
+    assert!(run.exit_status().await.success());
+}

@@ -1,0 +1,125 @@
+//! The memory that the process's cgroup uses and may use, under either version of cgroups.
+
+use std::path::{Path, PathBuf};
+
+/// Version 1 writes "no limit" as a number above this.
+const UNLIMITED: u64 = 1 << 60;
+
+pub(super) struct Cgroup {
+    /// Its own directory, and those above it, any of which may have a limit.
+    directories: Vec<PathBuf>,
+    files: &'static Files,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Memory {
+    /// Without the page cache, which the kernel takes back by itself.
+    pub(super) used: u64,
+    pub(super) limit: u64,
+}
+
+struct Files {
+    limit: &'static str,
+    usage: &'static str,
+    page_cache: [&'static str; 2],
+}
+
+const VERSION_1: Files = Files {
+    limit: "memory.limit_in_bytes",
+    usage: "memory.usage_in_bytes",
+    page_cache: ["total_active_file", "total_inactive_file"],
+};
+const VERSION_2: Files =
+    Files { limit: "memory.max", usage: "memory.current", page_cache: ["active_file", "inactive_file"] };
+
+impl Cgroup {
+    pub(super) fn find() -> Option<Self> {
+        Self::under(Path::new("/sys/fs/cgroup"), &read(Path::new("/proc/self/cgroup"))?)
+    }
+
+    /// In a container the listed path may not exist, because the container's own cgroup is mounted as the root.
+    fn under(root: &Path, membership: &str) -> Option<Self> {
+        let path_for = |controller| {
+            membership.lines().find_map(|line| {
+                let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+                controllers.split(',').any(|listed| listed == controller).then(|| path.trim_start_matches('/'))
+            })
+        };
+        let (root, path, files) = match path_for("memory") {
+            Some(path) => (root.join("memory"), path, &VERSION_1),
+            None => (root.to_owned(), path_for("")?, &VERSION_2),
+        };
+        let directories = Path::new(path).ancestors().map(|path| root.join(path));
+        Some(Self { directories: directories.filter(|path| path.join(files.usage).exists()).collect(), files })
+    }
+
+    /// Of the nearest cgroup with a limit. The limit is read each time, since a pod can be resized in place.
+    pub(super) fn read(&self) -> Option<Memory> {
+        self.directories.iter().find_map(|directory| {
+            let number = |file| read(&directory.join(file))?.trim().parse::<u64>().ok();
+            let limit = number(self.files.limit).filter(|limit| *limit < UNLIMITED)?;
+            let statistics = read(&directory.join("memory.stat"))?;
+            let page_cache = (statistics.lines().filter_map(|line| line.split_once(' ')))
+                .filter(|(name, _)| self.files.page_cache.contains(name))
+                .filter_map(|(_, bytes)| bytes.parse::<u64>().ok());
+            Some(Memory { used: number(self.files.usage)?.saturating_sub(page_cache.sum()), limit })
+        })
+    }
+}
+
+#[expect(clippy::disallowed_methods, reason = "on the control thread, and from no disk")]
+fn read(path: &Path) -> Option<String> {
+    std::fs::read_to_string(path).ok()
+}
+
+/// Returns freed memory to the kernel. glibc would otherwise keep it, and the cgroup would go on counting it.
+pub(super) fn give_back() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code, reason = "the allocator has no safe interface")]
+    // SAFETY: `malloc_trim` takes no pointer, is thread-safe, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+#[cfg(test)]
+#[expect(clippy::disallowed_methods, reason = "not on a worker")]
+mod tests {
+    use super::*;
+
+    fn memory(membership: &str, files: &[(&str, &str)]) -> Option<Memory> {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            std::fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
+            std::fs::write(root.path().join(path), text).unwrap();
+        }
+        Cgroup::under(root.path(), membership)?.read()
+    }
+
+    #[test]
+    fn version_2_gives_the_nearest_limit_and_the_use_without_the_page_cache() {
+        let files = [
+            ("pod/proxy/memory.max", "max\n"),
+            ("pod/proxy/memory.current", "1\n"),
+            ("pod/memory.max", "1000\n"),
+            ("pod/memory.current", "700\n"),
+            ("pod/memory.stat", "anon 400\nactive_file 100\ninactive_file 200\n"),
+        ];
+        assert_eq!(memory("0::/pod/proxy\n", &files), Some(Memory { used: 400, limit: 1000 }));
+        assert_eq!(memory("0::/pod/proxy\n", &files[..2]), None);
+    }
+
+    #[test]
+    fn version_1_is_found_at_the_root_of_a_container_and_may_be_unlimited() {
+        let with_limit = |limit| {
+            let files = [
+                ("memory/memory.limit_in_bytes", limit),
+                ("memory/memory.usage_in_bytes", "700\n"),
+                ("memory/memory.stat", "inactive_file 1\ntotal_inactive_file 200\n"),
+            ];
+            memory("4:cpu,memory:/seen/from/the/host\n0::/\n", &files)
+        };
+        assert_eq!(with_limit("1000\n"), Some(Memory { used: 500, limit: 1000 }));
+        assert_eq!(with_limit("9223372036854771712\n"), None);
+    }
+}

@@ -1,0 +1,7 @@
+//! What the workers record about traffic.
+
+mod access_log;
+mod counts;
+
+pub(crate) use self::access_log::{AccessLog, Entry};
+pub(crate) use self::counts::{Counts, Shed, Traffic};
