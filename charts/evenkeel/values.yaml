@@ -48,8 +48,18 @@ proxy:
     https: 443
   # Where to serve Prometheus metrics on the node, such as "[::]:9145". Empty switches them off.
   metricsAddress: ""
-  # How long requests in progress get to finish when a pod stops.
+  # Where to answer a load balancer's health checks on the node, such as "[::]:9146". Empty switches that off.
+  healthAddress: ""
+  # With a healthAddress: how long a pod that stops with no successor fails those checks before it closes its ports.
+  shutdownDelaySeconds: 10
+  # How long requests in progress and TLS streams get to finish when a pod stops.
   drainSeconds: 25
+  # Surge starts each new pod beside the old one, and drops nothing. StopThenStart needs no room for a second pod,
+  # and leaves a gap. OnDelete replaces a pod only when you delete it, also with a gap.
+  updateStrategy: Surge
+  # How long a new pod must stay ready before the rollout goes on. In a surge it takes new connections for the second
+  # half of this, while the old pod is still there to fall back on.
+  minReadySeconds: 10
   resources:
     requests:
       cpu: 250m
@@ -61,6 +71,8 @@ proxy:
   tolerations: []
 
 operator:
+  # One leads, and the rest stand by.
+  replicas: 2
   resources:
     requests:
       cpu: 50m

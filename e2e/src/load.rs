@@ -5,13 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use futures_util::{SinkExt, StreamExt};
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use crate::certificates::handshake;
-use crate::client::{Client, Protocol};
+use tokio_tungstenite::tungstenite::Message;
+
+use crate::certificates::{Authority, handshake, trusting};
+use crate::client::{Client, Protocol, WebSocket, tcp};
+use crate::patiently;
 
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -30,6 +34,8 @@ pub enum Reuse {
     Never,
     /// One connection throughout: if the proxy closes it, however politely, that is a failure.
     Always,
+    /// A new connection only after `Connection: close` or a GOAWAY. To close one without a word is a failure.
+    UntilTold,
 }
 
 #[derive(Default)]
@@ -46,7 +52,7 @@ impl Load {
         let is_over = self.is_over.clone();
         self.callers.spawn(async move {
             let mut answers = 0;
-            while !is_over.load(Ordering::Relaxed) {
+            while answers == 0 || !is_over.load(Ordering::Relaxed) {
                 tokio::time::sleep(PAUSE).await;
                 let (address, protocol, reuse) = (caller.address, caller.protocol, caller.reuse);
                 let outcome = caller.call(&mut client).await;
@@ -54,6 +60,43 @@ impl Load {
                 answers += 1;
             }
             Ok(answers)
+        });
+    }
+
+    /// Plaintext and TLS, on kept connections and new ones. The kept plaintext connection must never close.
+    pub async fn add_every_kind(&mut self, [http, https]: [SocketAddr; 2], host: &str, authority: &Authority) {
+        for reuse in [Reuse::Always, Reuse::Never] {
+            self.add(Caller::plain(http, host, reuse)).await;
+        }
+        for (protocol, reuse) in
+            [(Protocol::Http1, Reuse::UntilTold), (Protocol::Http2, Reuse::UntilTold), (Protocol::Http1, Reuse::Never)]
+        {
+            self.add(Caller {
+                protocol,
+                tls: Some(trusting(&authority.pem(), protocol)),
+                ..Caller::plain(https, host, reuse)
+            })
+            .await;
+        }
+    }
+
+    /// A WebSocket whose numbered messages must all come back, once each and in order, with many on their way at once.
+    pub async fn add_counting_tunnel(&mut self, address: SocketAddr, host: &str) {
+        let (mut tunnel, is_over) = (WebSocket::over(tcp(address).await, host).await.0, self.is_over.clone());
+        self.callers.spawn(async move {
+            let (mut sent, mut echoed) = (0, 0);
+            let message = |number: usize| Message::from(format!("{number:0>width$}", width = number * 37 % 3000));
+            while !is_over.load(Ordering::Relaxed) || echoed < sent {
+                while !is_over.load(Ordering::Relaxed) && sent < echoed + 20 {
+                    tunnel.send(message(sent)).await?;
+                    sent += 1;
+                }
+                let echo = patiently(tunnel.next()).await.context("the tunnel has closed")??;
+                ensure!(echo == message(echoed), "message {echoed} came back as {echo:?}");
+                echoed += 1;
+                tokio::time::sleep(PAUSE / 4).await;
+            }
+            Ok(echoed)
         });
     }
 
@@ -87,9 +130,26 @@ impl Caller {
             Some(client) => client,
             None => self.connect().await?,
         };
-        let reply = client.send(client.request("/").method("POST"), crate::origin::full("load")).await?;
+        let post = async |client: &mut Client| {
+            client.send(client.request("/").method("POST"), crate::origin::full("load")).await
+        };
+        let reply = match post(&mut client).await {
+            Err(error) if self.reuse == Reuse::UntilTold && self.protocol == Protocol::Http2 && is_unsent(&error) => {
+                client = self.connect().await?;
+                post(&mut client).await?
+            }
+            outcome => outcome?,
+        };
         ensure!(reply.status() == 200, "{reply:?}");
-        *kept = Some(client).filter(|_| self.reuse != Reuse::Never);
+        let is_told = self.reuse == Reuse::UntilTold && reply.header("connection") == "close";
+        *kept = Some(client).filter(|_| self.reuse != Reuse::Never && !is_told);
         Ok(())
     }
+}
+
+/// Whether an HTTP/2 request was not taken, because the connection had been ended in good order.
+fn is_unsent(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<hyper::Error>().is_some_and(|error| {
+        error.is_canceled() || error.is_closed() || format!("{error:?}").contains("GoAway(b\"\", NO_ERROR, Remote)")
+    })
 }

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
-use rustix::process::{Pid, Signal, kill_process};
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -47,10 +48,7 @@ impl Run {
             run.loads() > 0
         })
         .await;
-        let log = run.log();
-        let address = |what: &str| log.split_once(&format!("serving {what} address="))?.1.lines().next()?.parse().ok();
-        [run.http, run.https, run.metrics] =
-            ["HTTP", "HTTPS", "metrics"].map(|what| address(what).expect("an address in the log"));
+        [run.http, run.https, run.metrics] = ["HTTP", "HTTPS", "metrics"].map(|port| run.address_of(port));
         run
     }
 
@@ -92,7 +90,20 @@ impl Run {
     }
 
     pub fn terminate(&self) {
-        kill_process(Pid::from_child(&self.process), Signal::TERM).expect("a running child");
+        self.signal(Signal::TERM);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).expect("a running child");
+    }
+
+    pub fn address_of(&self, port: &str) -> SocketAddr {
+        let address = || self.log().split_once(&format!("serving {port} address="))?.1.lines().next()?.parse().ok();
+        address().expect("an address in the log")
+    }
+
+    pub async fn until_logged(&self, text: &str) {
+        until(text, async || self.log().contains(text)).await;
     }
 
     pub async fn exit_status(&mut self) -> ExitStatus {

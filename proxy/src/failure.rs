@@ -35,8 +35,10 @@ failures! {
     MalformedRequest: 400, "malformed_request", "http_request_error", "the request is not valid HTTP";
     BadHost: 400, "bad_host", "http_request_error", "the request must have exactly one valid host";
     BadPath: 400, "bad_path", "http_request_error", "the path is not absolute, or hides a dot segment or a NUL";
+    HandshakeFailed: 400, "tls_handshake_failed", "tls_protocol_error", "the TLS handshake failed";
     NoRoute: 404, "no_route", "destination_not_found", "no route matches this host and path";
     HeadTimeout: 408, "request_header_timeout", "http_request_error", "the request head took too long to arrive";
+    HandshakeTimeout: 408, "tls_handshake_timeout", "tls_protocol_error", "the TLS handshake took too long";
     BodyTimeout: 408, "request_body_timeout", "http_request_error", "the request body stopped arriving";
     BodyTooLarge: 413, "body_too_large", "http_request_error", "the request body is over this site's limit";
     TooManyConnections: 429, "connection_limit", "http_request_error", "this site has too many connections";

@@ -17,8 +17,10 @@ mod transport;
 mod worker;
 
 pub use control::feed::{Operator, follow_operator};
+pub use control::handover::make_private;
 pub use control::logging::start_logging;
+pub use control::options::{Options, Succession};
 pub use control::probes::{Probe, answer_probes, probe};
-pub use control::scrapes::serve_metrics;
-pub use control::{Options, Proxy, termination};
+pub use control::side_ports::SidePort;
+pub use control::{Proxy, termination};
 pub use tls::{check_authorities, check_key_pair};

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Parser};
 use evenkeel_proxy::{
-    Operator, Options, Probe, Proxy, answer_probes, follow_operator, probe, start_logging, termination,
+    Operator, Options, Probe, Proxy, Succession, answer_probes, follow_operator, make_private, probe, start_logging,
+    termination,
 };
 
 const PROBE_SOCKET: &str = "/run/evenkeel/probes.sock";
@@ -18,7 +19,14 @@ const PROBE_SOCKET: &str = "/run/evenkeel/probes.sock";
 #[command(name = "evenkeel-proxy", version)]
 enum Command {
     /// Serve what the operator sends.
-    Serve(Serve),
+    Serve(Box<Serve>),
+    /// Give directories on the node to the user that the proxy runs as. The pod's init container does this, as root.
+    Prepare {
+        #[arg(long, value_name = "UID")]
+        user: u32,
+        #[arg(value_name = "DIR", required = true)]
+        directories: Vec<PathBuf>,
+    },
     /// Ask the proxy in this container about its health.
     Probe {
         probe: Probe,
@@ -63,12 +71,18 @@ struct Serve {
     /// Where to answer probes.
     #[arg(long, value_name = "PATH", default_value = PROBE_SOCKET)]
     probe_socket: PathBuf,
+    /// Keep the last configuration here, and resume from it. It holds private keys, so use memory-backed storage.
+    #[arg(long, value_name = "PATH")]
+    state_file: Option<PathBuf>,
+    #[command(flatten)]
+    succession: Succession,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Command::parse() {
-        Command::Serve(arguments) => serve(arguments).await,
+        Command::Serve(arguments) => serve(*arguments).await,
+        Command::Prepare { user, directories } => directories.iter().try_for_each(|path| make_private(path, user)),
         Command::Probe { probe: kind, probe_socket } => probe(&probe_socket, kind).await,
     }
 }
@@ -79,6 +93,7 @@ async fn serve(arguments: Serve) -> Result<()> {
         address: arguments.operator,
         certificate_file: arguments.operator_certificate,
         token_file: arguments.token,
+        state_file: arguments.state_file,
     };
     let proxy = Proxy::start(Options {
         http: arguments.http,
@@ -88,6 +103,7 @@ async fn serve(arguments: Serve) -> Result<()> {
         pin_workers: !arguments.no_pin,
         wants_exclusive_cores: arguments.exclusive_cores,
         drain_time: Duration::from_secs(arguments.drain_seconds),
+        succession: arguments.succession,
     })
     .await?;
     let source = async {

@@ -2,6 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -66,6 +67,14 @@ impl Socket {
         Ok(())
     }
 
+    pub(crate) fn into_descriptor(mut self) -> Option<OwnedFd> {
+        self.detach().ok()?;
+        match std::mem::replace(&mut self.state, State::Lost) {
+            State::Detached(socket) => Some(socket.into()),
+            State::Attached(_) | State::Lost => None,
+        }
+    }
+
     fn attached(&mut self) -> io::Result<Pin<&mut TcpStream>> {
         if matches!(self.state, State::Detached(_))
             && let State::Detached(socket) = std::mem::replace(&mut self.state, State::Lost)
@@ -76,6 +85,12 @@ impl Socket {
             State::Attached(socket) => Ok(Pin::new(socket)),
             State::Detached(_) | State::Lost => Err(io::ErrorKind::NotConnected.into()),
         }
+    }
+}
+
+impl From<OwnedFd> for Socket {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self { state: State::Detached(descriptor.into()), resets_on_drop: false, _descriptor: Descriptor::count() }
     }
 }
 

@@ -14,6 +14,7 @@
 {{- define "evenkeel.daemonSet" -}}
 {{- $proxy := .Values.proxy -}}
 {{- if eq (int $proxy.ports.http) (int $proxy.ports.https) }}{{ fail "proxy.ports.http and proxy.ports.https must differ" }}{{ end -}}
+{{- $delay := ternary (int $proxy.shutdownDelaySeconds) 0 (ne $proxy.healthAddress "") -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -26,8 +27,16 @@ spec:
     matchLabels:
       evenkeel.io/proxy: {{ include "evenkeel.proxy" . }}
   updateStrategy:
+    {{- if eq $proxy.updateStrategy "Surge" }}
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- else if eq $proxy.updateStrategy "StopThenStart" }}
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
+    type: OnDelete
+    {{- end }}
+  minReadySeconds: {{ int $proxy.minReadySeconds }}
   template:
     metadata:
       labels: {{- include "evenkeel.labels" . | nindent 8 }}
@@ -39,10 +48,26 @@ spec:
       serviceAccountName: {{ include "evenkeel.proxy" . }}
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add $proxy.drainSeconds 5 }}
+      terminationGracePeriodSeconds: {{ add $delay $proxy.drainSeconds 5 }}
       securityContext: {{- include "evenkeel.podSecurity" . | nindent 8 }}
       nodeSelector: {{ $proxy.nodeSelector | toJson }}
       tolerations: {{ $proxy.tolerations | toJson }}
+      initContainers:
+        # The kubelet creates a hostPath for root. This gives it to the proxy's user, and does nothing else.
+        - name: prepare
+          image: {{ include "evenkeel.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [/bin/evenkeel-proxy, prepare, --user=65532, /run/handover]
+          resources: {{ include "evenkeel.proxyResources" . }}
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            # The program has NET_BIND_SERVICE as a file capability, and cannot start without it.
+            capabilities: {drop: [ALL], add: [CHOWN, NET_BIND_SERVICE]}
+          volumeMounts:
+            - {name: handover, mountPath: /run/handover}
       containers:
         - name: proxy
           image: {{ include "evenkeel.image" . | quote }}
@@ -53,6 +78,13 @@ spec:
             - --operator-certificate=/etc/evenkeel/tls.crt
             - --token=/etc/evenkeel/token
             - --drain-seconds={{ int $proxy.drainSeconds }}
+            - --state-file=/run/evenkeel/configuration
+            - --handover-dir=/run/handover
+            - --standby-seconds={{ div $proxy.minReadySeconds 2 }}
+            {{- with $proxy.healthAddress }}
+            - --health={{ . }}
+            - --shutdown-delay-seconds={{ $delay }}
+            {{- end }}
             - --http=[::]:{{ int $proxy.ports.http }}
             {{- with $proxy.ports.https }}
             - --https=[::]:{{ int . }}
@@ -72,6 +104,12 @@ spec:
           env:
             - {name: EVENKEEL_LOG, value: {{ .Values.logLevel }}}
           resources: {{ include "evenkeel.proxyResources" . }}
+          # Only so that a new pod is found ready within a second.
+          startupProbe:
+            exec: {command: [/bin/evenkeel-proxy, probe, ready]}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 600
           readinessProbe:
             exec: {command: [/bin/evenkeel-proxy, probe, ready]}
             periodSeconds: 5
@@ -87,6 +125,7 @@ spec:
           volumeMounts:
             - {name: operator, mountPath: /etc/evenkeel, readOnly: true}
             - {name: run, mountPath: /run/evenkeel}
+            - {name: handover, mountPath: /run/handover}
       volumes:
         - name: operator
           projected:
@@ -94,5 +133,7 @@ spec:
               - configMap: {name: {{ include "evenkeel.operator" . }}}
               - serviceAccountToken: {path: token, audience: evenkeel.io/operator, expirationSeconds: 3600}
         - name: run
-          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+          emptyDir: {medium: Memory}
+        - name: handover
+          hostPath: {path: /run/evenkeel/{{ .Release.Namespace }}/{{ include "evenkeel.prefix" . }}, type: DirectoryOrCreate}
 {{- end -}}

@@ -3,7 +3,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ int .Values.operator.replicas }}
   selector:
     matchLabels: {{- include "evenkeel.operatorLabels" . | nindent 6 }}
   template:
@@ -19,6 +19,12 @@ spec:
       {{- with .Values.operator.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "evenkeel.operatorLabels" . | nindent 14 }}
       containers:
         - name: operator
           image: {{ include "evenkeel.image" . | quote }}
@@ -68,6 +74,15 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "evenkeel.operatorLabels" . | nindent 6 }}
+---
 apiVersion: v1
 kind: Service
 metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
@@ -77,13 +92,13 @@ spec:
     - {name: stream, port: 9443, targetPort: stream}
     - {name: metrics, port: 9090, targetPort: metrics}
 ---
-# The operator keeps its key here.
+# The operator keeps its keys here.
 apiVersion: v1
 kind: Secret
 metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
 type: Opaque
 ---
-# The operator publishes its certificate here, for the proxies to mount.
+# The operator publishes its certificates here, for the proxies to mount.
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}

@@ -2,11 +2,17 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use evenkeel_e2e::manifests::list;
+use evenkeel_e2e::certificates::Authority;
+use evenkeel_e2e::load::Load;
+use evenkeel_e2e::manifests::{list, secret, with_tls};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
 
 pub(crate) const SYSTEM: &str = "--namespace evenkeel-system";
+pub(crate) const OPERATORS: &str = "pods --namespace evenkeel-system --selector app.kubernetes.io/component=operator";
+pub(crate) const PROXIES: &str = "pods --namespace evenkeel-system --selector evenkeel.io/proxy";
+pub(crate) const SERVE: &str = "/bin/evenkeel-proxy\0serve";
 pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[derive(Debug, PartialEq)]
@@ -74,7 +80,7 @@ pub(crate) async fn event(namespace: &str, kind: &str, reason: &str) -> String {
 /// The proxies of the two workers, once those are the only ones and are ready. The static CPU manager's is second.
 pub(crate) async fn proxies() -> [Proxy; 2] {
     eventually("each worker has one ready proxy", async || {
-        let mut pods = items(&format!("pods {SYSTEM} --selector evenkeel.io/proxy")).await;
+        let mut pods = items(PROXIES).await;
         pods.sort_by_key(|pod| pod["spec"]["nodeName"].as_str().map(str::to_owned));
         let proxies: Option<Vec<_>> = pods.iter().map(Proxy::if_ready).collect();
         proxies?.try_into().ok()
@@ -121,6 +127,50 @@ pub(crate) async fn until_answered(host: &str, path: &str, status: u16) {
     }
 }
 
+/// A `site` with a certificate, and steady load on each node over TLS and not, on kept connections and new ones.
+pub(crate) async fn loaded_site(namespace: &str) -> (Load, Authority) {
+    let (authority, host, mut load) = (Authority::default(), format!("{namespace}.test"), Load::default());
+    site(namespace).await;
+    let route = with_tls(ingress(&format!("{namespace}/web"), &host, &[("/", "web")]), "tls");
+    apply(&[
+        route.annotated("evenkeel.io/ssl-redirect", "false"),
+        secret(&format!("{namespace}/tls"), &authority.issue(&host)),
+    ])
+    .await;
+    for proxy in proxies().await {
+        until("the certificate is served", async || {
+            authority.connect(proxy.https(), &host, Protocol::Http1).await.is_ok()
+        })
+        .await;
+        load.add_every_kind([proxy.http(), proxy.https()], &host, &authority).await;
+        load.add_counting_tunnel(proxy.http(), &host).await;
+    }
+    (load, authority)
+}
+
+/// The pod that holds the Lease.
+pub(crate) async fn leader() -> String {
+    let holder = format!("get lease evenkeel-operator {SYSTEM} --output jsonpath={{.spec.holderIdentity}}");
+    eventually("there is a leader", async || Some(kubectl(&holder).await).filter(|pod| !pod.is_empty())).await
+}
+
+/// As this machine numbers it: a kind node's processes are the host's too.
+pub(crate) fn pid_in_pod(uid: &str, command: &str) -> Option<u32> {
+    let read = |pid: u32, file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let pids = std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    pids.filter(|pid| read(*pid, "cmdline").contains(command))
+        .find(|pid| read(*pid, "cgroup").replace('_', "-").contains(uid))
+}
+
+/// To the main process of one of the cluster's pods.
+pub(crate) fn signal(pod: &Value, command: &str, signal: Signal) {
+    // A static pod's cgroup is named by its hash.
+    let metadata = &pod["metadata"];
+    let uid = metadata["annotations"]["kubernetes.io/config.hash"].as_str().or(metadata["uid"].as_str()).unwrap();
+    let pid = Pid::from_raw(pid_in_pod(uid, command).expect("the pod's process") as i32).unwrap();
+    kill_process(pid, signal).unwrap();
+}
+
 /// Frees the two cores for the next test.
 pub(crate) async fn remove(namespace: &str) {
     kubectl(&format!("delete namespace {namespace} --wait=false")).await;
@@ -155,12 +205,7 @@ impl Proxy {
         evenkeel_e2e::client::metric((self.address, 9145).into(), name, labels).await
     }
 
-    /// As this machine numbers it: a kind node's processes are the host's too.
     pub(crate) fn pid(&self) -> u32 {
-        let read = |pid: u32, file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        let pids =
-            std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let mut serving = pids.filter(|pid| read(*pid, "cmdline").starts_with("/bin/evenkeel-proxy\0serve"));
-        serving.find(|pid| read(*pid, "cgroup").replace('_', "-").contains(&self.uid)).expect("the pod's process")
+        pid_in_pod(&self.uid, SERVE).expect("the pod's process")
     }
 }

@@ -5,7 +5,7 @@ use tokio::io::AsyncWriteExt;
 use super::*;
 
 async fn operator_metric(name: &str, labels: &[&str]) -> f64 {
-    let path = "/api/v1/namespaces/evenkeel-system/services/evenkeel-operator:metrics/proxy/metrics";
+    let path = format!("/api/v1/namespaces/evenkeel-system/pods/{}:9090/proxy/metrics", leader().await);
     sum_of(&kubectl(&format!("get --raw {path}")).await, name, labels)
 }
 
@@ -53,10 +53,9 @@ async fn a_name_stays_with_its_tenant_across_an_operator_restart_until_it_is_gra
     .await;
 
     kubectl(&format!("scale deployment evenkeel-operator {SYSTEM} --replicas 0")).await;
-    let operators = format!("pods {SYSTEM} --selector app.kubernetes.io/component=operator");
-    until("the operator is gone", async || items(&operators).await.is_empty()).await;
+    until("the operator is gone", async || items(OPERATORS).await.is_empty()).await;
     apply(&[ingress("early/web", "owner.test", &[("/", "web")])]).await;
-    kubectl(&format!("scale deployment evenkeel-operator {SYSTEM} --replicas 1")).await;
+    kubectl(&format!("scale deployment evenkeel-operator {SYSTEM} --replicas 2")).await;
     until_answered("early.test", "/", 404).await;
     let served = async |tenant| proxy.metric("evenkeel_tenant_requests_total", &[tenant, "2xx"]).await;
     let before = served("namespace/owner").await;

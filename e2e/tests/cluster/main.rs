@@ -5,7 +5,9 @@ mod chart;
 mod cluster;
 mod daemonset;
 mod isolation;
+mod outages;
 mod retuning;
+mod rollouts;
 mod stream;
 mod traffic;
 

@@ -9,9 +9,10 @@ use super::*;
 /// The first two messages, or as many as come before the operator hangs up.
 async fn answers(address: SocketAddr, hello: Value) -> Vec<Value> {
     let certificate = fetch(&format!("configmap evenkeel-operator {SYSTEM}")).await["data"]["tls.crt"].clone();
-    let socket = eventually("the port is open", async || TcpStream::connect(address).await.ok()).await;
     let config = trusting(certificate.as_str().unwrap(), Protocol::Http1);
-    let mut stream = handshake(config, socket, "operator.evenkeel.io").await.unwrap();
+    let connect =
+        async || handshake(config.clone(), TcpStream::connect(address).await.ok()?, "operator.evenkeel.io").await.ok();
+    let mut stream = eventually("the leader answers, and not the standby", connect).await;
     let hello = hello.to_string();
     stream.write_all(&[&(hello.len() as u32).to_be_bytes(), hello.as_bytes()].concat()).await.unwrap();
     let mut answers = Vec::new();

@@ -67,11 +67,7 @@ pub(super) fn encode(claims: &Claims) -> String {
     let mut text = String::new();
     for (stored, (_, line)) in lines.iter().enumerate() {
         if text.len() + line.len() > MAX_BYTES {
-            tracing::warn!(
-                stored,
-                claims = claims.len(),
-                "not every claim on a hostname can be stored; grant some in a TenantPolicy"
-            );
+            tracing::warn!(stored, claims = claims.len(), "not every claim on a hostname can be stored");
             break;
         }
         text += line;

@@ -4,16 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use evenkeel_crds::ProxyCounts;
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::DynamicObject;
 use tokio::sync::oneshot;
 
-use crate::objects::ObjectName;
+use crate::objects::{ObjectName, Problem, Reason};
+
+/// An Event for the DaemonSet.
+type Warning = (ObjectReference, Problem);
 
 /// Pods go by their UID, which is what a token proves.
 #[derive(Default)]
 pub(super) struct Fleet {
     pods: BTreeMap<ObjectName, Pod>,
     sessions: BTreeMap<String, Session>,
+    /// Each pod is warned of once for each reason.
+    warned: BTreeSet<(String, Reason)>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -21,6 +27,11 @@ struct Pod {
     uid: String,
     is_ready: bool,
     node_addresses: Vec<IpAddr>,
+    /// The one that it is on, or is meant for.
+    node: String,
+    /// Why the scheduler cannot place it.
+    unschedulable: Option<String>,
+    owner: ObjectReference,
 }
 
 struct Session {
@@ -40,6 +51,7 @@ impl Fleet {
         };
         if let Some(gone) = old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.uid != old.uid)) {
             self.sessions.remove(&gone.uid);
+            self.warned.retain(|(uid, _)| *uid != gone.uid);
         }
         old != new
     }
@@ -68,6 +80,32 @@ impl Fleet {
         self.ready().flat_map(|pod| pod.node_addresses.iter().copied()).collect()
     }
 
+    /// Pods that cannot be scheduled beside the pod that they are to replace.
+    pub(super) fn take_blocked_surges(&mut self) -> Vec<Warning> {
+        let has_elder = |pod: &Pod| self.pods.values().any(|other| other.node == pod.node && other.is_ready);
+        let blocked = self.pods.values().filter_map(|pod| {
+            let why = pod.unschedulable.as_ref().filter(|_| has_elder(pod))?;
+            self.warned.insert((pod.uid.clone(), Reason::SurgeBlocked)).then(|| {
+                (pod.owner.clone(), Reason::SurgeBlocked.because(format!(
+                "the rollout is stuck on node {}: an upgrade with no gap needs room for a second proxy pod, and with \
+                 exclusive cores a second set of them. Make room, or set proxy.updateStrategy to StopThenStart. The \
+                 scheduler says: {why}",
+                pod.node,
+            )))
+            })
+        });
+        blocked.collect()
+    }
+
+    pub(super) fn rejection(&mut self, uid: &str, reason: &str) -> Option<Warning> {
+        let (name, pod) = self.pods.iter().find(|(_, pod)| pod.uid == uid)?;
+        let why =
+            format!("pod {} keeps its last configuration, because it cannot honour the new one: {reason}", name.name);
+        self.warned
+            .insert((pod.uid.clone(), Reason::ConfigurationRejected))
+            .then(|| (pod.owner.clone(), Reason::ConfigurationRejected.because(why)))
+    }
+
     fn ready(&self) -> impl Iterator<Item = &Pod> {
         self.pods.values().filter(|pod| pod.is_ready)
     }
@@ -76,7 +114,26 @@ impl Fleet {
 impl Pod {
     fn read(pod: &DynamicObject) -> Self {
         let list = |field| pod.data["status"][field].as_array().into_iter().flatten();
+        let is_unschedulable = |condition: &&serde_json::Value| {
+            condition["type"] == "PodScheduled" && condition["reason"] == "Unschedulable"
+        };
+        // The DaemonSet controller names a pod's node in its affinity, and the scheduler then binds it.
+        let meant_for = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
+        let node = pod.data.pointer("/spec/nodeName").or_else(|| pod.data.pointer(meant_for));
+        let owner = pod.metadata.owner_references.iter().flatten().next().cloned().unwrap_or_default();
         Self {
+            node: node.and_then(|node| node.as_str()).unwrap_or_default().to_owned(),
+            unschedulable: list("conditions")
+                .find(is_unschedulable)
+                .map(|condition| condition["message"].as_str().unwrap_or_default().to_owned()),
+            owner: ObjectReference {
+                api_version: Some(owner.api_version),
+                kind: Some(owner.kind),
+                name: Some(owner.name),
+                uid: Some(owner.uid),
+                namespace: pod.metadata.namespace.clone(),
+                ..ObjectReference::default()
+            },
             uid: pod.metadata.uid.clone().unwrap_or_default(),
             is_ready: list("conditions").any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
             node_addresses: list("hostIPs").filter_map(|entry| entry["ip"].as_str()?.parse().ok()).collect(),

@@ -1,11 +1,17 @@
 //! The operator's own certificate. The chart makes an empty Secret and ConfigMap, so that it renders the same each
-//! time and the operator needs rights on only those two. The key goes in the first; proxies mount the second.
+//! time and the operator needs rights on only those two. The keys go in the first; proxies mount the second.
+//!
+//! Proxies are given the next certificate a whole period before it is used, so a rotation waits for no kubelet. The
+//! certificates do not expire, so no outage can lock a proxy out: an old one ends by leaving the ConfigMap.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use evenkeel_config::stream::OPERATOR_SERVER_NAME;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use rustls::ServerConfig;
@@ -17,37 +23,99 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{Arguments, FIELD_MANAGER, call};
 
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
+const CURRENT: [&str; 2] = ["tls.crt", "tls.key"];
+const NEXT: [&str; 2] = ["next.crt", "next.key"];
+/// When the next pair was made.
+const SINCE: &str = "since";
+const PERIOD: SignedDuration = SignedDuration::from_hours(30 * 24);
+pub(super) const CHECK_EVERY: Duration = Duration::from_secs(3600);
 
-/// Loads the stored pair, or makes and stores one, and sees to it that the proxies have its certificate.
+type Fields = BTreeMap<String, String>;
+
+/// Brings the stored pairs up to date, and sees to it that the proxies have both certificates.
 pub(super) async fn establish(client: &Client, arguments: &Arguments) -> Result<TlsAcceptor> {
     let name = arguments.operator_name();
     let secrets = Api::<Secret>::namespaced(client.clone(), &arguments.namespace);
     let config_maps = Api::<ConfigMap>::namespaced(client.clone(), &arguments.namespace);
     let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
 
-    let mut stored = call(secrets.get(&name)).await?.data.unwrap_or_default();
-    let mut text = |field| String::from_utf8(stored.remove(field).unwrap_or_default().0).unwrap_or_default();
-    let (mut certificate, mut key) = (text(CERTIFICATE), text(KEY));
-    if acceptor(&certificate, &key).is_err() {
-        let made = rcgen::generate_simple_self_signed([OPERATOR_SERVER_NAME.to_owned()])?;
-        (certificate, key) = (made.cert.pem(), made.signing_key.serialize_pem());
-        call(secrets.patch(&name, &params, &Patch::Merge(json!({"stringData": {CERTIFICATE: certificate, KEY: key}}))))
-            .await?;
+    let secret = call(secrets.get(&name)).await?;
+    let texts =
+        secret.data.into_iter().flatten().map(|(field, bytes)| (field, String::from_utf8(bytes.0).unwrap_or_default()));
+    let stored: Fields = texts.collect();
+    let fields = renewed(stored.clone(), Timestamp::now())?;
+    if fields != stored {
+        let patch = json!({"metadata": {"resourceVersion": secret.metadata.resource_version}, "stringData": fields});
+        call(secrets.patch(&name, &params, &Patch::Merge(patch))).await?;
         tracing::info!("made a new certificate");
     }
-    if call(config_maps.get(&name)).await?.data.unwrap_or_default().get(CERTIFICATE) != Some(&certificate) {
-        call(config_maps.patch(&name, &params, &Patch::Merge(json!({"data": {CERTIFICATE: certificate}})))).await?;
+    let trusted = [&*fields[CURRENT[0]], &*fields[NEXT[0]]].concat();
+    if call(config_maps.get(&name)).await?.data.unwrap_or_default().get(CURRENT[0]) != Some(&trusted) {
+        call(config_maps.patch(&name, &params, &Patch::Merge(json!({"data": {CURRENT[0]: trusted}})))).await?;
     }
-    acceptor(&certificate, &key)
+    acceptor(&fields, CURRENT)
 }
 
-fn acceptor(certificate: &str, key: &str) -> Result<TlsAcceptor> {
-    let certificate = CertificateDer::from_pem_slice(certificate.as_bytes())?;
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().context("the key cannot be read")?;
+fn renewed(mut fields: Fields, now: Timestamp) -> Result<Fields> {
+    let since = fields.get(SINCE).and_then(|since| since.parse::<Timestamp>().ok());
+    let has_next = since.is_some() && acceptor(&fields, NEXT).is_ok();
+    let is_usable = acceptor(&fields, CURRENT).is_ok();
+    let advances = has_next && (!is_usable || since.is_some_and(|since| now.duration_since(since) >= PERIOD));
+    if advances {
+        fields.extend([0, 1].map(|part| (CURRENT[part].to_owned(), fields[NEXT[part]].clone())));
+    } else if !is_usable {
+        fields.extend(new_pair(CURRENT)?);
+    }
+    if advances || !has_next {
+        fields.extend(new_pair(NEXT)?);
+        fields.insert(SINCE.to_owned(), now.to_string());
+    }
+    Ok(fields)
+}
+
+fn new_pair([certificate_field, key_field]: [&str; 2]) -> Result<[(String, String); 2]> {
+    let (mut parameters, key) =
+        (rcgen::CertificateParams::new([OPERATOR_SERVER_NAME.to_owned()])?, rcgen::KeyPair::generate()?);
+    parameters.distinguished_name.push(rcgen::DnType::CommonName, format!("Evenkeel operator {:x}", fastrand::u64(..)));
+    Ok([
+        (certificate_field.to_owned(), parameters.self_signed(&key)?.pem()),
+        (key_field.to_owned(), key.serialize_pem()),
+    ])
+}
+
+fn acceptor(fields: &Fields, pair: [&str; 2]) -> Result<TlsAcceptor> {
+    let [certificate, key] = pair.map(|field| fields.get(field).map_or(&[][..], String::as_bytes));
+    let certificate = CertificateDer::from_pem_slice(certificate)?;
+    let key = PrivateKeyDer::from_pem_slice(key).ok().context("the key cannot be read")?;
     let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_no_client_auth();
     Ok(Arc::new(config.with_single_cert(vec![certificate], key)?).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_comes_into_use_only_after_a_period_of_being_trusted() {
+        let start = Timestamp::UNIX_EPOCH;
+        let first = renewed(Fields::new(), start).unwrap();
+        assert_eq!(renewed(first.clone(), start + PERIOD / 2).unwrap(), first);
+
+        let second = renewed(first.clone(), start + PERIOD * 9).unwrap();
+        assert_eq!(CURRENT.map(|field| &second[field]), NEXT.map(|field| &first[field]));
+        assert_ne!(second[NEXT[1]], first[NEXT[1]]);
+        assert_eq!(renewed(second.clone(), start + PERIOD * 9).unwrap(), second);
+    }
+
+    #[test]
+    fn damage_to_one_pair_leaves_a_trusted_one_in_use() {
+        let whole = renewed(Fields::new(), Timestamp::UNIX_EPOCH).unwrap();
+        for (damaged, survivor) in [(CURRENT, NEXT), (NEXT, CURRENT)] {
+            let mut fields = whole.clone();
+            fields.insert(damaged[1].to_owned(), "damaged".to_owned());
+            assert_eq!(renewed(fields, Timestamp::UNIX_EPOCH + PERIOD).unwrap()[CURRENT[0]], whole[survivor[0]]);
+        }
+    }
 }

@@ -43,6 +43,7 @@ struct Leader {
     compiler: Compiler,
     resolver: Resolver,
     reporter: Reporter,
+    writer: Writer,
     fleet: Fleet,
     /// Nothing is compiled while a watch is listing, so that no proxy ever gets part of a cluster.
     listing: BTreeSet<Source>,
@@ -64,15 +65,22 @@ pub(super) async fn lead(
     listener: &TcpListener,
     epoch: u64,
 ) -> Result<Infallible> {
-    let tls = until_it_works("set up the operator's certificate", || identity::establish(client, arguments)).await;
+    let establish = || until_it_works("set up the operator's certificate", || identity::establish(client, arguments));
     let (leader, requests) = mpsc::channel(BATCH);
-    let server = Server { tls, admission: Admission::new(client, arguments), leader, epoch };
+    let server = Server { tls: establish().await.into(), admission: Admission::new(client, arguments), leader, epoch };
     let (store, (claims, texts)) = (claims::Store::new(client, arguments), watch::channel(String::new()));
+    let rotate = async {
+        loop {
+            tokio::time::sleep(identity::CHECK_EVERY).await;
+            server.tls.replace(establish().await);
+        }
+    };
     let compile = async {
         let stored = until_it_works("read the claims on hostnames", || store.load()).await;
         follow(client, arguments, Compiler::new(arguments.rules.clone(), stored), claims, requests).await
     };
     tokio::select! {
+        never = rotate => never,
         never = store.follow(texts) => match never {},
         never = daemonset::maintain(client, arguments) => match never {},
         never = server.serve(listener) => match never {},
@@ -97,10 +105,12 @@ async fn follow(
     let mut batches =
         pin!(stream::select(stream::select_all(objects), pods.map(|observed| (None, observed))).ready_chunks(BATCH));
 
+    let writer = Writer::new(client.clone(), &arguments.pod_name);
     let mut leader = Leader {
         compiler,
         resolver: Resolver::new(),
-        reporter: Reporter::new(Writer::new(client.clone(), &arguments.pod_name)),
+        reporter: Reporter::new(writer.clone()),
+        writer,
         fleet: Fleet::default(),
         listing: Kind::ALL.map(Some).into_iter().chain([None]).collect(),
         revision: 0,
@@ -142,6 +152,7 @@ impl Leader {
         let Some(kind) = source else {
             if self.fleet.set_pod(name, object.as_ref()) {
                 self.reporter.pods_changed(&self.fleet);
+                self.fleet.take_blocked_surges().into_iter().for_each(|warning| self.writer.warn_soon(warning));
             }
             return;
         };
@@ -158,6 +169,9 @@ impl Leader {
     fn answer(&mut self, request: Request) {
         match request {
             Request::Subscribe { pod, reply } => drop(reply.send(self.subscribe(&pod))),
+            Request::Reject { pod, reason } => {
+                self.fleet.rejection(&pod, &reason).into_iter().for_each(|warning| self.writer.warn_soon(warning))
+            }
             Request::Acknowledge { pod, revision } => {
                 self.fleet.acknowledge(&pod, revision);
                 self.reporter.acknowledged();

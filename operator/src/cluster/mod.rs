@@ -18,7 +18,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use evenkeel_proxy::{serve_metrics, termination};
+use evenkeel_proxy::{SidePort, termination};
 use kube::Client;
 use tokio::net::TcpListener;
 
@@ -66,8 +66,9 @@ impl Arguments {
 pub(crate) async fn run(arguments: Arguments) -> Result<()> {
     let stop = termination()?;
     let client = Client::try_default().await.context("cannot find a cluster")?;
-    let (listener, metrics) = (listen(arguments.stream_port).await?, listen(arguments.metrics_port).await?);
-    let scrapes = serve_metrics(&metrics, async || {
+    let (listener, metrics) =
+        (listen(arguments.stream_port).await?, SidePort::from(listen(arguments.metrics_port).await?));
+    let scrapes = metrics.serve_metrics(async || {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &METRICS.registry())?;
         Ok(text)

@@ -1,5 +1,6 @@
 //! Streams the configuration to the proxies, each from a task of its own, so that a stalled one holds up no other.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
@@ -42,10 +43,11 @@ pub(super) struct Subscription {
 pub(super) enum Request {
     Subscribe { pod: String, reply: oneshot::Sender<Result<Subscription, &'static str>> },
     Acknowledge { pod: String, revision: u64 },
+    Reject { pod: String, reason: String },
 }
 
 pub(super) struct Server {
-    pub(super) tls: TlsAcceptor,
+    pub(super) tls: RefCell<TlsAcceptor>,
     pub(super) admission: Admission,
     pub(super) leader: mpsc::Sender<Request>,
     pub(super) epoch: u64,
@@ -96,7 +98,8 @@ impl Server {
 
     async fn greet(&self, socket: TcpStream) -> Result<(Stream, String, Subscription)> {
         socket.set_nodelay(true)?;
-        let mut stream = Channel::to_proxy(self.tls.accept(socket).await?);
+        let handshake = self.tls.borrow().accept(socket);
+        let mut stream = Channel::to_proxy(handshake.await?);
         match self.subscribe(stream.receive().await?).await {
             Ok((pod, subscription)) => {
                 stream.send(&FromOperator::Welcome { protocol: PROTOCOL_VERSION, epoch: self.epoch }).await?;
@@ -135,7 +138,10 @@ async fn feed(
                     leader.send(Request::Acknowledge { pod: pod.clone(), revision }).await?;
                 }
             }
-            FromProxy::Rejected { reason } => bail!("it cannot honour the configuration: {reason:?}"),
+            FromProxy::Rejected { reason } => {
+                leader.send(Request::Reject { pod, reason: reason.clone() }).await?;
+                bail!("it cannot honour the configuration: {reason:?}")
+            }
             _ => bail!("it answered out of turn"),
         }
         tokio::select! {

@@ -51,18 +51,28 @@ impl Writer {
             ..ObjectReference::default()
         };
         for warning in &report.warnings {
-            let event = Event {
-                type_: EventType::Warning,
-                reason: warning.reason.to_string(),
-                note: Some(warning.message.clone()),
-                action: "Compile".to_owned(),
-                secondary: None,
-            };
-            // Events are best effort: a namespace that is being deleted, for one, refuses them.
-            if let Err(error) = call(self.events.publish(&event, &regarding)).await {
-                tracing::warn!(object = %report.id, "cannot record an Event: {error:#}");
-            }
+            self.warn(&regarding, "Compile", warning).await;
         }
         Ok(())
+    }
+
+    /// In the background.
+    pub(super) fn warn_soon(&self, (regarding, warning): (ObjectReference, Problem)) {
+        let writer = self.clone();
+        tokio::spawn(async move { writer.warn(&regarding, "Deploy", &warning).await });
+    }
+
+    async fn warn(&self, regarding: &ObjectReference, action: &str, warning: &Problem) {
+        let event = Event {
+            type_: EventType::Warning,
+            reason: warning.reason.to_string(),
+            note: Some(warning.message.clone()),
+            action: action.to_owned(),
+            secondary: None,
+        };
+        // Events are best effort: a namespace that is being deleted, for one, refuses them.
+        if let Err(error) = call(self.events.publish(&event, regarding)).await {
+            tracing::warn!(regarding.kind, regarding.namespace, regarding.name, "cannot record an Event: {error:#}");
+        }
     }
 }

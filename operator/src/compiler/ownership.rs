@@ -9,7 +9,7 @@ use super::hosts::Served;
 use super::tenancy::TenantId;
 use crate::objects::{Problem, Reason};
 
-/// The namespace that serves each name that nobody was granted. A claim follows its namespace from tenant to tenant.
+/// The namespace that serves each name. A claim follows its namespace from tenant to tenant.
 pub(crate) type Claims = BTreeMap<HostPattern, Name>;
 
 pub(super) struct Ownership<'a> {
@@ -39,6 +39,10 @@ impl<'a> Ownership<'a> {
         let stand_in =
             || eligible().find(|served| *pattern == HostPattern::Any && served.ingress.default_backend.is_some());
         let claimant = holder.or_else(stand_in).map(|served| &served.tenant);
+        // A grantee's is recorded too, so that it keeps the name if the grant is withdrawn.
+        let is_grantee =
+            |served: &&Served| served.keys_on(pattern).any(|key| cover.grantee(key) == Some(&served.tenant));
+        let holder = holder.or_else(|| candidates.iter().copied().find(is_grantee));
         Self { pattern, claimant, claim: holder.map(|served| served.name.namespace.clone()), cover }
     }
 

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use evenkeel_proxy::{Options, Proxy, termination};
+use evenkeel_proxy::{Options, Proxy, Succession, termination};
 
 use self::files::Files;
 use self::manifests::Objects;
@@ -19,8 +19,6 @@ use crate::compiler::{Claims, Compiler, Rules};
 use crate::metrics::METRICS;
 use crate::objects::{self, Class, Kind, Labels, Object, Reason};
 use crate::resolver::Resolver;
-
-const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  evenkeel run -f examples/local.yaml --http 127.0.0.1:18080")]
@@ -40,6 +38,11 @@ pub(crate) struct Arguments {
     /// At most this many workers. By default there is one for each core.
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroUsize>,
+    /// How long requests in progress get to finish at shutdown.
+    #[arg(long, value_name = "SECONDS", default_value_t = 5)]
+    drain_seconds: u32,
+    #[command(flatten)]
+    succession: Succession,
     #[command(flatten)]
     rules: Rules,
 }
@@ -54,7 +57,8 @@ pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
         max_workers: arguments.workers,
         pin_workers: true,
         wants_exclusive_cores: false,
-        drain_time: DRAIN_TIME,
+        drain_time: Duration::from_secs(arguments.drain_seconds.into()),
+        succession: arguments.succession,
     })
     .await?;
     arguments.rules.allow_loopback = true;

@@ -89,7 +89,8 @@ impl Ingress {
 
     /// Whether it asks for `host` outright, and not only by a certificate or by a default backend beside other rules.
     pub(crate) fn routes(&self, host: &HostPattern) -> bool {
-        self.rules.contains_key(host) || (self.rules.is_empty() && self.default_backend.is_some())
+        self.rules.contains_key(host)
+            || (*host == HostPattern::Any && self.rules.is_empty() && self.default_backend.is_some())
     }
 
     pub(crate) fn destinations(&self) -> impl Iterator<Item = &Destination> {

@@ -28,6 +28,8 @@ pub(crate) enum Reason {
     ProfileNotAllowed,
     NamespaceTaken,
     IgnoredAnnotation,
+    SurgeBlocked,
+    ConfigurationRejected,
 }
 
 impl Reason {

@@ -73,6 +73,12 @@ async fn connections_are_limited_whatever_their_protocol() {
         ["429"]
     );
 
+    let mut turncoat = run.connect("b.test", Protocol::Http2).await;
+    let _stream_that_keeps_it_open = turncoat.download("/?drip=100000&every=1000").await;
+    turncoat.host = "a.test".into();
+    until("it is turned away", async || !turncoat.try_get("/").await.is_ok_and(|reply| reply.status() == 200)).await;
+    drop((turncoat, _stream_that_keeps_it_open));
+
     clients.pop();
     until("there is room again", async || run.get("a.test", "/").await.status() == 200).await;
 }

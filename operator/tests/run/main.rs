@@ -4,6 +4,7 @@ mod backends;
 mod bodies;
 mod files;
 mod framing;
+mod handover;
 mod headers;
 mod hostnames;
 mod lifecycle;

@@ -114,3 +114,14 @@ async fn a_log_that_nobody_reads_drops_the_busy_tenants_lines_and_holds_up_no_re
     run.terminate();
     assert!(run.exit_status().await.success());
 }
+
+#[tokio::test]
+async fn handshakes_that_fail_or_never_finish_are_counted() {
+    let run = start(&[manifests::profile("default", json!({"connection": {"tlsHandshake": "1s"}}))]).await;
+    for (bytes, reason) in
+        [(&b"GET / HTTP/1.1\r\n\r\n"[..], "tls_handshake_failed"), (b"\x16", "tls_handshake_timeout")]
+    {
+        raw::exchange(run.https, bytes).await;
+        assert_eq!(run.metric("evenkeel_tenant_failures_total", &["unrouted", reason]).await, 1.0, "{reason}");
+    }
+}

@@ -40,7 +40,6 @@ impl Scene {
         assert_eq!(self.run.get("b.test", "/").await.status(), 200);
         assert_eq!(self.idle.get("/").await.status(), 200);
         assert_eq!(self.tunnel.echo("still here").await.unwrap(), "still here");
-        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         self.load.finish().await;
         assert_eq!(self.run.metric("evenkeel_tenant_shed_total", &["namespace/b"]).await, 0.0);
         assert!(!self.run.log().contains("cannot accept"), "{}", self.run.log());

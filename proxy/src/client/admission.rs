@@ -26,15 +26,23 @@ pub(super) async fn admit(payer: &Payer, mut connection: Connection) -> Option<C
         let settings = payer.worker.tables().settings.clone();
         if settings.proxy_protocol && is_trusted(connection.peer.address, &settings.trusted_peers) {
             let deadline = || payer.wait_until(accepted_at, |timeouts| timeouts.request_header);
-            alarm.limit(deadline, read_proxy_header(&mut connection.stream, &mut connection.peer)).await??;
+            let header = alarm.limit(deadline, read_proxy_header(&mut connection.stream, &mut connection.peer)).await;
+            header.or_else(|| give_up(payer, Failure::HeadTimeout))??;
         }
         connection.next = if connection.peer.over_tls { Next::Handshake } else { Next::FirstRequest };
     }
     if connection.next == Next::Handshake {
         let deadline = || payer.wait_until(accepted_at, |timeouts| timeouts.tls_handshake);
-        connection = alarm.limit(deadline, Box::pin(shake_hands(payer, connection))).await??;
+        let secured = alarm.limit(deadline, Box::pin(shake_hands(payer, connection))).await;
+        connection = secured.or_else(|| give_up(payer, Failure::HandshakeTimeout))??;
     }
     Some(connection)
+}
+
+/// There is no answering yet, only counting.
+fn give_up<T>(payer: &Payer, failure: Failure) -> Option<T> {
+    payer.tenant().note(failure);
+    None
 }
 
 async fn read_proxy_header(stream: &mut Stream, peer: &mut Peer) -> Option<()> {
@@ -60,13 +68,12 @@ async fn read_proxy_header(stream: &mut Stream, peer: &mut Peer) -> Option<()> {
 async fn shake_hands(payer: &Payer, mut connection: Connection) -> Option<Connection> {
     let (hello, hello_bytes) = read_hello(payer, &mut connection.stream).await?;
     let (tenant, is_shared, identity) = choose(&payer.worker, &hello);
-    payer.name(&tenant);
-    // On a name that tenants share, it takes a request to tell whose limits apply.
+    // On a name that tenants share, it takes a request to tell whose the connection is.
     if !is_shared {
+        payer.name(&tenant);
         if !payer.take_seat(&tenant) {
             // To say why would take the handshake that the limit is there to save.
-            tenant.note(Failure::TooManyConnections);
-            return None;
+            return give_up(payer, Failure::TooManyConnections);
         }
         if let Some(worker) = payer.better_place(&tenant, true) {
             connection.stream.put_back(&hello_bytes);
@@ -79,7 +86,8 @@ async fn shake_hands(payer: &Payer, mut connection: Connection) -> Option<Connec
     let Transport::Plain(socket) = connection.stream.transport else { return None };
     let handshake = StartHandshake::from_parts(hello, socket).into_stream(identity.config).await;
     let tls = handshake.inspect_err(|error| tracing::debug!(tenant = &*tenant.name, %error, "TLS handshake failed"));
-    let stream = Stream::new(Transport::Tls(Box::new(tls.ok()?.into())));
+    let stream =
+        Stream::new(Transport::Tls(Box::new(tls.ok().or_else(|| give_up(payer, Failure::HandshakeFailed))?.into())));
     Some(Connection { stream, next: Next::FirstRequest, since: Instant::now(), ..connection })
 }
 
@@ -99,8 +107,8 @@ async fn read_hello(payer: &Payer, stream: &mut Stream) -> Option<(Accepted, Vec
             Err((_, mut alert)) => {
                 let mut bytes = Vec::new();
                 alert.write_all(&mut bytes).ok()?;
-                stream.write_all(&bytes).await.ok()?;
-                return None;
+                let _ = stream.write_all(&bytes).await;
+                return give_up(payer, Failure::HandshakeFailed);
             }
         }
     }

@@ -1,6 +1,8 @@
 //! An HTTP/1 connection between its requests, and its end.
 
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Buf;
@@ -8,9 +10,11 @@ use evenkeel_runtime::{Alarm, Deadline, Instant, join, leave};
 use tokio::io::AsyncWriteExt;
 
 use super::loan::{self, Outcome};
-use super::{ACTIVE_BYTES, Client, Connection, IDLE_BYTES, Next, sniff, tunnel};
+use super::tunnel::{self, Flow};
+use super::{ACTIVE_BYTES, Client, Connection, IDLE_BYTES, Next, Parcel, Payer, sniff};
 use crate::failure::Failure;
 use crate::limits::Stage;
+use crate::transport::Stream;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// Closing a socket with unread bytes resets it, which can destroy the last response, so the client gets this long.
@@ -22,9 +26,16 @@ pub(super) async fn serve(client: &Rc<Client>, mut connection: Connection) -> Op
     let outcome = loop {
         payer.hold(Stage::Idle, IDLE_BYTES);
         let idle_since = connection.since;
-        match alarm.limit(|| payer.idle_until(idle_since), first_byte(&mut connection)).await {
-            Some(true) => {}
-            Some(false) => return None,
+        match alarm
+            .limit(|| payer.idle_until(idle_since), poll_fn(|cx| poll_idle(payer, &mut connection.stream, cx)))
+            .await
+        {
+            Some(WokenBy::Request) => {}
+            Some(WokenBy::Close) => return None,
+            Some(WokenBy::Heir) => {
+                payer.send_to_heir(connection, None);
+                return None;
+            }
             None => break Outcome::Close,
         }
         payer.hold(Stage::Opening, ACTIVE_BYTES);
@@ -67,17 +78,27 @@ pub(super) async fn serve(client: &Rc<Client>, mut connection: Connection) -> Op
     None
 }
 
-/// `false` when the client closes instead. Blank lines between requests start no clock.
-async fn first_byte(connection: &mut Connection) -> bool {
+enum WokenBy {
+    Request,
+    Close,
+    /// The proxy is stopping, and another can take the connection.
+    Heir,
+}
+
+/// Blank lines between requests start no clock.
+fn poll_idle(payer: &Payer, stream: &mut Stream, cx: &mut Context<'_>) -> Poll<WokenBy> {
+    if payer.worker.has_heir() && Parcel::can_hold(&[stream]) {
+        return Poll::Ready(WokenBy::Heir);
+    }
     loop {
-        let unread = &mut connection.stream.unread;
+        let unread = &mut stream.unread;
         unread.advance(unread.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
         if !unread.is_empty() {
-            return true;
+            return Poll::Ready(WokenBy::Request);
         }
         *unread = bytes::Bytes::new();
-        if !connection.stream.fill().await {
-            return false;
+        if !ready!(stream.poll_fill(cx)).unwrap_or(false) {
+            return Poll::Ready(WokenBy::Close);
         }
     }
 }
@@ -89,14 +110,14 @@ async fn is_http2(Connection { stream, .. }: &mut Connection) -> bool {
     stream.unread.starts_with(HTTP2_PREFACE)
 }
 
-async fn end(client: &Client, Connection { mut stream, .. }: Connection, mut alarm: Alarm, outcome: Outcome) {
+async fn end(client: &Client, connection: Connection, mut alarm: Alarm, outcome: Outcome) {
     let tenant = client.payer.tenant();
     join(&tenant.account).await;
     let last_words = match outcome {
         Outcome::Abort => return,
         Outcome::Tunnel(supervisor, backend) => {
-            client.payer.hold(Stage::Carrying, IDLE_BYTES);
-            return tunnel::run(stream, backend, &supervisor, alarm).await;
+            drop(alarm);
+            return tunnel::run(client, connection, backend, [Flow::Open; 2], &supervisor).await;
         }
         Outcome::Refuse(failure) => {
             tenant.note(failure);
@@ -108,6 +129,7 @@ async fn end(client: &Client, Connection { mut stream, .. }: Connection, mut ala
     client.payer.leave_seat();
     client.payer.hold(Stage::Spare, IDLE_BYTES);
     let deadline = Deadline::new(Instant::now() + LINGER, Duration::from_millis(100));
+    let mut stream = connection.stream;
     let farewell = async {
         if stream.write_all(last_words.as_bytes()).await.is_ok() && stream.shutdown().await.is_ok() {
             while stream.fill().await {

@@ -44,8 +44,7 @@ struct Streams {
     idle_since: Cell<Instant>,
     /// By how many bytes the paying tenant is ahead of all others together.
     lead: Cell<u64>,
-    /// Estimates of what waits in its buffers: read since it was last idle, and not yet written.
-    received: Cell<u64>,
+    /// An estimate of what streams that have ended have left in its buffers.
     unsent: Cell<u64>,
     /// Its tenant has too many connections, so it takes no more streams.
     is_surplus: Cell<bool>,
@@ -70,14 +69,16 @@ pub(super) async fn serve(client: Rc<Client>, mut connection: Connection) {
         open: Cell::new(0),
         idle_since: Cell::new(connection.since),
         lead: Cell::new(0),
-        received: Cell::new(0),
+
         unsent: Cell::new(0),
         is_surplus: Cell::new(false),
     });
     streams.hold();
     connection.stream.socket().resets_on_drop = true;
     let payer = &streams.client.payer;
+    let has_served = Cell::new(false);
     let service = service_fn(|request| {
+        has_served.set(true);
         let (supervisor, response) = exchange::begin(&streams.client, request, |tenant| streams.seat(tenant));
         streams.vote(supervisor.tenant(), HEAD_BYTES);
         streams.starting.replace(Some(supervisor));
@@ -98,7 +99,10 @@ pub(super) async fn serve(client: Rc<Client>, mut connection: Connection) {
     let mut alarm = Alarm::default();
     let idle_since = || (streams.open.get() == 0).then(|| streams.idle_since.get());
     let serving = poll_fn(|cx| match http.as_mut().poll(cx) {
-        Poll::Pending if payer.worker.is_draining() || streams.is_surplus.get() => Poll::Ready(false),
+        // A client that has just connected gets to send the request that it came with.
+        Poll::Pending if payer.worker.draining().is_some() && has_served.get() || streams.is_surplus.get() => {
+            Poll::Ready(false)
+        }
         other => other.map(|_| true),
     });
     if alarm.limit(|| payer.idle_until(idle_since()?), serving).await == Some(true) {
@@ -115,7 +119,8 @@ impl Streams {
         let payer = &self.client.payer;
         if Rc::ptr_eq(&payer.tenant(), tenant) {
             self.lead.set((self.lead.get() + bytes).min(MAX_LEAD));
-        } else if bytes > self.lead.replace(self.lead.get().abs_diff(bytes).min(MAX_LEAD)) {
+        } else if !payer.is_unrouted(tenant) && bytes > self.lead.replace(self.lead.get().abs_diff(bytes).min(MAX_LEAD))
+        {
             payer.charge_to(tenant);
             // Other tenants' streams may be on it, so it is counted all the same, and asked to go.
             if !payer.take_seat(tenant) {
@@ -129,7 +134,11 @@ impl Streams {
     /// A connection that no handshake has counted is counted at its first request.
     fn seat(&self, tenant: &Rc<Tenant>) -> bool {
         let payer = &self.client.payer;
-        let is_counted = payer.has_seat() && !payer.is_unrouted(&payer.tenant());
+        let current = payer.tenant();
+        if self.is_surplus.get() && Rc::ptr_eq(&current, tenant) {
+            return false;
+        }
+        let is_counted = payer.has_seat() && !payer.is_unrouted(&current);
         if !is_counted {
             payer.charge_to(tenant);
         }
@@ -141,7 +150,7 @@ impl Streams {
     fn hold(&self) {
         let stage = if self.open.get() == 0 { Stage::Idle } else { Stage::Carrying };
         let unsent = self.unsent.get().min(u64::from(MAX_STREAMS) * 2 * MAX_HEAD as u64);
-        self.client.payer.hold(stage, ACTIVE_BYTES + self.received.get().min(CONNECTION_WINDOW.into()) + unsent);
+        self.client.payer.hold(stage, ACTIVE_BYTES + unsent);
     }
 }
 
@@ -160,7 +169,9 @@ impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Spawner {
                     let (before, now) = (counted, exchange.bytes_moved());
                     counted = now;
                     let [inward, outward] = [0, 1].map(|direction| now[direction] - before[direction]);
-                    open.0.unsent.update(|unsent| unsent + outward);
+                    if finished {
+                        open.0.unsent.update(|unsent| unsent + outward);
+                    }
                     open.0.vote(exchange.tenant(), inward + outward);
                     match if finished { Verdict::Abort } else { exchange.check(&mut alarm) } {
                         Verdict::Wait => return Poll::Pending,
@@ -181,7 +192,7 @@ impl Drop for OpenStream {
         self.0.open.update(|open| open - 1);
         if self.0.open.get() == 0 {
             self.0.idle_since.set(Instant::now());
-            self.0.received.set(0);
+
             self.0.client.payer.task.wake();
         }
         self.0.hold();
@@ -190,11 +201,7 @@ impl Drop for OpenStream {
 
 impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        self.streams.received.update(|received| received + (buffer.filled().len() - before) as u64);
-        self.streams.hold();
-        Poll::Ready(Ok(()))
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
@@ -214,8 +221,9 @@ impl AsyncWrite for Watched {
         if self.streams.open.get() == 0 && written >= SHORTEST_TAIL {
             self.streams.idle_since.set(Instant::now());
         }
-        self.streams.unsent.update(|unsent| unsent.saturating_sub(written as u64));
-        self.streams.hold();
+        if self.streams.unsent.replace(self.streams.unsent.get().saturating_sub(written as u64)) > 0 {
+            self.streams.hold();
+        }
         Poll::Ready(Ok(written))
     }
 

@@ -4,6 +4,7 @@ mod admission;
 mod http1;
 mod http2;
 mod loan;
+mod parcel;
 mod payer;
 mod proxy_protocol;
 mod sniff;
@@ -17,6 +18,8 @@ use evenkeel_config::Name;
 use evenkeel_runtime::Instant;
 use tokio::net::TcpStream;
 
+use self::parcel::FarEnd;
+pub(crate) use self::parcel::{Parcel, Record};
 use self::payer::{Payer, Visit};
 use crate::headers::forwarded::Origin;
 use crate::limits::Seat;
@@ -55,6 +58,7 @@ enum Next {
 pub(crate) struct Arrival {
     connection: Connection,
     moved: Option<Moved>,
+    far_end: Option<Box<FarEnd>>,
 }
 
 struct Moved {
@@ -81,17 +85,19 @@ impl Arrival {
         let peer = Peer { address: address.ip().to_canonical(), local: socket.local_addr()?, over_tls };
         let stream = Stream::new(Transport::Plain(Socket::new(socket, Descriptor::count())));
         let connection = Connection { stream, peer, next: Next::ProxyHeader, since: Instant::now(), is_shared: false };
-        Ok(Self { connection, moved: None })
+        Ok(Self { connection, moved: None, far_end: None })
     }
 }
 
-pub(crate) async fn serve(worker: Counted, Arrival { connection, moved }: Arrival) {
+pub(crate) async fn serve(worker: Counted, Arrival { connection, moved, far_end }: Arrival) {
     let visit = Visit::begin(worker, moved);
     // The large futures are boxed, so that an idle connection does not carry room for them.
     let Some(connection) = Box::pin(admission::admit(&visit.0, connection)).await else { return };
     let client =
         Rc::new(Client { payer: visit.0.clone(), peer: connection.peer, origin: Origin::new(connection.peer) });
-    if let Some(connection) = http1::serve(&client, connection).await {
+    if let Some(far_end) = far_end {
+        Box::pin(tunnel::resume(&client, connection, *far_end)).await;
+    } else if let Some(connection) = http1::serve(&client, connection).await {
         Box::pin(http2::serve(client, connection)).await;
     }
 }

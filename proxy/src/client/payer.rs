@@ -7,12 +7,11 @@ use std::time::Duration;
 use evenkeel_config::Timeouts;
 use evenkeel_runtime::{Deadline, Instant, Task, current_task};
 
+use super::parcel::{FarEnd, Parcel};
 use super::{Arrival, Connection, Moved};
 use crate::limits::{Held, Holding, Seat, Stage};
 use crate::worker::{Counted, Tenant, deadline};
 
-/// While draining, an idle connection gets this long for a request that may already be on its way.
-const IDLE_WHILE_DRAINING: Duration = Duration::from_secs(1);
 /// A connection that has waited this often without naming a tenant loses the newcomers' early turn.
 const MAX_NEWCOMER_WAITS: u8 = 16;
 
@@ -34,13 +33,16 @@ pub(super) struct Visit(pub(super) Rc<Payer>);
 impl Visit {
     pub(super) fn begin(worker: Counted, moved: Option<Moved>) -> Self {
         let tenant = moved.as_ref().and_then(|moved| worker.tables().any_tenant(&moved.tenant));
+        let has_just_moved = Cell::new(moved.is_some());
+        // One from another process was within its limit there.
+        let seat = moved.and_then(|moved| moved.seat.or_else(|| tenant.as_ref()?.quota.seat(0)));
         Self(Rc::new(Payer {
             worker,
             task: current_task(),
             newcomer_waits: Cell::new(0),
             tenant: RefCell::new(tenant),
-            has_just_moved: Cell::new(moved.is_some()),
-            seat: RefCell::new(moved.and_then(|moved| moved.seat)),
+            has_just_moved,
+            seat: RefCell::new(seat),
             holding: Holding::default(),
             activity: Cell::new(Some((Stage::Idle, 0))),
         }))
@@ -88,8 +90,8 @@ impl Payer {
         }
         self.activity.set(Some((stage, bytes)));
         let tenant = self.tenant();
-        let is_unnamed = matches!(stage, Stage::Idle | Stage::Opening) && self.is_unrouted(&tenant);
-        self.holding.set(&tenant, self.task, if is_unnamed { Stage::Unnamed } else { stage }, Held::socket_and(bytes));
+        let stage = if self.is_unrouted(&tenant) { Stage::Unnamed } else { stage };
+        self.holding.set(&tenant, self.task, stage, Held::socket_and(bytes));
     }
 
     pub(super) fn is_unrouted(&self, tenant: &Rc<Tenant>) -> bool {
@@ -125,7 +127,14 @@ impl Payer {
     pub(super) fn hand_over(&self, mut connection: Connection, to: usize) {
         if connection.stream.socket().detach().is_ok() {
             let moved = Some(Moved { tenant: self.tenant().name.clone(), seat: self.seat.take() });
-            self.worker.send(Arrival { connection, moved }, to);
+            self.worker.fixtures.crew[to].send(Arrival { connection, moved, far_end: None });
+        }
+    }
+
+    pub(super) fn send_to_heir(&self, connection: Connection, far_end: Option<FarEnd>) {
+        if let Some(parcel) = Parcel::pack(connection, self.named_tenant().map(|tenant| tenant.name.clone()), far_end) {
+            // Fails only when the process is ending.
+            let _ = self.worker.fixtures.outbox.send(parcel);
         }
     }
 
@@ -140,7 +149,8 @@ impl Payer {
     }
 
     pub(super) fn idle_until(&self, since: Instant) -> Option<Deadline> {
-        let drained = self.worker.is_draining().then(|| Deadline::new(since + IDLE_WHILE_DRAINING, Duration::ZERO));
+        let drained =
+            self.worker.draining().map(|drain| Deadline::new(since.max(drain.began) + drain.idle_time, Duration::ZERO));
         self.wait_until(since, |timeouts| timeouts.keep_alive).into_iter().chain(drained).min()
     }
 }

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::journal::Journal;
 use super::{Proxy, sleep, within};
 use crate::tls::{PROVIDER, authorities};
 
@@ -28,6 +29,8 @@ pub struct Operator {
     /// Both files are read at each connection, since the kubelet replaces them.
     pub certificate_file: PathBuf,
     pub token_file: PathBuf,
+    /// Where to keep the last configuration, for a restart.
+    pub state_file: Option<PathBuf>,
 }
 
 type Stream = Channel<TlsStream<TcpStream>>;
@@ -37,11 +40,17 @@ struct Follower<'a> {
     /// The last leader heard from, and when.
     leader: Option<(u64, Instant)>,
     retry: Duration,
+    journal: Option<Journal>,
 }
 
 /// Returns only if the proxy itself fails.
 pub async fn follow_operator(proxy: &Proxy, operator: &Operator) -> Result<Infallible> {
-    let mut follower = Follower { proxy, leader: None, retry: FIRST_RETRY };
+    let journal = operator.state_file.clone().map(Journal::new);
+    if let Some(config) = journal.as_ref().and_then(Journal::load) {
+        tracing::info!(hosts = config.hosts.len(), "resuming from the last configuration");
+        proxy.replace(&config).await?;
+    }
+    let mut follower = Follower { proxy, leader: None, retry: FIRST_RETRY, journal };
     let mut last_complaint = String::new();
     loop {
         let complaint = format!("{:#}", follower.follow(operator).await?);
@@ -73,14 +82,22 @@ impl Follower<'_> {
                     whole.apply(change);
                 }
                 self.proxy.replace(&whole).await?;
+                self.record(None, revision);
                 tracing::info!(epoch, revision, "following the operator");
             } else if !changes.is_empty() {
-                self.proxy.apply(changes).await?;
+                self.proxy.apply(changes.clone()).await?;
+                self.record(Some(&changes), revision);
             }
             (self.leader, self.retry) = (Some((epoch, Instant::now())), FIRST_RETRY);
             if let Err(error) = stream.send(&FromProxy::Applied { revision }).await {
                 return Ok(error.into());
             }
+        }
+    }
+
+    fn record(&mut self, update: Option<&[Change]>, revision: u64) {
+        if let Some(journal) = &mut self.journal {
+            journal.record(update, &self.proxy.config.borrow(), revision);
         }
     }
 

@@ -1,7 +1,6 @@
 //! The proxy's metrics. Each scrape builds them afresh from the workers' counts, so a label goes when its object does.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::fmt;
 
 use anyhow::Result;
@@ -12,7 +11,6 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::Proxy;
-use super::scrapes::serve_metrics;
 use crate::failure::Failure;
 use crate::limits::scarcity;
 use crate::observe::{Shed, Traffic};
@@ -34,12 +32,7 @@ enum Sample {
 #[derive(Debug, Default)]
 struct Sheet(BTreeMap<String, (&'static str, Samples)>);
 
-pub(super) async fn serve(proxy: &Proxy) -> Infallible {
-    let Some(listener) = &proxy.metrics else { return std::future::pending().await };
-    serve_metrics(listener, async || gather(proxy).await).await
-}
-
-async fn gather(proxy: &Proxy) -> Result<String> {
+pub(super) async fn gather(proxy: &Proxy) -> Result<String> {
     let reports = proxy.ask_all(|worker| worker.report()).await?;
     let mut sheet = Sheet::default();
     sheet.add("sockets", "Open to clients and backends", vec![], Sample::Gauge(scarcity::open_sockets() as i64));

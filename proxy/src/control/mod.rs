@@ -2,34 +2,39 @@
 
 mod cores;
 pub(crate) mod feed;
+pub(crate) mod handover;
+mod journal;
 mod listeners;
 pub(crate) mod logging;
 mod memory;
 mod metrics;
+pub(crate) mod options;
 mod placement;
 mod prepare;
 pub(crate) mod probes;
-pub(crate) mod scrapes;
 mod shedding;
+pub(crate) mod side_ports;
+mod tenure;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
-use std::net::SocketAddr;
-use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use evenkeel_config::{Change, Config};
+use evenkeel_config::{Change, Config, KeyPair};
 use futures_util::future::{join_all, select_all};
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, mpsc, watch};
 
-use self::listeners::Port;
+use self::listeners::{Port, Role};
+use self::options::Options;
 use self::prepare::Preparer;
+use self::side_ports::SidePort;
+use crate::client::Parcel;
 use crate::limits::scarcity;
 use crate::observe::AccessLog;
 use crate::tls::Identities;
@@ -37,22 +42,6 @@ use crate::worker::{self, Colleague, Fixtures, Worker};
 
 /// The kubelet moves a container's cores when it gives some to another pod, and says nothing.
 const CORE_CHECK: Duration = Duration::from_secs(5);
-const DRAIN_CHECK: Duration = Duration::from_millis(50);
-/// At shutdown, for the access log's last lines.
-const LOG_FLUSH: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub http: SocketAddr,
-    pub https: Option<SocketAddr>,
-    pub metrics: Option<SocketAddr>,
-    pub max_workers: Option<NonZeroUsize>,
-    pub pin_workers: bool,
-    /// The pod asks for `max_workers` cores of its own.
-    pub wants_exclusive_cores: bool,
-    /// How long requests in progress get to finish at shutdown.
-    pub drain_time: Duration,
-}
 
 pub struct Proxy {
     options: Options,
@@ -60,12 +49,19 @@ pub struct Proxy {
     fixtures: Arc<Fixtures>,
     preparer: RefCell<Preparer>,
     config: RefCell<Config>,
-    /// Bound, and waiting for the first configuration.
-    ports: RefCell<Vec<Port>>,
-    metrics: Option<TcpListener>,
+    /// With no handover to wait for, a port that is taken is an error at once.
+    bound_early: RefCell<Vec<Port>>,
+    outbox: Cell<Option<mpsc::UnboundedReceiver<Parcel>>>,
+    metrics_port: SidePort,
+    health_port: SidePort,
     more_metrics: RefCell<Registry>,
     allowed_cores: RefCell<Vec<usize>>,
-    is_ready: Cell<bool>,
+    /// Notified at the first configuration.
+    configured: Notify,
+    is_configured: Cell<bool>,
+    is_ready: watch::Sender<bool>,
+    /// Whether load balancers should send connections to this node.
+    is_healthy: Cell<bool>,
 }
 
 /// Waits for SIGTERM or SIGINT. They are caught from this call on, not from the first poll.
@@ -85,23 +81,12 @@ impl Proxy {
 
         let count = cores::worker_count(options.max_workers)?;
         scarcity::set_descriptor_limit(descriptors.unwrap_or(u64::MAX), count);
-        let bind = |address, over_tls| {
-            Port::bind(address, over_tls, count).with_context(|| format!("cannot listen on {address}"))
-        };
-        let http = bind(options.http, false)?;
-        let https = options.https.map(|address| bind(address, true)).transpose()?;
-        let metrics = match options.metrics {
-            Some(address) => {
-                Some(TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?)
-            }
-            None => None,
-        };
-        if let Some(listener) = &metrics {
-            tracing::info!(address = %listener.local_addr()?, "serving metrics");
-        }
-
+        let ports =
+            if options.succession.handover_dir.is_none() { options.bind(&mut Vec::new(), false)? } else { Vec::new() };
         let identities = Identities::new()?;
-        let https_port = https.as_ref().map(|port| port.address.port());
+        let bound_https = ports.iter().find(|port| port.role == Role::Https).map(|port| port.address);
+        let https_port = bound_https.or(options.https).map(|address| address.port());
+        let (outbox, parcels) = mpsc::unbounded_channel();
         let (crew, mailboxes): (_, Vec<_>) = (0..count).map(|_| Colleague::new()).unzip();
         let fixtures = Arc::new(Fixtures {
             self_signed: identities.self_signed()?,
@@ -109,6 +94,7 @@ impl Proxy {
             crew,
             access_log: AccessLog::start(std::io::stdout())?,
             unrouted_quota: Arc::default(),
+            outbox,
         });
         let proxy = Self {
             options,
@@ -118,11 +104,16 @@ impl Proxy {
             fixtures,
             preparer: RefCell::new(Preparer::new(identities, count)),
             config: RefCell::default(),
-            ports: RefCell::new([http].into_iter().chain(https).collect()),
-            metrics,
+            bound_early: RefCell::new(ports),
+            outbox: Cell::new(Some(parcels)),
+            metrics_port: SidePort::default(),
+            health_port: SidePort::default(),
             more_metrics: RefCell::default(),
             allowed_cores: RefCell::default(),
-            is_ready: Cell::new(false),
+            configured: Notify::new(),
+            is_configured: Cell::new(false),
+            is_ready: watch::Sender::new(false),
+            is_healthy: Cell::new(false),
         };
         proxy.place_workers().await?;
         Ok(proxy)
@@ -133,19 +124,15 @@ impl Proxy {
         self.more_metrics.replace(registry);
     }
 
-    /// Returns when every worker runs the result. The first call must bring the whole configuration.
+    /// Returns when every worker runs the result. The first call must bring the whole configuration, and
+    /// returns once `run` has opened the ports.
     pub async fn apply(&self, mut changes: Vec<Change>) -> Result<()> {
-        changes.retain(|change| self.config.borrow_mut().apply(change));
+        changes.retain(|change| absorb(&mut self.config.borrow_mut(), change));
         let updates = self.preparer.borrow_mut().prepare(changes);
         self.ask_all(move |worker| worker.apply(&updates)).await?;
-        for port in self.ports.take() {
-            let (address, over_tls) = (port.address, port.over_tls);
-            let listeners = port.open().with_context(|| format!("cannot listen on {address}"))?;
-            for (worker, listener) in self.workers.iter().zip(listeners) {
-                worker.ask(move |worker| worker.listen(listener, over_tls)).await.context("a worker has died")??;
-            }
-            self.is_ready.set(true);
-            tracing::info!(%address, "serving {}", if over_tls { "HTTPS" } else { "HTTP" });
+        if !self.is_configured.replace(true) {
+            self.configured.notify_one();
+            self.is_ready.subscribe().wait_for(|is_ready| *is_ready).await?;
         }
         Ok(())
     }
@@ -162,38 +149,17 @@ impl Proxy {
         source: impl Future<Output = Result<Infallible>>,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
+        let outbox = self.outbox.take().context("a proxy runs once")?;
         tokio::select! {
-            outcome = async { stop.await; self.drain().await } => outcome,
+            outcome = tenure::hold(self, outbox, stop) => outcome,
             Err(error) = source => Err(error),
             Err(error) = self.follow_cores() => Err(error),
             Err(error) = shedding::guard_descriptors(self) => Err(error),
             Err(error) = shedding::guard_memory(self) => Err(error),
-            never = metrics::serve(self) => match never {},
+            never = self.metrics_port.serve_metrics(async || metrics::gather(self).await) => match never {},
+            never = self.health_port.serve_health(|| self.is_healthy.get()) => match never {},
             _ = select_all(self.workers.iter().map(|worker| Box::pin(worker.died()))) => bail!("a worker has died"),
         }
-    }
-
-    async fn drain(&self) -> Result<()> {
-        tracing::info!("draining");
-        self.is_ready.set(false);
-        self.ports.take();
-        self.ask_all(|worker| worker.start_draining()).await?;
-        let deadline = tokio::time::Instant::now() + self.options.drain_time;
-        loop {
-            sleep(DRAIN_CHECK).await;
-            let open: usize = self.ask_all(|worker| worker.connections()).await?.into_iter().sum();
-            if open == 0 || tokio::time::Instant::now() >= deadline {
-                tracing::info!(connections_cut = open, "stopped");
-                break;
-            }
-        }
-        let written = async {
-            while !self.fixtures.access_log.is_written() {
-                sleep(DRAIN_CHECK).await;
-            }
-        };
-        within(LOG_FLUSH, written).await;
-        Ok(())
     }
 
     async fn follow_cores(&self) -> Result<Infallible> {
@@ -240,6 +206,12 @@ impl Proxy {
         let answers = join_all(self.workers.iter().map(|worker| worker.ask(question.clone()))).await;
         answers.into_iter().collect::<Option<_>>().context("a worker has died")
     }
+}
+
+/// Applies a change, unless it would replace a good key pair with a broken one. Returns whether it made a difference.
+fn absorb(config: &mut Config, change: &Change) -> bool {
+    let spoils = matches!(change, Change::KeyPair(name, Some(pair)) if **pair == KeyPair::Broken && config.key_pairs.contains_key(name));
+    !spoils && config.apply(change)
 }
 
 #[expect(clippy::disallowed_methods, reason = "the control thread has tokio's timer; the workers have none")]

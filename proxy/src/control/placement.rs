@@ -37,6 +37,10 @@ impl Placement {
         workers
     }
 
+    pub(super) fn workers_of(&self, tenant: Option<&Name>) -> &[usize] {
+        tenant.and_then(|tenant| self.chosen.get(tenant)).unwrap_or(&self.everyone)
+    }
+
     pub(super) fn remove(&mut self, tenant: &Name) {
         self.place(tenant, 0);
     }

@@ -32,6 +32,11 @@ impl Preparer {
         changes.into_iter().filter_map(|change| self.update_for(change)).collect()
     }
 
+    /// Any of those that the tenant may run on.
+    pub(super) fn worker_for(&self, tenant: Option<&Name>) -> usize {
+        fastrand::choice(self.placement.workers_of(tenant)).copied().unwrap_or(0)
+    }
+
     fn tune(&mut self, name: &Name, config: Arc<config::Tenant>) -> Tuning {
         let quota = self.quotas.get(name).and_then(Weak::upgrade).unwrap_or_default();
         self.quotas.insert(name.clone(), Arc::downgrade(&quota));

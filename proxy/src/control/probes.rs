@@ -39,7 +39,7 @@ async fn answer(proxy: &Proxy, mut caller: UnixStream) -> std::io::Result<()> {
     let wants_ready = caller.read_u8().await? == Probe::Ready as u8;
     let verdict = if !matches!(within(STALL, proxy.ask_all(|_| ())).await, Some(Ok(_))) {
         "a worker has stopped turning"
-    } else if wants_ready && !proxy.is_ready.get() {
+    } else if wants_ready && !*proxy.is_ready.borrow() {
         "the proxy has no configuration yet, or is draining"
     } else {
         HEALTHY
@@ -76,10 +76,14 @@ mod tests {
             pin_workers: false,
             wants_exclusive_cores: false,
             drain_time: Duration::ZERO,
+            succession: Default::default(),
         };
         let proxy = Proxy::start(options).await.unwrap();
-        let address = proxy.ports.borrow()[0].address;
+        let address = proxy.bound_early.borrow()[0].address;
         let checks = async {
+            while !socket.exists() {
+                tokio::task::yield_now().await;
+            }
             probe(&socket, Probe::Live).await.unwrap();
             assert!(probe(&socket, Probe::Ready).await.unwrap_err().to_string().contains("no configuration"));
             assert!(tokio::net::TcpStream::connect(address).await.is_err());
@@ -96,6 +100,6 @@ mod tests {
             });
             probe(&socket, Probe::Live).await.unwrap();
         };
-        tokio::select! { biased; Err(error) = answer_probes(&proxy, &socket) => panic!("{error}"), () = checks => {} }
+        tokio::select! { biased; Err(error) = proxy.run(answer_probes(&proxy, &socket), std::future::pending()) => panic!("{error}"), () = checks => {} }
     }
 }

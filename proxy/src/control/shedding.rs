@@ -23,6 +23,8 @@ const WORTH_SHEDDING: f64 = 0.05;
 /// Memory is read again before it could be gone at this many bytes a second.
 const FASTEST_GROWTH: f64 = 2e9;
 const MEMORY_CHECKS: [Duration; 2] = [Duration::from_millis(5), Duration::from_secs(1)];
+/// Under a steady flood a plan is never done, and meanwhile other tenants may grow.
+const PLAN_LIFE: Duration = Duration::from_millis(25);
 const WARNING_GAP: Duration = Duration::from_secs(10);
 
 /// For each worker, what each tenant that must give something up may keep there.
@@ -32,13 +34,14 @@ pub(super) async fn guard_descriptors(proxy: &Proxy) -> Result<Infallible> {
     let mut warned = None;
     loop {
         scarcity::descriptors_run_short().await;
-        while let Some(keep) = scarcity::sockets_to_keep() {
+        loop {
             let stakes = proxy.ask_all(|worker| worker.stakes(Resource::Descriptors)).await?;
-            if !shed(proxy, Resource::Descriptors, plan(&stakes, keep), &mut warned).await? {
-                // What was shed is still closing.
-                sleep(scarcity::PAUSE).await;
+            if !shed(proxy, Resource::Descriptors, plan(&stakes, scarcity::sockets_to_keep()), &mut warned).await? {
+                break;
             }
         }
+        // What was shed may still be closing.
+        sleep(scarcity::PAUSE).await;
     }
 }
 
@@ -67,7 +70,7 @@ pub(super) async fn guard_memory(proxy: &Proxy) -> Result<Infallible> {
                         while shed(proxy, Resource::Memory, plan.clone(), &mut warned).await? {}
                         anyhow::Ok(())
                     };
-                    within(MEMORY_CHECKS[1], until_done).await.transpose()?;
+                    within(PLAN_LIFE, until_done).await.transpose()?;
                 }
             }
         }

@@ -38,7 +38,12 @@ enum Source {
 
 impl RequestBody {
     pub(super) fn new(incoming: Option<Incoming>, exchange: Rc<Exchange>) -> Self {
-        Self { incoming, exchange, supervisor: current_task(), valve: Valve::new(Direction::Inward), received: 0 }
+        let valve = Valve::for_body(
+            Direction::Inward,
+            &exchange,
+            &incoming.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint),
+        );
+        Self { incoming, exchange, supervisor: current_task(), valve, received: 0 }
     }
 }
 
@@ -92,6 +97,7 @@ impl Body for RequestBody {
 impl Drop for RequestBody {
     fn drop(&mut self) {
         let exchange = &self.exchange;
+        self.valve.note_backlog(exchange, false);
         if matches!(exchange.upload.get(), Upload::WaitingForBackend | Upload::WaitingForClient) {
             exchange.upload.set(Upload::Abandoned);
         }
@@ -105,7 +111,8 @@ impl Drop for RequestBody {
 
 impl ResponseBody {
     pub(super) fn from_backend(incoming: Incoming, exchange: Rc<Exchange>) -> Self {
-        Self { source: Source::Backend(incoming, Valve::new(Direction::Outward)), exchange }
+        let valve = Valve::for_body(Direction::Outward, &exchange, &incoming.size_hint());
+        Self { source: Source::Backend(incoming, valve), exchange }
     }
 
     pub(super) fn local(bytes: Bytes, exchange: Rc<Exchange>) -> Self {

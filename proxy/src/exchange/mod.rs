@@ -45,7 +45,7 @@ pub(crate) fn begin(
     let decision = admitted.and(decision);
     let supervisor = Supervisor::new(exchange.clone());
     let answer = async move {
-        exchange.start_holding();
+        exchange.start_holding(matches!(decision, Ok(Decision::Forward { .. })));
         join(&exchange.terms.tenant.account).await;
         let is_http1 = request.version() < Version::HTTP_2;
         let local = |response: Response<_>| response.map(|bytes| ResponseBody::local(bytes, exchange.clone()));

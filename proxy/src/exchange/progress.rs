@@ -18,9 +18,8 @@ use crate::limits::{Direction, Held, Holding, Stage};
 use crate::transport::Stream;
 use crate::worker::{Tenant, Terms, deadline};
 
-/// Estimates of an exchange's memory: to begin with, and the most that its buffers grow by as bytes flow.
+/// An estimate of an exchange's memory while nothing is backed up.
 const BASE_BYTES: u64 = 32 << 10;
-const MAX_BUFFERED: u64 = 512 << 10;
 
 pub(super) struct Exchange {
     pub(super) client: Rc<Client>,
@@ -32,6 +31,7 @@ pub(super) struct Exchange {
     pub(super) tunnel: RefCell<Option<Stream>>,
     pub(super) record: Record,
     holding: Holding,
+    backlog: [Cell<u64>; 2],
     is_in_flight: Cell<bool>,
     started: Instant,
     last_progress: Cell<Instant>,
@@ -84,6 +84,10 @@ pub(crate) enum Verdict {
     Abort,
 }
 
+fn stage(has_socket: bool) -> Stage {
+    if has_socket { Stage::Exchange } else { Stage::Stream }
+}
+
 impl Exchange {
     pub(super) fn new(client: Rc<Client>, terms: Terms, record: Record, has_no_body: bool) -> Self {
         let started = Instant::now();
@@ -96,6 +100,7 @@ impl Exchange {
             tunnel: RefCell::default(),
             record,
             holding: Holding::default(),
+            backlog: Default::default(),
             is_in_flight: Cell::new(false),
             started,
             last_progress: Cell::new(started),
@@ -125,13 +130,25 @@ impl Exchange {
     }
 
     /// From the task whose end would end the exchange.
-    pub(super) fn start_holding(&self) {
-        self.holding.set(&self.terms.tenant, current_task(), Stage::Exchange, Held { sockets: 0, bytes: BASE_BYTES });
+    pub(super) fn start_holding(&self, has_socket: bool) {
+        self.holding.set(
+            &self.terms.tenant,
+            current_task(),
+            stage(has_socket),
+            Held { sockets: has_socket.into(), bytes: BASE_BYTES },
+        );
     }
 
     /// Whether it has a backend connection to itself, or is opening one.
     pub(super) fn hold_socket(&self, has_own: bool) {
-        self.holding.amend(|_, held| held.sockets = has_own.into());
+        self.holding.amend(|current, held| (*current, held.sockets) = (stage(has_own), has_own.into()));
+    }
+
+    /// What may be piling up in one direction's buffers.
+    pub(super) fn note_backlog(&self, direction: Direction, bytes: u64) {
+        if self.backlog[direction as usize].replace(bytes) != bytes {
+            self.holding.amend(|_, held| held.bytes = BASE_BYTES + self.backlog.iter().map(Cell::get).sum::<u64>());
+        }
     }
 
     pub(super) fn note_progress(&self) {
@@ -141,10 +158,6 @@ impl Exchange {
     pub(super) fn note_bytes(&self, direction: Direction, bytes: usize) {
         self.note_progress();
         self.record.count_bytes(&self.terms.tenant, direction, bytes as u64);
-        // Buffers grow to fit the largest reads, so a long stream of small messages stays small.
-        if bytes >= 4 << 10 && self.phase.get() != Phase::Responded {
-            self.holding.amend(|_, held| held.bytes = (held.bytes + bytes as u64).min(BASE_BYTES + MAX_BUFFERED));
-        }
     }
 
     pub(super) fn note_pacing(&self, direction: Direction, until: Option<Instant>) {
@@ -176,7 +189,9 @@ impl Exchange {
         self.phase.set(Phase::Responding);
         self.note_progress();
         self.record.count_response(&self.terms.tenant, status, self.last_progress.get().since(self.started));
-        self.is_last.set(!may_stay || self.upload.get() != Upload::Complete || self.client.payer.worker.is_draining());
+        let is_evicted =
+            self.client.payer.worker.draining().is_some_and(|drain| !drain.has_heir || self.client.peer.over_tls);
+        self.is_last.set(!may_stay || self.upload.get() != Upload::Complete || is_evicted);
         self.is_last.get()
     }
 
@@ -208,6 +223,27 @@ impl Exchange {
 impl Supervisor {
     pub(super) fn new(exchange: Rc<Exchange>) -> Self {
         Self(exchange)
+    }
+
+    /// For one that another process has handed over, with its `times`.
+    pub(crate) fn of_tunnel(client: &Rc<Client>, terms: Terms, [started, last_progress]: [Instant; 2]) -> Self {
+        let exchange = Exchange {
+            started,
+            last_progress: last_progress.into(),
+            phase: Phase::Responded.into(),
+            ..Exchange::new(client.clone(), terms, Record::default(), true)
+        };
+        exchange.start_holding(true);
+        Self(Rc::new(exchange))
+    }
+
+    /// When it began, and when it last made progress.
+    pub(crate) fn times(&self) -> [Instant; 2] {
+        [self.0.started, self.0.last_progress.get()]
+    }
+
+    pub(crate) fn terms(&self) -> &Terms {
+        &self.0.terms
     }
 
     pub(crate) fn tenant(&self) -> &Rc<Tenant> {
@@ -249,6 +285,10 @@ impl Supervisor {
     /// How many of a tunnel's `wanted` bytes may pass now.
     pub(crate) fn poll_pass(&self, valve: &mut Valve, wanted: usize) -> Poll<usize> {
         valve.poll_pass(&self.0, wanted)
+    }
+
+    pub(crate) fn note_backlog(&self, valve: &Valve, is_backed_up: bool) {
+        valve.note_backlog(&self.0, is_backed_up);
     }
 
     pub(crate) fn take_tunnel(&self) -> Option<Stream> {

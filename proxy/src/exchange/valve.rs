@@ -8,8 +8,14 @@ use hyper::body::{Frame, SizeHint};
 use super::progress::Exchange;
 use crate::limits::{Direction, Pacer};
 
+/// An estimate of what hyper, a stream's window and the kernel hold for a reader that has stopped.
+const MAX_BACKLOG: u64 = 512 << 10;
+/// A body this short is not worth keeping track of.
+const MIN_BACKLOG: u64 = 16 << 10;
+
 pub(crate) struct Valve {
     direction: Direction,
+    max_backlog: u64,
     /// The rest of a frame that was too large to pass at once.
     held: Bytes,
     /// Only once the tenant has had a limit.
@@ -18,7 +24,19 @@ pub(crate) struct Valve {
 
 impl Valve {
     pub(crate) fn new(direction: Direction) -> Self {
-        Self { direction, held: Bytes::new(), pacer: None }
+        Self { direction, max_backlog: MAX_BACKLOG, held: Bytes::new(), pacer: None }
+    }
+
+    /// A body counts as backed up except while its reader is waiting for more of it.
+    pub(super) fn for_body(direction: Direction, exchange: &Exchange, size: &SizeHint) -> Self {
+        let most = size.upper().unwrap_or(u64::MAX).min(MAX_BACKLOG);
+        let valve = Self { max_backlog: if most < MIN_BACKLOG { 0 } else { most }, ..Self::new(direction) };
+        valve.note_backlog(exchange, true);
+        valve
+    }
+
+    pub(super) fn note_backlog(&self, exchange: &Exchange, is_backed_up: bool) {
+        exchange.note_backlog(self.direction, if is_backed_up { self.max_backlog } else { 0 });
     }
 
     /// How many of `wanted` bytes may pass now.
@@ -43,7 +61,9 @@ impl Valve {
         source: impl FnOnce() -> Poll<Option<Result<Frame<Bytes>, E>>>,
     ) -> Poll<Option<Result<Frame<Bytes>, E>>> {
         if self.held.is_empty() {
-            match ready!(source()) {
+            let polled = source();
+            self.note_backlog(exchange, matches!(polled, Poll::Ready(Some(Ok(_)))));
+            match ready!(polled) {
                 Some(Ok(frame)) if frame.data_ref().is_some_and(|data| !data.is_empty()) => {
                     self.held = frame.into_data().unwrap_or_default();
                 }

@@ -18,6 +18,8 @@ pub(crate) enum Stage {
     Idle,
     /// In a handshake or a request head.
     Opening,
+    /// An exchange that has no socket of its own.
+    Stream,
     Exchange,
     /// A connection with exchanges on it, which may be other tenants'.
     Carrying,
@@ -75,8 +77,13 @@ impl Ledger {
         self.total.get()
     }
 
-    pub(crate) fn first_to_go(&self) -> Option<Task> {
-        self.stages.borrow().iter().find_map(|tasks| tasks.front().copied())
+    pub(crate) fn first_to_go(&self, resource: Resource) -> Option<Task> {
+        let frees_some = |stage: usize| resource == Resource::Memory || stage != Stage::Stream as usize;
+        self.stages
+            .borrow()
+            .iter()
+            .enumerate()
+            .find_map(|(stage, tasks)| tasks.front().copied().filter(|_| frees_some(stage)))
     }
 
     /// The oldest in `stage`, if that has more than `bound`.

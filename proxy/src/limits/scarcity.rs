@@ -42,13 +42,15 @@ pub(crate) fn max_unnamed() -> usize {
     (socket_capacity() / 4).min(MAX_UNNAMED) as usize
 }
 
-/// While descriptors are short, how many the tenants may keep between them.
-pub(crate) fn sockets_to_keep() -> Option<u64> {
-    is_above(START_SHEDDING).then(|| socket_capacity() * SHED_DOWN_TO / 100)
+/// How many the tenants may keep between them, once descriptors have run short.
+pub(crate) fn sockets_to_keep() -> u64 {
+    socket_capacity() * SHED_DOWN_TO / 100
 }
 
 pub(crate) async fn descriptors_run_short() {
-    RUNNING_SHORT.notified().await;
+    while !is_above(START_SHEDDING) {
+        RUNNING_SHORT.notified().await;
+    }
 }
 
 pub(crate) fn set_memory_critical(is_critical: bool) {

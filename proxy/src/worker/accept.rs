@@ -29,7 +29,7 @@ pub(super) async fn accept(worker: Rc<Worker>, listener: TcpListener, over_tls: 
                 started = Instant::now();
                 match listener.poll_accept(cx) {
                     // Closing a listener resets what is queued on it, so a draining worker empties the queue first.
-                    Poll::Pending if worker.is_draining() => Poll::Ready(None),
+                    Poll::Pending if worker.draining().is_some_and(|drain| drain.closes_listeners) => Poll::Ready(None),
                     other => other.map(Some),
                 }
             })

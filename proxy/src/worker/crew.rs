@@ -25,6 +25,11 @@ impl Colleague {
         let (mailbox, receiver) = mpsc::unbounded_channel();
         (Self { pulse: Arc::default(), mailbox }, receiver)
     }
+
+    pub(crate) fn send(&self, arrival: Arrival) {
+        // Fails only when that worker has died, which ends the process.
+        let _ = self.mailbox.send(arrival);
+    }
 }
 
 impl Worker {
@@ -32,7 +37,7 @@ impl Worker {
     pub(crate) fn better_place(&self, tenant: &Tenant, is_new: bool) -> Option<usize> {
         let (crew, allowed) = (&self.fixtures.crew, tenant.workers.borrow());
         let is_full = |worker: usize| crew[worker].pulse.is_full();
-        if crew.len() == 1 || self.is_draining() {
+        if crew.len() == 1 || self.draining().is_some() {
             return None;
         }
         if !is_new && is_full(self.index) && allowed.contains(&self.index) {
@@ -43,11 +48,6 @@ impl Worker {
             self.next_rebalance.set(now + REBALANCE_GAP);
         }
         choose(self.index, &allowed, is_full)
-    }
-
-    pub(crate) fn send(&self, arrival: Arrival, to: usize) {
-        // Fails only when that worker has died, which ends the process.
-        let _ = self.fixtures.crew[to].mailbox.send(arrival);
     }
 }
 

@@ -11,14 +11,16 @@ use std::io;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use evenkeel_runtime::{Executor, Instant, rouse_all, spawn};
+use evenkeel_runtime::{Executor, Instant, Task, rouse_all, spawn};
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::crew::{Colleague, Mailbox};
 pub(crate) use self::report::{Report, Stake, TenantReport};
 pub(crate) use self::tables::{Tables, Update};
 pub(crate) use self::tenant::{Tenant, Terms, Tuning, deadline};
+use crate::client::Parcel;
 use crate::limits::Quota;
 use crate::observe::AccessLog;
 use crate::tls::Identity;
@@ -31,13 +33,28 @@ pub(crate) struct Fixtures {
     pub(crate) crew: Vec<Colleague>,
     pub(crate) access_log: AccessLog,
     pub(crate) unrouted_quota: Arc<Quota>,
+    /// Connections on their way to another process. Each is an open socket, which bounds them.
+    pub(crate) outbox: mpsc::UnboundedSender<Parcel>,
+}
+
+/// How a worker is to let its connections go.
+#[derive(Clone, Copy)]
+pub(crate) struct Drain {
+    /// Another proxy is there to take the plaintext ones.
+    pub(crate) has_heir: bool,
+    pub(crate) closes_listeners: bool,
+    pub(crate) began: Instant,
+    /// An idle connection gets this long for one more request, whose response can ask the client to close.
+    pub(crate) idle_time: Duration,
 }
 
 pub(crate) struct Worker {
     pub(crate) fixtures: Arc<Fixtures>,
     index: usize,
     tables: RefCell<Tables>,
-    draining: Cell<bool>,
+    /// For the plaintext port, and the TLS port.
+    acceptors: [RefCell<Vec<Task>>; 2],
+    draining: Cell<Option<Drain>>,
     connections: Cell<usize>,
     requests: Cell<u64>,
     next_rebalance: Cell<Instant>,
@@ -88,7 +105,8 @@ fn run(index: usize, fixtures: Arc<Fixtures>, mailbox: Mailbox, mut inbox: mpsc:
             tables: RefCell::new(Tables::new(&fixtures)),
             fixtures,
             index,
-            draining: Cell::new(false),
+            acceptors: Default::default(),
+            draining: Cell::new(None),
             connections: Cell::new(0),
             requests: Cell::new(0),
             next_rebalance: Cell::default(),
@@ -117,18 +135,27 @@ impl Worker {
         self.tables.borrow_mut().apply(updates);
     }
 
-    pub(crate) fn listen(self: &Rc<Self>, listener: std::net::TcpListener, over_tls: bool) -> io::Result<()> {
-        spawn(None, accept::accept(self.clone(), listener.try_into()?, over_tls));
+    /// These replace the port's earlier listeners.
+    pub(crate) fn listen(self: &Rc<Self>, listeners: Vec<std::net::TcpListener>, over_tls: bool) -> io::Result<()> {
+        let accept = |listener: std::net::TcpListener| {
+            Ok(spawn(None, accept::accept(self.clone(), listener.try_into()?, over_tls)))
+        };
+        let acceptors = listeners.into_iter().map(accept).collect::<io::Result<_>>()?;
+        self.acceptors[usize::from(over_tls)].replace(acceptors).into_iter().for_each(Task::cancel);
         Ok(())
     }
 
-    pub(crate) fn start_draining(&self) {
-        self.draining.set(true);
+    pub(crate) fn drain(&self, drain: Drain) {
+        self.draining.set(Some(drain));
         rouse_all();
     }
 
-    pub(crate) fn is_draining(&self) -> bool {
+    pub(crate) fn draining(&self) -> Option<Drain> {
         self.draining.get()
+    }
+
+    pub(crate) fn has_heir(&self) -> bool {
+        self.draining().is_some_and(|drain| drain.has_heir)
     }
 
     pub(crate) fn connections(&self) -> usize {

@@ -76,7 +76,7 @@ impl Worker {
             let Some(tenant) = self.tables().any_tenant(name) else { continue };
             while ended < MAX_SHED_AT_ONCE
                 && tenant.ledger.total().of(resource) > *allowance
-                && let Some(task) = tenant.ledger.first_to_go()
+                && let Some(task) = tenant.ledger.first_to_go(resource)
             {
                 tenant.shed(task, reason);
                 ended += 1;

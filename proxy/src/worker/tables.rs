@@ -8,7 +8,7 @@ use evenkeel_config::{self as config, HostKey, Name, Profile, Settings, Source};
 use evenkeel_runtime::rouse_all;
 use foldhash::HashMap;
 
-use super::{Fixtures, Tenant, Tuning};
+use super::{Fixtures, Tenant, Terms, Tuning};
 use crate::backend::{Backend, Blueprint};
 use crate::headers::StripSets;
 use crate::observe::Traffic;
@@ -89,6 +89,11 @@ impl Tables {
     pub(crate) fn any_tenant(&self, name: &str) -> Option<Rc<Tenant>> {
         let current = if name == UNROUTED { Some(&self.unrouted) } else { self.tenants.get(name) };
         current.cloned().or_else(|| self.retired.get(name)?.upgrade())
+    }
+
+    pub(crate) fn name_of_profile(&self, terms: &Terms) -> Option<Name> {
+        let profile = terms.profile.as_ref()?;
+        self.profiles.iter().find(|(_, other)| Rc::ptr_eq(profile, other)).map(|(name, _)| name.clone())
     }
 
     /// The certificates that may serve `host`, best first.

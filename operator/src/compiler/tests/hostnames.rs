@@ -17,7 +17,7 @@ impl Compiler {
 }
 
 #[test]
-fn a_grant_takes_a_name_from_an_older_ingress_and_gives_it_back() {
+fn a_grant_takes_a_name_from_an_older_ingress_and_to_withdraw_it_does_not_give_it_back() {
     let (thief, owner) =
         (with_tls(route("thief", "a.b.shop.test", "/", 1), "tls"), route("shop", "a.b.shop.test", "/", 2));
     let mut compiler = compiled(&[thief.clone(), owner]);
@@ -31,7 +31,7 @@ fn a_grant_takes_a_name_from_an_older_ingress_and_gives_it_back() {
     assert_eq!(compiler.refused_routes()[&Reason::HostTaken], 1);
 
     compiler.delete(&grant);
-    assert_eq!(compiler.servers("a.b.shop.test"), ["namespace/thief"]);
+    assert_eq!(compiler.servers("a.b.shop.test"), ["namespace/shop"]);
 }
 
 #[test]
@@ -78,6 +78,8 @@ fn with_deny_a_tenant_routes_only_what_it_is_granted() {
 fn a_certificate_alone_claims_nothing() {
     let squatter =
         route("thief", "thief.test", "/", 1).with("spec/tls", json!([{"hosts": ["shop.test"], "secretName": "tls"}]));
+    let catch_all = squatter.clone().with("spec/rules", json!([])).with("spec/defaultBackend", backend("web"));
+    assert_eq!(compiled(&[catch_all]).host("shop.test").claimant, None);
     let mut compiler = compiled(std::slice::from_ref(&squatter));
     assert_eq!(compiler.host("shop.test").claimant, None);
     compiler.put(&[route("shop", "shop.test", "/", 2)]);

@@ -1,0 +1,102 @@
+use std::collections::BTreeSet;
+
+use evenkeel_e2e::pattern;
+use futures_util::StreamExt;
+use http_body_util::BodyExt;
+use rustix::process::Signal;
+
+use super::*;
+
+/// Does not wait for the rollout.
+async fn upgrade(options: &str) {
+    run(&format!("helm upgrade evenkeel {REPOSITORY}/charts/evenkeel {SYSTEM} --reuse-values {options}")).await;
+}
+
+async fn roll_back() {
+    run(&format!("helm rollback evenkeel {SYSTEM}")).await;
+    run(&format!("{REPOSITORY}/e2e/scripts/await-rollout")).await;
+}
+
+async fn newcomer(old: &[Proxy], is_far_enough: impl Fn(&Value) -> bool) -> Value {
+    let is_new = |pod: &Value| old.iter().all(|proxy| pod["metadata"]["uid"] != proxy.uid);
+    eventually("a new pod has got that far", async || {
+        items(PROXIES).await.into_iter().find(|pod| is_new(pod) && is_far_enough(pod))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn ten_rollouts_by_upgrade_and_rollback_fail_no_request_and_end_no_websocket() {
+    let (load, authority) = loaded_site("rolling").await;
+    let mut seen = BTreeSet::from(proxies().await.map(|proxy| proxy.uid));
+    for rollout in 1..=10 {
+        let mut download = None;
+        if rollout == 1 {
+            let tls = authority.connect(proxies().await[0].https(), "rolling.test", Protocol::Http1).await.unwrap();
+            let mut client = Client::over(tls, "rolling.test", Protocol::Http1).await;
+            download = Some((client.download("/?bytes=20000000").await, client));
+        }
+        match rollout % 4 {
+            1 => install("--set proxy.cores=1").await,
+            3 => install("--set proxy.healthAddress=[::]:9146").await,
+            _ => roll_back().await,
+        }
+        if let Some((body, _client)) = download {
+            let expected = pattern::chunks(20_000_000).collect::<Vec<_>>().await.concat();
+            assert!(patiently(body.collect()).await.unwrap().to_bytes() == expected);
+        }
+        seen.extend(proxies().await.map(|proxy| proxy.uid));
+        assert_eq!(seen.len(), 2 + 2 * rollout, "each replaces every pod");
+    }
+    load.finish().await;
+    remove("rolling").await;
+}
+
+#[tokio::test]
+async fn a_rollout_that_is_broken_killed_or_short_of_room_fails_no_request() {
+    let (load, _) = loaded_site("unlucky").await;
+    let old = proxies().await;
+
+    // The operator has the same image, and its old pods stay until new ones are ready.
+    upgrade("--set image.tag=missing").await;
+    newcomer(&old, |pod| pod["status"].to_string().contains("ErrImageNeverPull")).await;
+    roll_back().await;
+    assert_eq!(proxies().await, old);
+
+    upgrade("--set proxy.minReadySeconds=600").await;
+    let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].as_u64();
+    let pod = newcomer(&old, |pod| condition(pod, "Ready")["status"] == "True").await;
+    signal(&pod, SERVE, Signal::KILL);
+    // Again as soon as it has a process, so in its handover or next to it.
+    let uid = pod["metadata"]["uid"].as_str().unwrap();
+    let dead = pid_in_pod(uid, SERVE);
+    until("it has started again", async || pid_in_pod(uid, SERVE).is_some_and(|pid| Some(pid) != dead)).await;
+    signal(&pod, SERVE, Signal::KILL);
+    newcomer(&old, |pod| restarts(pod) >= Some(1) && condition(pod, "Ready")["status"] == "False").await;
+    roll_back().await;
+    assert_eq!(proxies().await, old);
+
+    upgrade("--set proxy.resources.requests.cpu=1000").await;
+    assert!(event("evenkeel-system", "DaemonSet", "SurgeBlocked").await.contains("StopThenStart"));
+    roll_back().await;
+    assert_eq!(proxies().await, old);
+    load.finish().await;
+    remove("unlucky").await;
+}
+
+#[tokio::test]
+async fn on_delete_replaces_only_a_deleted_pod_and_stop_then_start_replaces_all() {
+    let old = proxies().await;
+    upgrade("--set proxy.updateStrategy=OnDelete --set proxy.drainSeconds=6").await;
+    let strategy =
+        async || fetch(&format!("daemonset evenkeel-proxy {SYSTEM}")).await["spec"]["updateStrategy"]["type"].clone();
+    until("the DaemonSet follows", async || strategy().await == "OnDelete").await;
+    kubectl(&format!("delete pod {} {SYSTEM}", old[0].pod)).await;
+    let new = proxies().await;
+    assert!(new[0].uid != old[0].uid && new[1] == old[1]);
+
+    install("--set proxy.updateStrategy=StopThenStart --set proxy.drainSeconds=7").await;
+    assert!(proxies().await.iter().all(|proxy| new.iter().all(|earlier| earlier.uid != proxy.uid)));
+    install("").await;
+    until_answered("shop.test", "/", 200).await;
+}

@@ -1,0 +1,91 @@
+//! What proxies say to each other. Builds differ during an upgrade, so `fixtures/` holds later ones to these forms.
+//!
+//! A newcomer says `Hello`, gets each `Listener` and a `Status`, sends its own `Status`, and is `Acknowledged`.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::client::Record;
+
+pub(super) const PROTOCOL_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Message {
+    Hello {
+        protocol: u32,
+    },
+    Refused {
+        reason: String,
+    },
+    /// With its descriptor.
+    Listener {
+        address: SocketAddr,
+    },
+    /// At each change, and as a heartbeat.
+    Status(Status),
+    Acknowledged,
+    /// With its descriptors, and the bytes that were read from them.
+    Connection(Record),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub(crate) stance: Stance,
+    /// When it joined, in nanoseconds of the node's monotonic clock.
+    pub(crate) joined: u64,
+    pub(crate) addresses: Vec<SocketAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Stance {
+    /// It has had its SIGTERM.
+    Leaving,
+    /// It is new. While it takes no connections, it can die without losing any.
+    Standby,
+    Serving,
+}
+
+impl Status {
+    pub(super) fn rank(&self) -> (Stance, u64) {
+        (self.stance, self.joined)
+    }
+
+    /// Of the proxies that hold an address, the one that ranks highest accepts on it.
+    pub(crate) fn accepts_on<'a>(&self, address: SocketAddr, mut others: impl Iterator<Item = &'a Self>) -> bool {
+        !others.any(|other| other.addresses.contains(&address) && other.rank() > self.rank())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exactly_one_of_two_proxies_accepts_on_a_shared_address_and_each_on_its_own() {
+        use Stance::*;
+        let address = |port: u64| SocketAddr::from(([127, 0, 0, 1], port as u16));
+        let status = |stance, joined| Status { stance, joined, addresses: vec![address(80), address(joined)] };
+        for (old, new, new_accepts) in [
+            (Serving, Standby, false),
+            (Serving, Serving, true),
+            (Leaving, Standby, true),
+            (Serving, Leaving, false),
+            (Leaving, Leaving, true),
+        ] {
+            let (old, new) = (status(old, 1), status(new, 2));
+            let accepting = |port| {
+                [(&old, &new), (&new, &old)].map(|(one, other)| one.accepts_on(address(port), [other].into_iter()))
+            };
+            assert_eq!(accepting(80), [!new_accepts, new_accepts], "{old:?} {new:?}");
+            assert!(accepting(1)[0] && accepting(2)[1]);
+        }
+    }
+
+    #[test]
+    fn recorded_messages_are_read_and_written_as_they_were() {
+        let lines = include_str!("../../../fixtures/handover-1.jsonl").lines();
+        let again = |line| serde_json::to_string(&serde_json::from_str::<Message>(line).unwrap()).unwrap();
+        assert_eq!(lines.clone().map(again).collect::<Vec<_>>(), lines.collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,208 @@
+//! The proxies that share a node during an upgrade. They hold the same listeners, and agree on who accepts.
+//!
+//! Each listens on a Unix socket of its own in a private directory, and a newcomer calls all that it finds there.
+
+mod directory;
+mod link;
+mod messages;
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+use tokio::time::Instant;
+
+pub use self::directory::make_private;
+use self::directory::{Directory, Door};
+use self::link::{Link, Packet};
+use self::messages::{Message, PROTOCOL_VERSION};
+pub(super) use self::messages::{Stance, Status};
+use super::listeners::Port;
+use super::within;
+use crate::client::Parcel;
+
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A proxy that is silent for this long may be hung, so the others act as if it were gone.
+const SILENCE: Duration = Duration::from_secs(3);
+const GREETING_TIME: Duration = Duration::from_secs(10);
+const MAX_NEIGHBOURS: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Neighbours {
+    door: Option<Door>,
+    all: Vec<Neighbour>,
+    /// Connections that could not be delivered.
+    returned: Vec<Parcel>,
+}
+
+struct Neighbour {
+    link: Link,
+    status: Option<Status>,
+    heard: Instant,
+    /// What it was last told, and when.
+    told: Option<(Status, Instant)>,
+    /// It has the listeners, or they came from it.
+    is_greeted: bool,
+    /// It has yet to confirm that it knows of this proxy.
+    owes_acknowledgement: bool,
+}
+
+pub(super) type Inherited = Vec<(SocketAddr, OwnedFd)>;
+
+impl Neighbours {
+    /// Calls every proxy that is there, and returns their listeners, each address from just one of them.
+    pub(super) async fn join(directory: &Path) -> Result<(Self, Inherited)> {
+        let directory =
+            within(GREETING_TIME, Directory::lock(directory)).await.context("another proxy is stuck joining")??;
+        let (mut all, mut inherited) = (Vec::new(), Inherited::new());
+        for link in directory.call_all()? {
+            let greeted = within(GREETING_TIME, Neighbour::greet(link)).await.context("a proxy does not answer")??;
+            let Some((neighbour, mut listeners)) = greeted else { continue };
+            listeners.retain(|(address, _)| inherited.iter().all(|(known, _)| known != address));
+            inherited.extend(listeners);
+            all.push(neighbour);
+        }
+        Ok((Self { door: Some(directory.open_door()?), all, returned: Vec::new() }, inherited))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub(super) fn have_acknowledged(&self) -> bool {
+        !self.all.iter().any(|neighbour| neighbour.owes_acknowledgement)
+    }
+
+    pub(super) fn statuses(&self) -> impl Iterator<Item = &Status> {
+        self.all.iter().filter_map(Neighbour::live_status)
+    }
+
+    pub(super) fn has_heir(&self) -> bool {
+        self.statuses().any(|status| status.stance != Stance::Leaving)
+    }
+
+    /// Whether every connection that was handed over has left this process.
+    pub(super) fn are_sent(&self) -> bool {
+        self.returned.is_empty() && !self.all.iter().any(|neighbour| neighbour.link.has_parcels())
+    }
+
+    /// Sends `own` if it is news or a heartbeat is due, and takes back what waits for a proxy that cannot have it.
+    pub(super) fn tell(&mut self, own: &Status) {
+        for neighbour in self.all.iter_mut().filter(|neighbour| neighbour.is_greeted) {
+            let is_due = |(told, when): &(Status, Instant)| {
+                told != own || when.elapsed() >= HEARTBEAT && neighbour.link.is_flushed()
+            };
+            if neighbour.told.as_ref().is_none_or(is_due) {
+                neighbour.told = Some((own.clone(), Instant::now()));
+                neighbour.link.queue(Message::Status(own.clone()).into());
+            }
+            if neighbour.live_status().is_none_or(|status| status.stance == Stance::Leaving) {
+                self.returned.extend(neighbour.link.take_parcels());
+            }
+        }
+    }
+
+    pub(super) fn hand_over(&mut self, parcel: Parcel) {
+        let rank = |neighbour: &Neighbour| {
+            neighbour.live_status().filter(|status| status.stance != Stance::Leaving).map(Status::rank)
+        };
+        match self.all.iter_mut().filter(|neighbour| rank(neighbour).is_some()).max_by_key(|neighbour| rank(neighbour))
+        {
+            Some(heir) => heir.link.queue(parcel.into()),
+            None => self.returned.push(parcel),
+        }
+    }
+
+    /// Ready when something has changed, with a connection if one has arrived or come back.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, ports: &[Port]) -> Poll<Option<Parcel>> {
+        while let Some(Poll::Ready(link)) = self.door.as_ref().map(|door| door.poll_accept(cx)) {
+            if self.all.len() < MAX_NEIGHBOURS {
+                self.all.push(Neighbour::new(link));
+            }
+        }
+        for index in 0..self.all.len() {
+            match self.all[index].poll(cx, ports) {
+                Poll::Pending => {}
+                Poll::Ready(Ok(parcel)) => return Poll::Ready(parcel),
+                Poll::Ready(Err(error)) => {
+                    tracing::info!("another proxy on this node is gone: {error:#}");
+                    self.returned.extend(self.all.swap_remove(index).link.take_parcels());
+                    return Poll::Ready(None);
+                }
+            }
+        }
+        self.returned.pop().map_or(Poll::Pending, |parcel| Poll::Ready(Some(parcel)))
+    }
+}
+
+impl Neighbour {
+    fn new(link: Link) -> Self {
+        Self { link, status: None, heard: Instant::now(), told: None, is_greeted: false, owes_acknowledgement: false }
+    }
+
+    /// `None` if it exits meanwhile.
+    async fn greet(mut link: Link) -> Result<Option<(Self, Inherited)>> {
+        link.queue(Message::Hello { protocol: PROTOCOL_VERSION }.into());
+        let mut listeners = Inherited::new();
+        loop {
+            let Some(Packet { message, mut descriptors, .. }) = std::future::poll_fn(|cx| link.poll(cx)).await? else {
+                return Ok(None);
+            };
+            match message {
+                Message::Listener { address } => {
+                    listeners.push((address, descriptors.pop().context("a listener did not arrive")?))
+                }
+                Message::Status(status) => {
+                    let neighbour =
+                        Self { status: Some(status), is_greeted: true, owes_acknowledgement: true, ..Self::new(link) };
+                    return Ok(Some((neighbour, listeners)));
+                }
+                Message::Refused { reason } => bail!("the proxy that is running refuses: {reason:?}"),
+                _ => bail!("the proxy that is running answered out of turn"),
+            }
+        }
+    }
+
+    fn live_status(&self) -> Option<&Status> {
+        self.status.as_ref().filter(|_| self.heard.elapsed() < SILENCE)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, ports: &[Port]) -> Poll<Result<Option<Parcel>>> {
+        let packet = std::task::ready!(self.link.poll(cx))?.context("it has closed its socket")?;
+        self.heard = Instant::now();
+        Poll::Ready(self.answer(packet, ports))
+    }
+
+    fn answer(&mut self, Packet { message, bytes, descriptors }: Packet, ports: &[Port]) -> Result<Option<Parcel>> {
+        match message {
+            Message::Hello { protocol: PROTOCOL_VERSION } if !self.is_greeted => {
+                for port in ports {
+                    for socket in port.copies()? {
+                        self.link.queue(Packet {
+                            descriptors: vec![socket.into()],
+                            ..Message::Listener { address: port.address }.into()
+                        });
+                    }
+                }
+                self.is_greeted = true;
+            }
+            Message::Hello { protocol } => {
+                let reason = format!("it speaks handover protocol {PROTOCOL_VERSION}, not {protocol}");
+                self.link.queue(Message::Refused { reason }.into());
+            }
+            Message::Status(status) if self.is_greeted => {
+                if self.status.replace(status).is_none() {
+                    tracing::info!("another proxy on this node has taken the listeners");
+                    self.link.queue(Message::Acknowledged.into());
+                }
+            }
+            Message::Acknowledged => self.owes_acknowledgement = false,
+            Message::Connection(record) if self.is_greeted => return Ok(Some(Parcel { record, bytes, descriptors })),
+            _ => bail!("it spoke out of turn"),
+        }
+        Ok(None)
+    }
+}

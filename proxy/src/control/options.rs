@@ -1,0 +1,68 @@
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::handover::Inherited;
+use super::listeners::{Port, Role};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub http: SocketAddr,
+    pub https: Option<SocketAddr>,
+    pub metrics: Option<SocketAddr>,
+    pub max_workers: Option<NonZeroUsize>,
+    pub pin_workers: bool,
+    /// The pod asks for `max_workers` cores of its own.
+    pub wants_exclusive_cores: bool,
+    /// How long requests in progress get to finish at shutdown.
+    pub drain_time: Duration,
+    pub succession: Succession,
+}
+
+/// How a proxy comes and goes.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Starting and stopping")]
+pub struct Succession {
+    /// Take over the ports of a proxy that was given the same directory, and in turn hand them on.
+    #[arg(long, value_name = "DIR")]
+    pub(super) handover_dir: Option<PathBuf>,
+    /// After taking over, leave new connections to the old proxy for this long, unless it stops first.
+    #[arg(long, value_name = "SECONDS", default_value_t = 0, requires = "handover_dir")]
+    pub(super) standby_seconds: u32,
+    /// Where to answer a load balancer's health checks.
+    #[arg(long, value_name = "ADDR")]
+    health: Option<SocketAddr>,
+    /// When stopping with no successor, fail health checks and go on serving for this long first.
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    shutdown_delay_seconds: u32,
+}
+
+impl Succession {
+    pub(super) fn shutdown_delay(&self) -> Duration {
+        Duration::from_secs(self.shutdown_delay_seconds.into())
+    }
+}
+
+impl Options {
+    pub(super) fn bind(&self, inherited: &mut Inherited, has_neighbours: bool) -> Result<Vec<Port>> {
+        let wanted = [
+            (Role::Http, Some(self.http)),
+            (Role::Https, self.https),
+            (Role::Metrics, self.metrics),
+            (Role::Health, self.succession.health),
+        ];
+        let mut ports = Vec::<Port>::new();
+        for (role, address) in wanted.into_iter().filter_map(|(role, address)| Some((role, address?))) {
+            let port = Port::new(role, address, inherited, has_neighbours)
+                .with_context(|| format!("cannot listen on {address}"))?;
+            if let Some(other) = ports.iter().find(|other| other.address.port() == port.address.port()) {
+                anyhow::bail!("{} and {} cannot both have port {}", other.role.name(), role.name(), address.port());
+            }
+            ports.push(port);
+        }
+        Ok(ports)
+    }
+}

@@ -1,0 +1,187 @@
+//! A proxy's time on its ports: from its first configuration, through any handover, to its exit.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::handover::{HEARTBEAT, Inherited, Neighbours, Stance, Status};
+use super::listeners::{Port, Role};
+use super::{Proxy, sleep, within};
+use crate::client::{Arrival, Parcel};
+use crate::worker::Drain;
+
+const DRAIN_CHECK: Duration = Duration::from_millis(50);
+/// At the exit, for the access log's last lines.
+const LOG_FLUSH: Duration = Duration::from_secs(1);
+
+struct Tenure<'a> {
+    proxy: &'a Proxy,
+    neighbours: Neighbours,
+    ports: Vec<Port>,
+    status: Status,
+    standby_ends: Instant,
+    /// When the SIGTERM came.
+    told_to_stop: Option<Instant>,
+    /// What the workers were last told, and when they were first told.
+    drain: Option<(Drain, Instant)>,
+    /// Checks in a row that found no connection. One can miss a connection on its way between two threads.
+    found_empty: u8,
+}
+
+/// Returns when the proxy has stopped, after `stop`.
+pub(super) async fn hold(
+    proxy: &Proxy,
+    mut outbox: mpsc::UnboundedReceiver<Parcel>,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let mut stop = pin!(stop.fuse());
+    let mut tenure = tokio::select! {
+        tenure = async { proxy.configured.notified().await; Tenure::begin(proxy).await } => tenure?,
+        () = &mut stop => return Ok(()),
+    };
+    let mut next_check = Instant::now();
+    loop {
+        tenure.settle().await?;
+        if Instant::now() >= next_check {
+            if tenure.is_over().await? && outbox.is_empty() {
+                break;
+            }
+            next_check = Instant::now() + if tenure.told_to_stop.is_some() { DRAIN_CHECK } else { HEARTBEAT / 4 };
+        }
+        let is_at_rest = tenure.neighbours.is_empty() && tenure.status.stance == Stance::Serving;
+        tokio::select! {
+            // News of an heir must come before a SIGTERM that followed it.
+            biased;
+            parcel = poll_fn(|cx| tenure.neighbours.poll(cx, &tenure.ports)) => parcel.into_iter().for_each(|parcel| tenure.take_in(parcel)),
+            () = &mut stop => {
+                tracing::info!(has_successor = tenure.neighbours.has_heir(), "stopping");
+                (tenure.told_to_stop, tenure.status.stance) = (Some(Instant::now()), Stance::Leaving);
+            }
+            Some(parcel) = outbox.recv() => tenure.neighbours.hand_over(parcel),
+            () = sleep(next_check.saturating_duration_since(Instant::now())), if !is_at_rest => {}
+        }
+    }
+    drop(tenure);
+    let written = async {
+        while !proxy.fixtures.access_log.is_written() {
+            sleep(DRAIN_CHECK).await;
+        }
+    };
+    within(LOG_FLUSH, written).await;
+    Ok(())
+}
+
+impl<'a> Tenure<'a> {
+    async fn begin(proxy: &'a Proxy) -> Result<Self> {
+        let (mut neighbours, mut inherited, mut ports) =
+            (Neighbours::default(), Inherited::new(), proxy.bound_early.take());
+        if let Some(directory) = &proxy.options.succession.handover_dir {
+            let joined = Neighbours::join(directory).await;
+            (neighbours, inherited) =
+                joined.with_context(|| format!("cannot take over through {}", directory.display()))?;
+        }
+        if ports.is_empty() {
+            ports = proxy.options.bind(&mut inherited, !neighbours.is_empty())?;
+        }
+        for port in &ports {
+            port.open().with_context(|| format!("cannot listen on {}", port.address))?;
+            tracing::info!(address = %port.address, "serving {}", port.role.name());
+        }
+        let standby = if neighbours.is_empty() { 0 } else { proxy.options.succession.standby_seconds };
+        let status = Status {
+            stance: Stance::Standby,
+            joined: evenkeel_runtime::Instant::now().as_nanos(),
+            addresses: Vec::new(),
+        };
+        let standby_ends = Instant::now() + Duration::from_secs(standby.into());
+        Ok(Self { proxy, neighbours, ports, status, standby_ends, told_to_stop: None, drain: None, found_empty: 0 })
+    }
+
+    /// Brings everything into line with what is known now.
+    async fn settle(&mut self) -> Result<()> {
+        if self.status.stance == Stance::Standby && Instant::now() >= self.standby_ends {
+            self.status.stance = Stance::Serving;
+        }
+        self.settle_drain().await?;
+        self.status.addresses = self.ports.iter().map(|port| port.address).collect();
+        for port in &mut self.ports {
+            // A neighbour would have no copy of a new socket, so what was queued on it would die with this proxy.
+            let has_grown = self.neighbours.is_empty() && port.widen(self.proxy.workers.len())?;
+            let accepts = self.status.accepts_on(port.address, self.neighbours.statuses());
+            if std::mem::replace(&mut port.is_accepting, accepts) != accepts || has_grown {
+                assign(self.proxy, port).await?;
+            }
+        }
+        self.neighbours.tell(&self.status);
+        let is_staying = self.told_to_stop.is_none();
+        self.proxy.is_healthy.set(is_staying || self.neighbours.has_heir());
+        let is_ready = is_staying && (*self.proxy.is_ready.borrow() || self.neighbours.have_acknowledged());
+        self.proxy.is_ready.send_if_modified(|was_ready| std::mem::replace(was_ready, is_ready) != is_ready);
+        Ok(())
+    }
+
+    async fn settle_drain(&mut self) -> Result<()> {
+        let (Some(told_to_stop), options) = (self.told_to_stop, &self.proxy.options) else { return Ok(()) };
+        let has_heir = self.neighbours.has_heir();
+        let (drain, since) = match self.drain {
+            Some((drain, _)) if drain.has_heir == has_heir => return Ok(()),
+            // If the heir has died, the ports stay open: this proxy is all that the node has.
+            Some((drain, since)) => (Drain { has_heir, ..drain }, since),
+            None if !has_heir && told_to_stop.elapsed() < options.succession.shutdown_delay() => return Ok(()),
+            None => {
+                let began = evenkeel_runtime::Instant::now();
+                self.ports.retain(|port| has_heir || !port.role.is_for_workers());
+                (
+                    Drain { has_heir, closes_listeners: !has_heir, began, idle_time: options.drain_time / 5 },
+                    Instant::now(),
+                )
+            }
+        };
+        self.drain = Some((drain, since));
+        self.proxy.ask_all(move |worker| worker.drain(drain)).await.map(drop)
+    }
+
+    async fn is_over(&mut self) -> Result<bool> {
+        let Some((_, since)) = self.drain else { return Ok(false) };
+        let open: usize = self.proxy.ask_all(|worker| worker.connections()).await?.into_iter().sum();
+        self.found_empty = if open == 0 && self.neighbours.are_sent() { self.found_empty.saturating_add(1) } else { 0 };
+        let is_over = self.found_empty > 2 || since.elapsed() >= self.proxy.options.drain_time;
+        if is_over {
+            tracing::info!(connections_cut = open, "stopped");
+        }
+        Ok(is_over)
+    }
+
+    fn take_in(&mut self, parcel: Parcel) {
+        self.found_empty = 0;
+        let worker = self.proxy.preparer.borrow().worker_for(parcel.record.tenant.as_ref());
+        match Arrival::try_from(parcel) {
+            Ok(arrival) => self.proxy.fixtures.crew[worker].send(arrival),
+            Err(error) => tracing::warn!("a connection was lost in a handover: {error:#}"),
+        }
+    }
+}
+
+/// Starts or stops accepting on a port.
+async fn assign(proxy: &Proxy, port: &Port) -> Result<()> {
+    let share = |index, count| if port.is_accepting { port.share_of(index, count) } else { Ok(Vec::new()) };
+    match port.role {
+        Role::Metrics => proxy.metrics_port.set(share(0, 1)?.pop())?,
+        Role::Health => proxy.health_port.set(share(0, 1)?.pop())?,
+        Role::Http | Role::Https => {
+            for (index, worker) in proxy.workers.iter().enumerate() {
+                let (listeners, over_tls) = (share(index, proxy.workers.len())?, port.role == Role::Https);
+                worker.ask(move |worker| worker.listen(listeners, over_tls)).await.context("a worker has died")??;
+            }
+        }
+    }
+    if port.role == Role::Http {
+        tracing::info!(accepting = port.is_accepting, "new connections");
+    }
+    Ok(())
+}
