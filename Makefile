@@ -28,10 +28,10 @@ test: check demo ## Every test, on kind too; removes the cluster if they pass
 	$(MAKE) down
 
 bench: binaries down ## The benchmarks, beside HAProxy and nginx; removes the cluster first
-	$(NEED) haproxy nginx
+	$(NEED) haproxy nginx etcd kube-apiserver ip
 	scripts/build-static dist/bin bench
 	cargo bench --locked --package evenkeel-microbench
-	dist/bin/bench --evenkeel dist/bin/evenkeel $(BENCH_OPTIONS)
+	scripts/bench $(BENCH_OPTIONS)
 
 fuzz: ## Fuzz each parser for FUZZ_SECONDS
 	$(NEED) cargo-fuzz

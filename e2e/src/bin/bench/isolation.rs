@@ -39,7 +39,10 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
             let mut kinds = vec![Kind::Evenkeel];
             if !options.no_peers {
                 kinds.extend(PEERS);
-                kinds.extend((neighbour == Some(Neighbour::Requests1000)).then_some(Kind::EvenkeelOneTenant));
+                if neighbour == Some(Neighbour::Requests1000) {
+                    kinds.push(Kind::EvenkeelOneTenant);
+                    kinds.extend((lab.cores.for_proxy() >= 2).then_some(Kind::EvenkeelWorkerEach));
+                }
             }
             for kind in kinds {
                 rounds.entry((neighbour, kind)).or_default().push(run(lab, kind, neighbour, options.span()).await?);

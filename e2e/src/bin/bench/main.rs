@@ -1,12 +1,15 @@
 //! The benchmarks beside HAProxy and nginx. The proxy has the last core to itself, and all the load shares the first.
 
 mod canned;
+mod control_plane;
 mod flood;
 mod http2;
 mod isolation;
 mod machine;
 mod quiet;
 mod report;
+mod scale;
+mod simulated;
 mod subject;
 mod weights;
 
@@ -24,11 +27,11 @@ use self::subject::Lab;
 /// Measures Evenkeel beside its peers, prints the figures as Markdown, and fails if a target is missed.
 #[derive(Parser)]
 struct Options {
-    /// A release build of `evenkeel`.
+    /// A release build of `evenkeel`, with `evenkeel-proxy` beside it.
     #[arg(long, value_name = "PATH")]
     evenkeel: PathBuf,
     /// Run only these parts.
-    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights"])]
+    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights", "scale"])]
     parts: Vec<Part>,
     /// Put only these beside the quiet tenant.
     #[arg(long, value_delimiter = ',')]
@@ -48,6 +51,7 @@ struct Options {
 enum Part {
     Isolation,
     Weights,
+    Scale,
 }
 
 impl Options {
@@ -64,6 +68,7 @@ async fn main() -> Result<()> {
     for part in &options.parts {
         match part {
             Part::Isolation => isolation::measure(&lab, &options, &mut report).await?,
+            Part::Scale => scale::measure(&lab, &mut report).await?,
             Part::Weights => weights::measure(&lab, &options, &mut report).await?,
         }
     }

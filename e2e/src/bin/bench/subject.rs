@@ -26,13 +26,15 @@ pub(crate) enum Kind {
     Evenkeel,
     /// Both hosts are one tenant's, so the scheduler has nothing to separate.
     EvenkeelOneTenant,
+    /// On two cores, with `maxWorkers: 1` for each tenant.
+    EvenkeelWorkerEach,
     HaProxy,
     Nginx,
 }
 
 pub(crate) struct Lab {
-    evenkeel: PathBuf,
-    cores: Cores,
+    pub(crate) evenkeel: PathBuf,
+    pub(crate) cores: Cores,
     pair: Pair,
     client_tls: Arc<ClientConfig>,
 }
@@ -56,7 +58,7 @@ impl Lab {
         let mut client_tls = Arc::unwrap_or_clone(trusting(&authority.pem(), Protocol::Http1));
         client_tls.resumption = rustls::client::Resumption::disabled();
         let pair = authority.issue_for_key(NOISY, &key.serialize_pem());
-        Ok(Self { evenkeel: evenkeel.to_owned(), cores, pair, client_tls: client_tls.into() })
+        Ok(Self { evenkeel: evenkeel.canonicalize()?, cores, pair, client_tls: client_tls.into() })
     }
 
     pub(crate) async fn start(&self, kind: Kind) -> Result<Subject> {
@@ -79,6 +81,9 @@ impl Lab {
         if kind == Kind::EvenkeelOneTenant {
             sites.push(manifests::policy("both", json!({"namespaces": ["noisy", "quiet"]})));
         }
+        if kind == Kind::EvenkeelWorkerEach {
+            sites.push(manifests::policy("default", json!({"budget": {"maxWorkers": 1}})));
+        }
         let (program, options, text) = match kind {
             Kind::HaProxy => (Path::new("haproxy"), "-f".to_owned(), fill(include_str!("haproxy.cfg"))),
             Kind::Nginx => (Path::new("nginx"), "-e stderr -c".to_owned(), fill(include_str!("nginx.conf"))),
@@ -91,7 +96,7 @@ impl Lab {
         std::fs::write(&config, text)?;
         let mut command = Command::new(program);
         command.args(options.split(' ')).arg(config).env("EVENKEEL_LOG", "warn");
-        let process = self.cores.spawn_on_last(1, &mut command)?;
+        let process = self.cores.spawn_on_last(if kind == Kind::EvenkeelWorkerEach { 2 } else { 1 }, &mut command)?;
 
         let noisy = Target { host: NOISY, http, https, tls: self.client_tls.clone() };
         let mut subject =
@@ -104,7 +109,7 @@ impl Lab {
     }
 }
 
-fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
+pub(crate) fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
     let listeners = (0..N).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
     Ok(listeners.iter().map(TcpListener::local_addr).collect::<Result<Vec<_>, _>>()?.as_slice().try_into()?)
 }
@@ -139,6 +144,7 @@ impl std::fmt::Display for Kind {
         out.write_str(match self {
             Self::Evenkeel => "Evenkeel",
             Self::EvenkeelOneTenant => "Evenkeel, one tenant",
+            Self::EvenkeelWorkerEach => "Evenkeel, a worker each",
             Self::HaProxy => "HAProxy",
             Self::Nginx => "nginx",
         })
