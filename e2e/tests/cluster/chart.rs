@@ -47,7 +47,8 @@ async fn each_worker_has_one_core_of_the_pods_set_and_under_the_static_manager_t
         assert_eq!(proxy.metric("evenkeel_worker_info", &["exclusive=\"false\""]).await, pinned.len() as f64);
     }
 
-    install("--set proxy.exclusiveCores=true --set proxy.cores=1").await;
+    // On two cores the static worker has just one to allocate, so no room for a surge.
+    install("--set proxy.exclusiveCores=true --set proxy.cores=1 --set proxy.updateStrategy=StopThenStart").await;
     let [shared, exclusive] = proxies().await;
     assert_eq!(fetch(&format!("pod {} {SYSTEM}", exclusive.pod)).await["status"]["qosClass"], "Guaranteed");
     // The proxy's parent is containerd's shim, which sees the node's files.
@@ -56,6 +57,7 @@ async fn each_worker_has_one_core_of_the_pods_set_and_under_the_static_manager_t
     assert_eq!(json!(worker_cores(exclusive.pid())), json!([state["entries"][&exclusive.uid]["proxy"]]));
     assert_eq!(exclusive.metric("evenkeel_worker_info", &["exclusive=\"true\""]).await, 1.0);
     assert_eq!(shared.metric("evenkeel_worker_info", &["exclusive=\"false\""]).await, 1.0);
+    install("--set proxy.updateStrategy=StopThenStart").await;
     install("").await;
 }
 

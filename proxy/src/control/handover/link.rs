@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll, ready};
 
 use anyhow::{Result, ensure};
-use rustix::net::sockopt::{set_socket_send_buffer_size, socket_peercred};
+use rustix::net::sockopt::set_socket_send_buffer_size;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, recvmsg, sendmsg,
@@ -49,8 +49,9 @@ impl From<Parcel> for Packet {
 
 impl Link {
     pub(super) fn new(socket: UnixStream) -> Result<Self> {
-        let user = socket_peercred(&socket)?.uid;
-        ensure!(user == geteuid(), "the process at the other end is run by user {}", user.as_raw());
+        // Not rustix's call for this, which fails on the process id 0 that a peer in another container has.
+        let user = socket.peer_cred()?.uid();
+        ensure!(user == geteuid().as_raw(), "the process at the other end is run by user {user}");
         set_socket_send_buffer_size(&socket, 2 * MAX_PACKET)?;
         Ok(Self { socket, outbox: VecDeque::new(), buffer: vec![0; MAX_PACKET] })
     }
