@@ -60,6 +60,12 @@ proxy:
   # How long a new pod must stay ready before the rollout goes on. In a surge it takes new connections for the second
   # half of this, while the old pod is still there to fall back on.
   minReadySeconds: 10
+  # The room on each node for all the tenants that have spec.cache.
+  cache:
+    # The release gets a directory of its own in this one. Empty means only small responses are cached, in memory.
+    directory: /var/cache/evenkeel
+    sizeMiB: 10240
+    memoryMiB: 32
   resources:
     requests:
       cpu: 250m

@@ -88,6 +88,23 @@ pub struct TenantPolicySpec {
     /// Headers and trailers to remove. These lists add to those of `default` and of the chart.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headers: Option<Headers>,
+    /// A response cache on each node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<Cache>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cache {
+    /// The tenant's room on each node, such as 1Gi. Built in: 0, which means no cache.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size_per_node: Option<ByteCount>,
+    /// The largest body to store; with 0, any that fits. Built in: 64Mi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_object_size: Option<ByteCount>,
+    /// Change it to purge the tenant's cache. Built in: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

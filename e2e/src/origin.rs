@@ -3,10 +3,11 @@
 //! | Query | Answer |
 //! | --- | --- |
 //! | none | The request, described in JSON |
-//! | `bytes=N` | A body of N bytes |
+//! | `bytes=N` | A body of N bytes; with `chunked`, of no stated length |
 //! | `drip=N&every=MS` | N server-sent events |
 //! | `sink&every=MS` | The length of the upload, read with a pause after each MiB |
 //! | `delay=MS` | Any of these, that much later |
+//! | `max-age=N` | Any of these, cacheable for that long |
 //! | `header=NAME` | Any of these, with that header as well |
 
 use std::net::SocketAddr;
@@ -49,6 +50,7 @@ struct State {
     accepted: AtomicUsize,
     open: AtomicUsize,
     delayed: AtomicUsize,
+    requests: AtomicUsize,
 }
 
 struct Counted<'a>(&'a AtomicUsize);
@@ -68,7 +70,13 @@ impl Origin {
 
     pub async fn start_on(name: &str, address: &str, tls: Option<TlsAcceptor>) -> Self {
         let listener = TcpListener::bind(address).await.expect("a free address");
-        let state = Arc::new(State { name: name.to_owned(), accepted: 0.into(), open: 0.into(), delayed: 0.into() });
+        let state = Arc::new(State {
+            name: name.to_owned(),
+            accepted: 0.into(),
+            open: 0.into(),
+            delayed: 0.into(),
+            requests: 0.into(),
+        });
         let (stop, mut stopped) = watch::channel(());
         let origin = Self { address: listener.local_addr().expect("a bound socket"), state: state.clone(), stop };
         tokio::spawn(async move {
@@ -92,6 +100,10 @@ impl Origin {
     /// Connections ever accepted.
     pub fn accepted(&self) -> usize {
         self.state.accepted.load(Ordering::SeqCst)
+    }
+
+    pub fn requests(&self) -> usize {
+        self.state.requests.load(Ordering::SeqCst)
     }
 
     pub fn open(&self) -> usize {
@@ -125,6 +137,7 @@ async fn serve(socket: Socket, state: Arc<State>, mut stopped: watch::Receiver<(
 }
 
 async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Response<Body>> {
+    state.requests.fetch_add(1, Ordering::SeqCst);
     let query = request.uri().query().unwrap_or_default().to_owned();
     let pairs = || query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "0")));
     let number = |name| pairs().find(|(key, _)| *key == name).and_then(|(_, value)| value.parse::<usize>().ok());
@@ -138,7 +151,11 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
     } else if request.headers().get("content-type").is_some_and(|kind| kind == "application/grpc") {
         grpc::serve(request).await.map(|body| body.map_err(Into::into).boxed_unsync())
     } else if let Some(length) = number("bytes") {
-        Response::builder().header("content-length", length).body(streamed(pattern::chunks(length)))?
+        let mut response = Response::new(streamed(pattern::chunks(length)));
+        if number("chunked").is_none() {
+            response.headers_mut().insert("content-length", length.into());
+        }
+        response
     } else if let Some(count) = number("drip") {
         let events = stream::iter(0..count).then(move |index| async move {
             sleep(every * u32::from(index > 0)).await;
@@ -152,6 +169,9 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
     };
     for (_, name) in pairs().filter(|(key, _)| *key == "header") {
         response.headers_mut().insert(HeaderName::try_from(name)?, HeaderValue::from_static("set"));
+    }
+    if let Some(seconds) = number("max-age") {
+        response.headers_mut().insert("cache-control", format!("max-age={seconds}").try_into()?);
     }
     Ok(response)
 }

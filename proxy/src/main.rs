@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Parser};
 use evenkeel_proxy::{
-    Operator, Options, Probe, Proxy, Succession, answer_probes, follow_operator, make_private, probe, start_logging,
-    termination,
+    CacheOptions, Operator, Options, Probe, Proxy, Succession, answer_probes, follow_operator, make_private, probe,
+    start_logging, termination,
 };
 
 const PROBE_SOCKET: &str = "/run/evenkeel/probes.sock";
@@ -26,6 +26,9 @@ enum Command {
         user: u32,
         #[arg(value_name = "DIR", required = true)]
         directories: Vec<PathBuf>,
+        /// This one too. The proxy can do without it, so a failure is only reported.
+        #[arg(long, value_name = "DIR")]
+        cache_dir: Option<PathBuf>,
     },
     /// Ask the proxy in this container about its health.
     Probe {
@@ -76,13 +79,20 @@ struct Serve {
     state_file: Option<PathBuf>,
     #[command(flatten)]
     succession: Succession,
+    #[command(flatten)]
+    cache: CacheOptions,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Command::parse() {
         Command::Serve(arguments) => serve(*arguments).await,
-        Command::Prepare { user, directories } => directories.iter().try_for_each(|path| make_private(path, user)),
+        Command::Prepare { user, directories, cache_dir } => {
+            if let Some(Err(error)) = cache_dir.map(|path| make_private(&path, user)) {
+                eprintln!("warning: {error:#}");
+            }
+            directories.iter().try_for_each(|path| make_private(path, user))
+        }
         Command::Probe { probe: kind, probe_socket } => probe(&probe_socket, kind).await,
     }
 }
@@ -104,6 +114,7 @@ async fn serve(arguments: Serve) -> Result<()> {
         wants_exclusive_cores: arguments.exclusive_cores,
         drain_time: Duration::from_secs(arguments.drain_seconds),
         succession: arguments.succession,
+        cache: arguments.cache,
     })
     .await?;
     let source = async {

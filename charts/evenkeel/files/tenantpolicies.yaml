@@ -85,6 +85,32 @@ spec:
                     - message: must be a whole number from 1 to 10000
                       rule: self >= 1 && self <= 10000
                 type: object
+              cache:
+                description: A response cache on each node.
+                nullable: true
+                properties:
+                  generation:
+                    description: 'Change it to purge the tenant''s cache. Built in: 0.'
+                    format: int64
+                    nullable: true
+                    type: integer
+                  maxObjectSize:
+                    description: 'The largest body to store; with 0, any that fits. Built in: 64Mi.'
+                    maxLength: 15
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of bytes such as 4096, 100Mi or 1.5G, with a unit of k, M, G, T, Ki, Mi, Gi or Ti or none
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]{1,15}|[0-9]{1,6}([.][0-9]{1,3})?(k|M|G|T|Ki|Mi|Gi|Ti))$'')'
+                  sizePerNode:
+                    description: 'The tenant''s room on each node, such as 1Gi. Built in: 0, which means no cache.'
+                    maxLength: 15
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of bytes such as 4096, 100Mi or 1.5G, with a unit of k, M, G, T, Ki, Mi, Gi or Ti or none
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]{1,15}|[0-9]{1,6}([.][0-9]{1,3})?(k|M|G|T|Ki|Mi|Gi|Ti))$'')'
+                type: object
               headers:
                 description: Headers and trailers to remove. These lists add to those of `default` and of the chart.
                 nullable: true

@@ -53,11 +53,14 @@ spec:
       nodeSelector: {{ $proxy.nodeSelector | toJson }}
       tolerations: {{ $proxy.tolerations | toJson }}
       initContainers:
-        # The kubelet creates a hostPath for root. This gives it to the proxy's user, and does nothing else.
+        # The kubelet creates a hostPath for root. This gives each to the proxy's user, and does nothing else.
         - name: prepare
           image: {{ include "evenkeel.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [/bin/evenkeel-proxy, prepare, --user=65532, /run/handover]
+          {{- if $proxy.cache.directory }}
+          args: [--cache-dir=/cache]
+          {{- end }}
           resources: {{ include "evenkeel.proxyResources" . }}
           securityContext:
             runAsNonRoot: false
@@ -68,6 +71,9 @@ spec:
             capabilities: {drop: [ALL], add: [CHOWN, NET_BIND_SERVICE]}
           volumeMounts:
             - {name: handover, mountPath: /run/handover}
+            {{- if $proxy.cache.directory }}
+            - {name: cache, mountPath: /cache}
+            {{- end }}
       containers:
         - name: proxy
           image: {{ include "evenkeel.image" . | quote }}
@@ -85,6 +91,11 @@ spec:
             - --health={{ . }}
             - --shutdown-delay-seconds={{ $delay }}
             {{- end }}
+            {{- if $proxy.cache.directory }}
+            - --cache-dir=/cache
+            {{- end }}
+            - --cache-size-mib={{ int $proxy.cache.sizeMiB }}
+            - --cache-memory-mib={{ int $proxy.cache.memoryMiB }}
             - --http=[::]:{{ int $proxy.ports.http }}
             {{- with $proxy.ports.https }}
             - --https=[::]:{{ int . }}
@@ -126,6 +137,9 @@ spec:
             - {name: operator, mountPath: /etc/evenkeel, readOnly: true}
             - {name: run, mountPath: /run/evenkeel}
             - {name: handover, mountPath: /run/handover}
+            {{- if $proxy.cache.directory }}
+            - {name: cache, mountPath: /cache}
+            {{- end }}
       volumes:
         - name: operator
           projected:
@@ -136,4 +150,10 @@ spec:
           emptyDir: {medium: Memory}
         - name: handover
           hostPath: {path: /run/evenkeel/{{ .Release.Namespace }}/{{ include "evenkeel.prefix" . }}, type: DirectoryOrCreate}
+        {{- with $proxy.cache.directory }}
+        - name: cache
+          hostPath:
+            path: {{ printf "%s/%s/%s" (trimSuffix "/" .) $.Release.Namespace (include "evenkeel.prefix" $) | quote }}
+            type: DirectoryOrCreate
+        {{- end }}
 {{- end -}}

@@ -26,8 +26,13 @@ async fn newcomer(old: &[Proxy], is_far_enough: impl Fn(&Value) -> bool) -> Valu
 }
 
 #[tokio::test]
-async fn ten_rollouts_by_upgrade_and_rollback_fail_no_request_and_end_no_websocket() {
+async fn ten_rollouts_by_upgrade_and_rollback_fail_no_request_end_no_websocket_and_keep_the_cache() {
     let (load, authority) = loaded_site("rolling").await;
+    let caching = [policy("rolling", json!({"namespaces": ["rolling"], "cache": {"sizePerNode": "10Mi"}}))];
+    program(&caching).await;
+    let [first, _] = proxies().await;
+    let fetch_cached = async || get(first.http(), "rolling.test", "/?max-age=3600&bytes=1000000").await;
+    let stored = fetch_cached().await;
     let mut seen = BTreeSet::from(proxies().await.map(|proxy| proxy.uid));
     for rollout in 1..=10 {
         let mut download = None;
@@ -49,6 +54,9 @@ async fn ten_rollouts_by_upgrade_and_rollback_fail_no_request_and_end_no_websock
         assert_eq!(seen.len(), 2 + 2 * rollout, "each replaces every pod");
     }
     load.finish().await;
+    let hit = fetch_cached().await;
+    assert!(hit.header("cache-status").contains("hit") && hit.0.body() == stored.0.body(), "{:?}", hit.0.headers());
+    delete(&caching).await;
     remove("rolling").await;
 }
 

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use evenkeel_config::{Limits, Name, Profile, StripLists, Tenant, Timeouts};
+use evenkeel_config::{Cache, Limits, Name, Profile, StripLists, Tenant, Timeouts};
 use evenkeel_crds::{DEFAULT, HeaderPattern, Headers, OtherHostnames, TenantPolicySpec};
 
 use super::tenancy::TenantId;
 use crate::objects::{Problem, Reason};
+
+const MAX_CACHED_OBJECT: u64 = 64 << 20;
 
 pub(super) struct Tuning<'a> {
     pub(super) policies: &'a BTreeMap<Name, Arc<TenantPolicySpec>>,
@@ -35,6 +37,7 @@ impl<'a> Tuning<'a> {
                 .find_map(|budget| budget.max_workers)
                 .map_or(built_in.max_workers, |workers| workers.get()),
             limits: self.limits(tenant),
+            cache: self.cache(tenant),
             timeouts: self.lay(self.profile_of(tenant), self.default_timeouts()),
             strip: StripLists {
                 request: patterns(|headers| &headers.strip_request),
@@ -60,6 +63,14 @@ impl<'a> Tuning<'a> {
             bytes_per_second: first!(limits_per_node.bytes_per_second),
             request_body: first!(request_body.max),
         }
+    }
+
+    fn cache(&self, tenant: &TenantId) -> Option<Cache> {
+        let caches = || self.layers(tenant).filter_map(|policy| policy.cache.as_ref());
+        let bytes = Some(caches().find_map(|cache| cache.size_per_node)?.get()).filter(|bytes| *bytes > 0)?;
+        let max_object = caches().find_map(|cache| cache.max_object_size).map_or(MAX_CACHED_OBJECT, |size| size.get());
+        let generation = caches().find_map(|cache| cache.generation).unwrap_or(0);
+        Some(Cache { bytes, max_object: if max_object == 0 { bytes } else { max_object }, generation })
     }
 
     pub(super) fn may_claim(&self, tenant: &TenantId) -> bool {

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use evenkeel_proxy::{Options, Proxy, Succession, termination};
+use evenkeel_proxy::{CacheOptions, Options, Proxy, Succession, termination};
 
 use self::files::Files;
 use self::manifests::Objects;
@@ -44,6 +44,8 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     succession: Succession,
     #[command(flatten)]
+    cache: CacheOptions,
+    #[command(flatten)]
     rules: Rules,
 }
 
@@ -59,6 +61,7 @@ pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
         wants_exclusive_cores: false,
         drain_time: Duration::from_secs(arguments.drain_seconds.into()),
         succession: arguments.succession,
+        cache: arguments.cache,
     })
     .await?;
     arguments.rules.allow_loopback = true;

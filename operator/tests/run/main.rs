@@ -2,6 +2,8 @@
 
 mod backends;
 mod bodies;
+mod cache_rules;
+mod cache_storage;
 mod files;
 mod framing;
 mod handover;

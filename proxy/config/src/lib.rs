@@ -12,7 +12,7 @@ mod timeouts;
 pub use backend::{Backend, BackendProtocol, BackendTls};
 pub use changes::{Change, Config, KeyPair, Settings};
 pub use route::{Action, Grant, Host, HostKey, HostPattern, PathMatch, Route, Site, Source, Target, WildcardDepth};
-pub use tenant::{Limits, StripLists, Tenant};
+pub use tenant::{Cache, Limits, StripLists, Tenant};
 pub use timeouts::{Profile, Timeouts};
 
 /// Names a tenant, profile, backend, key pair or listener.

@@ -12,6 +12,16 @@ pub struct Tenant {
     pub limits: Limits,
     pub timeouts: Timeouts,
     pub strip: StripLists,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<Cache>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cache {
+    pub bytes: u64,
+    pub max_object: u64,
+    pub generation: i64,
 }
 
 /// For the whole node. Zero switches one off.
@@ -44,6 +54,7 @@ impl Default for Tenant {
             limits: Limits::default(),
             timeouts: Timeouts::default(),
             strip: StripLists::default(),
+            cache: None,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::Result;
+use evenkeel_cache::Statistics;
 use evenkeel_runtime::{Histogram, TurnEnd};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
@@ -13,7 +14,7 @@ use prometheus_client::registry::Registry;
 use super::Proxy;
 use crate::failure::Failure;
 use crate::limits::scarcity;
-use crate::observe::{Shed, Traffic};
+use crate::observe::{CacheResult, Counts, Shed, Traffic};
 use crate::worker::{Report, TenantReport};
 
 type Labels = Vec<(&'static str, String)>;
@@ -92,7 +93,7 @@ impl Sheet {
         }
     }
 
-    fn add_tenant(&mut self, TenantReport { name, weight, quota, usage, counts }: &TenantReport) {
+    fn add_tenant(&mut self, TenantReport { name, weight, quota, shelf, usage, counts }: &TenantReport) {
         let tenant = vec![("tenant", name.to_string())];
         for (name, help, sample) in [
             ("tenant_weight", "The weight in force", Sample::Gauge((*weight).into())),
@@ -117,6 +118,34 @@ impl Sheet {
             self.add("tenant_shed", help, with(&tenant, "reason", reason.label()), Sample::Count(count));
         }
         self.add_traffic("tenant", &tenant, &counts.traffic);
+        if let Some(shelf) = shelf {
+            self.add_cache(&tenant, &shelf.statistics(), counts);
+        }
+    }
+
+    fn add_cache(&mut self, tenant: &Labels, statistics: &Statistics, counts: &Counts) {
+        for (result, count) in CacheResult::LABELS.into_iter().zip(counts.cache) {
+            self.add(
+                "cache_requests",
+                "By what the cache did for them",
+                with(tenant, "result", result),
+                Sample::Count(count),
+            );
+        }
+        for (tier, bytes) in [("disk", statistics.disk_bytes), ("memory", statistics.memory_bytes)] {
+            self.add("cache_bytes", "Room in use", with(tenant, "tier", tier), Sample::Gauge(bytes as i64));
+        }
+        for (name, help, sample) in [
+            ("cache_entries", "Responses on disk", Sample::Gauge(statistics.entries as i64)),
+            ("cache_evictions", "Removed from disk to make room", Sample::Count(statistics.evictions)),
+            (
+                "cache_errors",
+                "Disk operations that failed, were refused or took too long",
+                Sample::Count(statistics.errors),
+            ),
+        ] {
+            self.add(name, help, tenant.clone(), sample);
+        }
     }
 
     fn add_traffic(&mut self, scope: &str, labels: &Labels, traffic: &Traffic) {

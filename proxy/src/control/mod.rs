@@ -80,7 +80,10 @@ impl Proxy {
             .context("cannot raise the limit on open files")?;
 
         let count = cores::worker_count(options.max_workers)?;
-        scarcity::set_descriptor_limit(descriptors.unwrap_or(u64::MAX), count);
+        scarcity::set_descriptor_limit(
+            descriptors.unwrap_or(u64::MAX).saturating_sub(options.cache.descriptors()),
+            count,
+        );
         let ports =
             if options.succession.handover_dir.is_none() { options.bind(&mut Vec::new(), false)? } else { Vec::new() };
         let identities = Identities::new()?;
@@ -96,13 +99,14 @@ impl Proxy {
             unrouted_quota: Arc::default(),
             outbox,
         });
+        let preparer = RefCell::new(Preparer::new(identities, options.cache.open(), count));
         let proxy = Self {
             options,
             workers: (mailboxes.into_iter().enumerate())
                 .map(|(index, mailbox)| worker::Handle::start(index, fixtures.clone(), mailbox))
                 .collect::<Result<_, _>>()?,
             fixtures,
-            preparer: RefCell::new(Preparer::new(identities, count)),
+            preparer,
             config: RefCell::default(),
             bound_early: RefCell::new(ports),
             outbox: Cell::new(Some(parcels)),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use evenkeel_cache::Cache;
 
 use super::handover::Inherited;
 use super::listeners::{Port, Role};
@@ -20,6 +21,35 @@ pub struct Options {
     /// How long requests in progress get to finish at shutdown.
     pub drain_time: Duration,
     pub succession: Succession,
+    pub cache: CacheOptions,
+}
+
+/// The node's room for the tenants that have `spec.cache`.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Cache")]
+pub struct CacheOptions {
+    /// Where to keep cached responses. Without it, only small ones are cached, in memory.
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// The most that all tenants together may keep there.
+    #[arg(long, value_name = "MIB", default_value_t = 10_240)]
+    cache_size_mib: u32,
+    /// The most that all tenants together may keep in memory.
+    #[arg(long, value_name = "MIB", default_value_t = 32)]
+    cache_memory_mib: u32,
+}
+
+impl CacheOptions {
+    pub(super) fn open(&self) -> Cache {
+        let [disk_bytes, memory_bytes] =
+            [self.cache_size_mib, self.cache_memory_mib].map(|mebibytes| u64::from(mebibytes) << 20);
+        Cache::new(evenkeel_cache::Options { directory: self.cache_dir.clone(), disk_bytes, memory_bytes })
+    }
+
+    /// Files that its threads may have open.
+    pub(super) fn descriptors(&self) -> u64 {
+        self.cache_dir.as_ref().map_or(0, |_| evenkeel_cache::THREADS as u64)
+    }
 }
 
 /// How a proxy comes and goes.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use evenkeel_cache::{Cache, Terms};
 use evenkeel_config::{self as config, Change, KeyPair, Name};
 use foldhash::HashMap;
 
@@ -15,21 +16,24 @@ use crate::worker::{Tuning, Update};
 
 pub(super) struct Preparer {
     identities: Identities,
+    pub(super) cache: Cache,
     placement: Placement,
     /// A tenant that goes and comes back while it still has connections finds its counts again.
     quotas: HashMap<Name, Weak<Quota>>,
 }
 
 impl Preparer {
-    pub(super) fn new(identities: Identities, workers: usize) -> Self {
-        Self { identities, placement: Placement::new(workers), quotas: HashMap::default() }
+    pub(super) fn new(identities: Identities, cache: Cache, workers: usize) -> Self {
+        Self { identities, cache, placement: Placement::new(workers), quotas: HashMap::default() }
     }
 
     pub(super) fn prepare(&mut self, changes: Vec<Change>) -> Arc<[Update]> {
         if changes.iter().any(|change| matches!(change, Change::Tenant(_, None))) {
             self.quotas.retain(|_, quota| quota.strong_count() > 0);
         }
-        changes.into_iter().filter_map(|change| self.update_for(change)).collect()
+        let updates = changes.into_iter().filter_map(|change| self.update_for(change)).collect();
+        self.cache.settle();
+        updates
     }
 
     /// Any of those that the tenant may run on.
@@ -41,7 +45,19 @@ impl Preparer {
         let quota = self.quotas.get(name).and_then(Weak::upgrade).unwrap_or_default();
         self.quotas.insert(name.clone(), Arc::downgrade(&quota));
         let workers = self.placement.place(name, config.max_workers);
-        Tuning { strip: Arc::new(StripSets::new(&config.strip)), config, quota, workers }
+        let terms = config.cache.map(|cache| Terms {
+            bytes: cache.bytes,
+            max_object: cache.max_object,
+            generation: cache.generation,
+            weight: config.weight,
+        });
+        Tuning {
+            shelf: self.cache.set(name, terms),
+            strip: Arc::new(StripSets::new(&config.strip)),
+            config,
+            quota,
+            workers,
+        }
     }
 
     /// `None` when the workers should keep what they have.
@@ -51,6 +67,7 @@ impl Preparer {
             Change::Tenant(name, Some(tenant)) => Update::Tenant(name.clone(), Some(self.tune(&name, tenant))),
             Change::Tenant(name, None) => {
                 self.placement.remove(&name);
+                self.cache.set(&name, None);
                 Update::Tenant(name, None)
             }
             Change::Source(name, source) => Update::Source(name, source),

@@ -77,6 +77,7 @@ mod tests {
             wants_exclusive_cores: false,
             drain_time: Duration::ZERO,
             succession: Default::default(),
+            cache: Default::default(),
         };
         let proxy = Proxy::start(options).await.unwrap();
         let address = proxy.bound_early.borrow()[0].address;

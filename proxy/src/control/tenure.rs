@@ -22,6 +22,7 @@ const LOG_FLUSH: Duration = Duration::from_secs(1);
 struct Tenure<'a> {
     proxy: &'a Proxy,
     neighbours: Neighbours,
+    had_neighbours: bool,
     ports: Vec<Port>,
     status: Status,
     standby_ends: Instant,
@@ -99,7 +100,17 @@ impl<'a> Tenure<'a> {
             addresses: Vec::new(),
         };
         let standby_ends = Instant::now() + Duration::from_secs(standby.into());
-        Ok(Self { proxy, neighbours, ports, status, standby_ends, told_to_stop: None, drain: None, found_empty: 0 })
+        Ok(Self {
+            proxy,
+            neighbours,
+            had_neighbours: false,
+            ports,
+            status,
+            standby_ends,
+            told_to_stop: None,
+            drain: None,
+            found_empty: 0,
+        })
     }
 
     /// Brings everything into line with what is known now.
@@ -118,6 +129,9 @@ impl<'a> Tenure<'a> {
             }
         }
         self.neighbours.tell(&self.status);
+        if std::mem::replace(&mut self.had_neighbours, !self.neighbours.is_empty()) && self.neighbours.is_empty() {
+            self.proxy.preparer.borrow().cache.rescan();
+        }
         let is_staying = self.told_to_stop.is_none();
         self.proxy.is_healthy.set(is_staying || self.neighbours.has_heir());
         let is_ready = is_staying && (*self.proxy.is_ready.borrow() || self.neighbours.have_acknowledged());

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use evenkeel_runtime::{Instant, Task, current_task};
+use futures_util::stream::{LocalBoxStream, Stream};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::progress::{Exchange, Phase, Upload};
@@ -33,6 +34,10 @@ pub(crate) struct ResponseBody {
 
 enum Source {
     Backend(Incoming, Valve),
+    /// With how much is left, if that is known.
+    Stream(LocalBoxStream<'static, Result<Bytes, Failure>>, Option<u64>, Valve),
+    Memory(Bytes, Valve),
+    /// The proxy's own words, which are neither paced nor counted.
     Local(Bytes),
 }
 
@@ -115,9 +120,28 @@ impl ResponseBody {
         Self { source: Source::Backend(incoming, valve), exchange }
     }
 
+    pub(super) fn from_stream(
+        stream: impl Stream<Item = Result<Bytes, Failure>> + 'static,
+        length: Option<u64>,
+        exchange: Rc<Exchange>,
+    ) -> Self {
+        let valve =
+            Valve::for_body(Direction::Outward, &exchange, &length.map_or_else(SizeHint::new, SizeHint::with_exact));
+        Self { source: Source::Stream(Box::pin(stream), length, valve), exchange }
+    }
+
+    pub(super) fn from_memory(bytes: Bytes, exchange: Rc<Exchange>) -> Self {
+        let valve = Valve::for_body(Direction::Outward, &exchange, &SizeHint::with_exact(bytes.len() as u64));
+        Self { source: Source::Memory(bytes, valve), exchange }
+    }
+
     pub(super) fn local(bytes: Bytes, exchange: Rc<Exchange>) -> Self {
         Self { source: Source::Local(bytes), exchange }
     }
+}
+
+fn whole(bytes: &mut Bytes) -> Option<Result<Frame<Bytes>, Error>> {
+    (!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))
 }
 
 impl Body for ResponseBody {
@@ -130,12 +154,25 @@ impl Body for ResponseBody {
             Source::Backend(incoming, valve) => {
                 ready!(valve.poll_frame(exchange, || Pin::new(incoming).poll_frame(cx).map_err(Error::from)))
             }
-            Source::Local(bytes) => (!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))),
+            Source::Stream(stream, left, valve) => ready!(valve.poll_frame(exchange, || {
+                let next = ready!(stream.as_mut().poll_next(cx));
+                if let (Some(Ok(bytes)), Some(left)) = (&next, left) {
+                    *left = left.saturating_sub(bytes.len() as u64);
+                }
+                Poll::Ready(next.map(|piece| {
+                    piece
+                        .map(Frame::data)
+                        .inspect_err(|failure| exchange.fail(*failure))
+                        .map_err(|failure| failure.label().into())
+                }))
+            })),
+            Source::Memory(bytes, valve) => ready!(valve.poll_frame(exchange, || Poll::Ready(whole(bytes)))),
+            Source::Local(bytes) => whole(bytes),
         };
         match &mut next {
             Some(Ok(frame)) => {
                 if let Some(trailers) = frame.trailers_mut() {
-                    rewrite::clean_response(exchange, trailers);
+                    rewrite::response_trailers(exchange, trailers);
                 }
             }
             Some(Err(_)) if exchange.upload.get() == Upload::TooLarge => exchange.fail(Failure::BodyTooLarge),
@@ -148,6 +185,8 @@ impl Body for ResponseBody {
     fn is_end_stream(&self) -> bool {
         match &self.source {
             Source::Backend(incoming, valve) => valve.is_empty() && incoming.is_end_stream(),
+            Source::Stream(_, left, valve) => valve.is_empty() && *left == Some(0),
+            Source::Memory(bytes, valve) => valve.is_empty() && bytes.is_empty(),
             Source::Local(bytes) => bytes.is_empty(),
         }
     }
@@ -155,6 +194,8 @@ impl Body for ResponseBody {
     fn size_hint(&self) -> SizeHint {
         match &self.source {
             Source::Backend(incoming, valve) => valve.size_hint(&incoming.size_hint()),
+            Source::Stream(_, left, valve) => valve.size_hint(&left.map_or_else(SizeHint::new, SizeHint::with_exact)),
+            Source::Memory(bytes, valve) => valve.size_hint(&SizeHint::with_exact(bytes.len() as u64)),
             Source::Local(bytes) => SizeHint::with_exact(bytes.len() as u64),
         }
     }
@@ -162,7 +203,10 @@ impl Body for ResponseBody {
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
-        self.exchange.phase.set(Phase::Responded);
-        self.exchange.end_flight();
+        // One that is dropped earlier has been passed over for another.
+        if self.exchange.phase.get() == Phase::Responding {
+            self.exchange.phase.set(Phase::Responded);
+            self.exchange.end_flight();
+        }
     }
 }

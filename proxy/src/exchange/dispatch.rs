@@ -1,15 +1,16 @@
 //! Decides whose request this is, and what is to be done with it.
 
 use std::borrow::Cow;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use evenkeel_config::{Action, host, path};
+use evenkeel_cache::Shelf;
+use evenkeel_config::{Action, Name, host, path};
 use http::header::{HOST, LOCATION};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
 
+use super::forward::Destination;
 use super::record::Record;
-use crate::backend::Backend;
 use crate::client::{Client, MAX_FIELDS};
 use crate::failure::Failure;
 use crate::headers::{self, forwarded};
@@ -22,8 +23,10 @@ const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
 pub(super) enum Decision {
     /// With the host as the client spelled it.
     Forward {
-        backend: Rc<Backend>,
+        destination: Destination,
         host: HeaderValue,
+        /// With the name of the backend, if the tenant has a cache.
+        cache: Option<(Arc<Shelf>, Name)>,
     },
     Redirect(HeaderValue),
 }
@@ -78,8 +81,13 @@ fn route<B>(
     let target = target.ok_or(Failure::NoRoute)?;
     terms.profile = target.profile.as_ref().and_then(|name| tables.profiles.get(name)).cloned();
     let Action::Forward(backend) = &target.action else { return Err(Failure::RouteRefused) };
+    let cache = terms.tenant.shelf.borrow().clone().map(|shelf| (shelf, backend.clone()));
     let backend = tables.backends.get(backend).ok_or(Failure::NoEndpoints)?.clone();
-    Ok(Decision::Forward { backend, host: sent_host })
+    Ok(Decision::Forward {
+        destination: Destination { blueprint: backend.blueprint(), backend },
+        host: sent_host,
+        cache,
+    })
 }
 
 /// RFC 9112 3.2: an absolute target overrides Host. RFC 9113 8.3.1: `:authority` and Host must agree.

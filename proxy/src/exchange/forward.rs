@@ -1,6 +1,7 @@
 //! Gets a request to an endpoint, trying again where that is safe.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use evenkeel_config::BackendProtocol;
 use evenkeel_runtime::Instant;
@@ -10,28 +11,65 @@ use hyper::body::{Body, Incoming};
 use super::body::{RequestBody, ResponseBody};
 use super::progress::{Exchange, Phase, Upload};
 use super::rewrite;
-use crate::backend::{Backend, Lease};
+use crate::backend::{Backend, Blueprint, Lease};
 use crate::failure::Failure;
+use crate::headers;
 
 /// Endpoints that one request tries to connect to.
 const MAX_CONNECTS: usize = 3;
 
+pub(super) struct Destination {
+    pub(super) backend: Rc<Backend>,
+    /// As it was when the request was rewritten for it.
+    pub(super) blueprint: Arc<Blueprint>,
+}
+
 pub(super) async fn forward(
     exchange: &Rc<Exchange>,
-    backend: &Backend,
+    destination: &Destination,
     host: &HeaderValue,
     mut request: Request<Incoming>,
 ) -> Result<Response<ResponseBody>, Failure> {
-    let blueprint = backend.blueprint();
-    let is_websocket = rewrite::request(exchange, &blueprint, host, &mut request)?;
-    let is_replayable = request.method().is_idempotent() && request.body().is_end_stream();
-    let mut request = request.map(|body| RequestBody::new(Some(body), exchange.clone()));
+    let is_websocket = rewrite::request(exchange, &destination.blueprint, host, &mut request)?;
+    relay(exchange, destination, request.map(Some), is_websocket).await
+}
+
+/// For a request that has been rewritten.
+pub(super) async fn relay(
+    exchange: &Rc<Exchange>,
+    destination: &Destination,
+    request: Request<Option<Incoming>>,
+    is_websocket: bool,
+) -> Result<Response<ResponseBody>, Failure> {
+    let mut response = send(exchange, destination, request, is_websocket).await?;
+    rewrite::response(&mut response, is_websocket)?;
+    Ok(deliver(exchange, response))
+}
+
+/// For a response that has been rewritten.
+pub(super) fn deliver(exchange: &Rc<Exchange>, mut response: Response<Incoming>) -> Response<ResponseBody> {
+    rewrite::clean_response(exchange, response.headers_mut());
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        headers::add_websocket_upgrade(response.headers_mut());
+    }
+    response.map(|body| ResponseBody::from_backend(body, exchange.clone()))
+}
+
+/// Gives the response as the backend sent it.
+pub(super) async fn send(
+    exchange: &Rc<Exchange>,
+    Destination { backend, blueprint }: &Destination,
+    request: Request<Option<Incoming>>,
+    is_websocket: bool,
+) -> Result<Response<Incoming>, Failure> {
+    let is_replayable = request.method().is_idempotent() && request.body().as_ref().is_none_or(Body::is_end_stream);
+    let mut request = request.map(|body| RequestBody::new(body, exchange.clone()));
 
     // A pooled connection may have gone stale. The second attempt is on a new one, so there is no third.
     let mut may_reuse = true;
-    let (mut response, upgraded) = loop {
+    let (response, upgraded) = loop {
         let lease = lease(exchange, backend, may_reuse).await?;
-        if !lease.speaks(&blueprint) {
+        if !lease.speaks(blueprint) {
             return Err(Failure::BackendClosed);
         }
         let is_reused = lease.is_reused();
@@ -74,11 +112,10 @@ pub(super) async fn forward(
         }
     };
 
-    rewrite::response(exchange, &mut response, is_websocket)?;
     if let Some(upgraded) = upgraded.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
         exchange.tunnel.replace(Some(exchange.in_time(upgraded).await?.map_err(|_| Failure::BackendClosed)?));
     }
-    Ok(response.map(|body| ResponseBody::from_backend(body, exchange.clone())))
+    Ok(response)
 }
 
 async fn lease(exchange: &Exchange, backend: &Backend, may_reuse: bool) -> Result<Lease, Failure> {
@@ -104,7 +141,7 @@ async fn lease(exchange: &Exchange, backend: &Backend, may_reuse: bool) -> Resul
     Err(last_failure)
 }
 
-fn copy_of_head<B>(request: &Request<B>) -> Request<()> {
+pub(super) fn copy_of_head<B>(request: &Request<B>) -> Request<()> {
     let mut copy = Request::new(());
     *copy.method_mut() = request.method().clone();
     *copy.uri_mut() = request.uri().clone();

@@ -1,6 +1,7 @@
 //! One request and its response, whatever the protocols on the two sides.
 
 mod body;
+mod cached;
 mod dispatch;
 mod forward;
 mod progress;
@@ -50,7 +51,12 @@ pub(crate) fn begin(
         let is_http1 = request.version() < Version::HTTP_2;
         let local = |response: Response<_>| response.map(|bytes| ResponseBody::local(bytes, exchange.clone()));
         let outcome = match decision {
-            Ok(Decision::Forward { backend, host }) => forward::forward(&exchange, &backend, &host, request).await,
+            Ok(Decision::Forward { destination, host, cache: None }) => {
+                forward::forward(&exchange, &destination, &host, request).await
+            }
+            Ok(Decision::Forward { destination, host, cache: Some((shelf, backend_name)) }) => {
+                Box::pin(cached::serve(&exchange, shelf, &backend_name, destination, &host, request)).await
+            }
             Ok(Decision::Redirect(location)) => Ok(local(dispatch::redirect(location))),
             Err(failure) => Err(failure),
         };

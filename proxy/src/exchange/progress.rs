@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 
-use evenkeel_runtime::{Alarm, Deadline, Instant, current_task};
+use evenkeel_runtime::{Alarm, Deadline, Instant, current_task, spawn};
 use http::StatusCode;
 
 use super::record::Record;
@@ -172,6 +172,27 @@ impl Exchange {
             None => work.as_mut().poll(cx).map(Ok),
         })
         .await
+    }
+
+    /// Runs `work` on a task of its own, as an exchange with the same tenant and timeouts and no client to answer.
+    pub(super) fn detach(&self, work: impl AsyncFnOnce(Rc<Self>) + 'static) {
+        let exchange = Rc::new(Self::new(self.client.clone(), self.terms.clone(), Record::default(), true));
+        spawn(Some(&self.terms.tenant.account), async move {
+            exchange.start_holding(true);
+            let (supervisor, mut work, mut alarm) =
+                (Supervisor(exchange.clone()), pin!(work(exchange)), Alarm::default());
+            poll_fn(|cx| {
+                while work.as_mut().poll(cx).is_pending() {
+                    match supervisor.check(&mut alarm) {
+                        Verdict::Wait => return Poll::Pending,
+                        Verdict::PollAgain => {}
+                        Verdict::Abort => break,
+                    }
+                }
+                Poll::Ready(())
+            })
+            .await;
+        });
     }
 
     /// Only the first failure counts; the rest follow from it.

@@ -75,11 +75,8 @@ pub(super) fn request_trailers(exchange: &Exchange, trailers: &mut HeaderMap) {
     strip(trailers, [&HOP_BY_HOP, &tables.strip.request, &own.request, &forwarded::CLAIMS]);
 }
 
-pub(super) fn response(
-    exchange: &Exchange,
-    response: &mut Response<Incoming>,
-    asked_for_websocket: bool,
-) -> Result<(), Failure> {
+/// Leaves what a cache may store. `clean_response` comes after that, so a strip list cannot hide a `Set-Cookie` from it.
+pub(super) fn response(response: &mut Response<Incoming>, asked_for_websocket: bool) -> Result<(), Failure> {
     let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     *response.version_mut() = Version::HTTP_11;
     let headers = response.headers_mut();
@@ -93,15 +90,16 @@ pub(super) fn response(
         headers.remove(CONTENT_LENGTH);
     }
     headers::remove_those_named_by_connection(headers);
-    clean_response(exchange, headers);
-    if switches {
-        headers::add_websocket_upgrade(headers);
-    }
+    strip(headers, [&HOP_BY_HOP]);
     Ok(())
 }
 
-/// For headers and trailers alike.
+pub(super) fn response_trailers(exchange: &Exchange, trailers: &mut HeaderMap) {
+    strip(trailers, [&HOP_BY_HOP]);
+    clean_response(exchange, trailers);
+}
+
 pub(super) fn clean_response(exchange: &Exchange, fields: &mut HeaderMap) {
     let (tables, own) = (exchange.client.payer.worker.tables(), exchange.terms.tenant.strip.borrow());
-    strip(fields, [&HOP_BY_HOP, &tables.strip.response, &own.response]);
+    strip(fields, [&tables.strip.response, &own.response]);
 }

@@ -96,6 +96,6 @@ fn join_lines(headers: &HeaderMap, name: HeaderName, separator: &[u8]) -> Vec<u8
 }
 
 /// For text made only of other header values, numbers and addresses.
-fn value_of(text: impl Into<bytes::Bytes>) -> HeaderValue {
+pub(crate) fn value_of(text: impl Into<bytes::Bytes>) -> HeaderValue {
     HeaderValue::from_maybe_shared(text.into()).expect("made of valid parts")
 }

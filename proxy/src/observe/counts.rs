@@ -23,7 +23,23 @@ pub(crate) struct Counts {
     pub(crate) traffic: Traffic,
     pub(crate) failures: [u64; Failure::ALL.len()],
     pub(crate) shed: [u64; Shed::ALL.len()],
+    pub(crate) cache: [u64; CacheResult::LABELS.len()],
     pub(crate) dropped_log_lines: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum CacheResult {
+    Hit,
+    Stale,
+    Revalidated,
+    Collapsed,
+    Miss,
+    Bypass,
+}
+
+impl CacheResult {
+    /// In the order of the variants.
+    pub(crate) const LABELS: [&str; 6] = ["hit", "stale", "revalidated", "collapsed", "miss", "bypass"];
 }
 
 /// Why a connection or an exchange was ended to make room.
@@ -69,6 +85,7 @@ impl AddAssign<&Self> for Counts {
         self.traffic += &other.traffic;
         add_each(&mut self.failures, &other.failures);
         add_each(&mut self.shed, &other.shed);
+        add_each(&mut self.cache, &other.cache);
         self.dropped_log_lines += other.dropped_log_lines;
     }
 }

@@ -4,4 +4,4 @@ mod access_log;
 mod counts;
 
 pub(crate) use self::access_log::{AccessLog, Entry};
-pub(crate) use self::counts::{Counts, Shed, Traffic};
+pub(crate) use self::counts::{CacheResult, Counts, Shed, Traffic};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use evenkeel_cache::Shelf;
 use evenkeel_config::{Name, Source};
 use evenkeel_runtime::{Load, Usage, load};
 
@@ -24,6 +25,7 @@ pub(crate) struct TenantReport {
     pub(crate) name: Name,
     pub(crate) weight: u32,
     pub(crate) quota: Arc<Quota>,
+    pub(crate) shelf: Option<Arc<Shelf>>,
     pub(crate) usage: Usage,
     pub(crate) counts: Counts,
 }
@@ -42,6 +44,7 @@ impl Worker {
             name: tenant.name.clone(),
             weight: tenant.account.budget().weight,
             quota: tenant.quota.clone(),
+            shelf: tenant.shelf.borrow().clone(),
             usage: tenant.account.usage(),
             counts: *tenant.counts.borrow(),
         });

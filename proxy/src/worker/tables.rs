@@ -51,7 +51,7 @@ impl Tables {
             settings: Arc::default(),
             unrouted: Tenant::new(
                 UNROUTED.into(),
-                &Tuning { config: Arc::default(), strip: strip.clone(), quota, workers },
+                &Tuning { config: Arc::default(), strip: strip.clone(), quota, workers, shelf: None },
             ),
             strip,
             tenants: HashMap::default(),

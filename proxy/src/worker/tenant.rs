@@ -3,6 +3,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_cache::Shelf;
 use evenkeel_config::{self as config, Limits, Name, Profile, Timeouts};
 use evenkeel_runtime::{Account, Budget, Deadline, Instant, Task, rouse};
 
@@ -18,6 +19,7 @@ pub(crate) struct Tuning {
     /// The same one for as long as anything counts in it.
     pub(crate) quota: Arc<Quota>,
     pub(crate) workers: Arc<[usize]>,
+    pub(crate) shelf: Option<Arc<Shelf>>,
 }
 
 /// One tenant on one worker. It is retuned in place, so whatever holds it sees the new values.
@@ -26,6 +28,7 @@ pub(crate) struct Tenant {
     pub(crate) account: Rc<Account>,
     pub(crate) strip: RefCell<Arc<StripSets>>,
     pub(crate) quota: Arc<Quota>,
+    pub(crate) shelf: RefCell<Option<Arc<Shelf>>>,
     pub(crate) ledger: Ledger,
     pub(crate) counts: RefCell<Counts>,
     /// Those that it may run on.
@@ -48,6 +51,7 @@ impl Tenant {
             account: Account::new(budget(&tuning.config)),
             strip: RefCell::new(tuning.strip.clone()),
             quota: tuning.quota.clone(),
+            shelf: RefCell::new(tuning.shelf.clone()),
             ledger: Ledger::default(),
             counts: RefCell::default(),
             workers: RefCell::new(tuning.workers.clone()),
@@ -56,9 +60,10 @@ impl Tenant {
         })
     }
 
-    pub(crate) fn retune(&self, Tuning { config, strip, workers, .. }: &Tuning) {
+    pub(crate) fn retune(&self, Tuning { config, strip, workers, shelf, .. }: &Tuning) {
         self.account.set_budget(budget(config));
         self.strip.replace(strip.clone());
+        self.shelf.replace(shelf.clone());
         self.workers.replace(workers.clone());
         self.set_timeouts(config.timeouts);
         if self.limits.replace(config.limits).bytes_per_second != config.limits.bytes_per_second {

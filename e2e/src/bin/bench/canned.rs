@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
@@ -55,6 +55,7 @@ async fn answer(mut socket: TcpStream) -> io::Result<()> {
         }
         match request.get(4..9) {
             Some(b"/hang") => {}
+            Some(b"/keep") => socket.write_all(object(&request).ok_or(ErrorKind::InvalidData)?.as_bytes()).await?,
             Some(b"/bulk") => send_bulk(&mut socket).await?,
             Some(b"/chat") => return listen_to_messages(socket).await,
             _ => socket.write_all(SMALL_RESPONSE.as_bytes()).await?,
@@ -62,6 +63,23 @@ async fn answer(mut socket: TcpStream) -> io::Result<()> {
         request.clear();
     }
     Ok(())
+}
+
+/// From 4 to 60 KB, and one in fifty 200 KB.
+pub(crate) fn object_length(object: usize) -> usize {
+    if object % 50 == 49 { 200_000 } else { 4000 + object * 7919 % 56_000 }
+}
+
+/// Finds the mark with which a cacheable object's body begins.
+pub(crate) fn object_in(bytes: &[u8]) -> Option<usize> {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(2048)]).split_once("object=")?.1.split_once(';')?.0.parse().ok()
+}
+
+fn object(request: &[u8]) -> Option<String> {
+    let object = str::from_utf8(request).ok()?.strip_prefix("GET /keep/")?.split_once(' ')?.0.parse().ok()?;
+    let (length, mark) = (object_length(object), format!("object={object};"));
+    let filler = "x".repeat(length - mark.len());
+    Some(format!("HTTP/1.1 200 OK\r\nCache-Control: max-age=3600\r\nContent-Length: {length}\r\n\r\n{mark}{filler}"))
 }
 
 async fn send_bulk(socket: &mut TcpStream) -> io::Result<()> {
@@ -122,6 +140,15 @@ pub(crate) async fn ask(
         }
     }
     Err(ErrorKind::UnexpectedEof.into())
+}
+
+/// Returns when the head came.
+pub(crate) async fn fetch(socket: &mut TcpStream, request: &str, length: usize) -> io::Result<Instant> {
+    let (mut arrived, first_byte) = (ask(socket, request, "200").await?, Instant::now());
+    while arrived < length {
+        arrived += discard(socket, length - arrived).await?;
+    }
+    Ok(first_byte)
 }
 
 pub(crate) async fn fetch_small(

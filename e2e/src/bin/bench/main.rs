@@ -1,7 +1,9 @@
 //! The benchmarks beside HAProxy and nginx. The proxy has the last core to itself, and all the load shares the first.
 
+mod cache;
 mod canned;
 mod control_plane;
+mod cost;
 mod flood;
 mod http2;
 mod isolation;
@@ -10,6 +12,7 @@ mod quiet;
 mod report;
 mod scale;
 mod simulated;
+mod slow_disk;
 mod subject;
 mod weights;
 
@@ -31,7 +34,7 @@ struct Options {
     #[arg(long, value_name = "PATH")]
     evenkeel: PathBuf,
     /// Run only these parts.
-    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights", "scale"])]
+    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights", "cost", "cache", "scale"])]
     parts: Vec<Part>,
     /// Put only these beside the quiet tenant.
     #[arg(long, value_delimiter = ',')]
@@ -51,6 +54,8 @@ struct Options {
 enum Part {
     Isolation,
     Weights,
+    Cost,
+    Cache,
     Scale,
 }
 
@@ -68,6 +73,8 @@ async fn main() -> Result<()> {
     for part in &options.parts {
         match part {
             Part::Isolation => isolation::measure(&lab, &options, &mut report).await?,
+            Part::Cost => cost::measure(&lab, &options, &mut report).await?,
+            Part::Cache => cache::measure(&lab, &options, &mut report).await?,
             Part::Scale => scale::measure(&lab, &mut report).await?,
             Part::Weights => weights::measure(&lab, &options, &mut report).await?,
         }

@@ -13,7 +13,7 @@ use evenkeel_e2e::manifests::{self, Edit};
 use rustls::ClientConfig;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 use crate::canned;
 use crate::flood::Target;
@@ -30,6 +30,8 @@ pub(crate) enum Kind {
     EvenkeelWorkerEach,
     HaProxy,
     Nginx,
+    /// With `aio threads`.
+    NginxThreads,
 }
 
 pub(crate) struct Lab {
@@ -48,7 +50,7 @@ pub(crate) struct Subject {
     sites: Vec<Value>,
     process: Child,
     directory: TempDir,
-    serving: Option<JoinHandle<std::io::Result<()>>>,
+    serving: JoinSet<std::io::Result<()>>,
 }
 
 impl Lab {
@@ -62,6 +64,23 @@ impl Lab {
     }
 
     pub(crate) async fn start(&self, kind: Kind) -> Result<Subject> {
+        self.start_caching(kind, None).await
+    }
+
+    /// With a directory, the noisy tenant has a cache there.
+    pub(crate) async fn start_caching(&self, kind: Kind, cache: Option<&Path>) -> Result<Subject> {
+        let [zone, usage, option] = cache.map(Path::display).map_or_else(Default::default, |path| {
+            [
+                format!(
+                    "proxy_cache_path {path} levels=2 keys_zone=all:50m max_size=10g inactive=1d use_temp_path=off;"
+                ),
+                format!(
+                    "proxy_cache all; proxy_cache_key $request_uri; sendfile on; open_file_cache max=1000; {}",
+                    if kind == Kind::NginxThreads { "aio threads; aio_write on;" } else { "" }
+                ),
+                format!("--cache-dir {path} "),
+            ]
+        });
         let (directory, noisy_origin, quiet_origin) = (tempfile::tempdir()?, canned::listener()?, canned::listener()?);
         let (noisy, quiet) = (noisy_origin.local_addr()?, quiet_origin.local_addr()?);
         let [http, https, metrics] = free_addresses()?;
@@ -69,7 +88,10 @@ impl Lab {
         std::fs::write(&pem, format!("{}{}", self.pair.certificate, self.pair.key))?;
         let fill = |template: &str| {
             let addresses = [("HTTPS", https), ("HTTP", http), ("NOISY", noisy), ("QUIET", quiet)];
-            let template = template.replace("@DIRECTORY", &directory.path().to_string_lossy());
+            let template = template
+                .replace("@DIRECTORY", &directory.path().to_string_lossy())
+                .replace("@CACHE_ZONE", &zone)
+                .replace("@CACHE_USE", &usage);
             addresses
                 .iter()
                 .fold(template, |text, (name, address)| text.replace(&format!("@{name}"), &address.to_string()))
@@ -81,15 +103,20 @@ impl Lab {
         if kind == Kind::EvenkeelOneTenant {
             sites.push(manifests::policy("both", json!({"namespaces": ["noisy", "quiet"]})));
         }
+        if cache.is_some() {
+            sites.push(manifests::policy("noisy", json!({"namespaces": ["noisy"], "cache": {"sizePerNode": "10Gi"}})));
+        }
         if kind == Kind::EvenkeelWorkerEach {
             sites.push(manifests::policy("default", json!({"budget": {"maxWorkers": 1}})));
         }
         let (program, options, text) = match kind {
             Kind::HaProxy => (Path::new("haproxy"), "-f".to_owned(), fill(include_str!("haproxy.cfg"))),
-            Kind::Nginx => (Path::new("nginx"), "-e stderr -c".to_owned(), fill(include_str!("nginx.conf"))),
+            Kind::Nginx | Kind::NginxThreads => {
+                (Path::new("nginx"), "-e stderr -c".to_owned(), fill(include_str!("nginx.conf")))
+            }
             _ => (
                 &*self.evenkeel,
-                format!("run --http {http} --https {https} --metrics {metrics} -f"),
+                format!("run --http {http} --https {https} --metrics {metrics} {option}-f"),
                 manifests::list(&sites),
             ),
         };
@@ -100,7 +127,7 @@ impl Lab {
 
         let noisy = Target { host: NOISY, http, https, tls: self.client_tls.clone() };
         let mut subject =
-            Subject { noisy, metrics, noisy_origin, quiet_origin, sites, process, directory, serving: None };
+            Subject { noisy, metrics, noisy_origin, quiet_origin, sites, process, directory, serving: JoinSet::new() };
         while canned::connect(http).await.is_err() {
             ensure!(subject.process.try_wait()?.is_none(), "{program:?} has exited");
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -117,8 +144,17 @@ pub(crate) fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
 impl Subject {
     /// On the calling thread.
     pub(crate) fn serve_quiet_origin(&mut self) -> Result<()> {
-        self.serving = Some(tokio::spawn(canned::serve(self.quiet_origin.try_clone()?)));
+        self.serving.spawn(canned::serve(self.quiet_origin.try_clone()?));
         Ok(())
+    }
+
+    pub(crate) fn serve_origins(&mut self) -> Result<()> {
+        self.serving.spawn(canned::serve(self.noisy_origin.try_clone()?));
+        self.serve_quiet_origin()
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.id()
     }
 
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
@@ -133,7 +169,6 @@ impl Subject {
 
 impl Drop for Subject {
     fn drop(&mut self) {
-        self.serving.iter().for_each(JoinHandle::abort);
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
@@ -147,6 +182,7 @@ impl std::fmt::Display for Kind {
             Self::EvenkeelWorkerEach => "Evenkeel, a worker each",
             Self::HaProxy => "HAProxy",
             Self::Nginx => "nginx",
+            Self::NginxThreads => "nginx, aio threads",
         })
     }
 }

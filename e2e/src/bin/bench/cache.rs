@@ -1,0 +1,158 @@
+//! The cache beside nginx's: on a disk that stalls, on a healthy one, and at its start.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use evenkeel_e2e::client::metric;
+use evenkeel_e2e::threads::status;
+use evenkeel_e2e::until;
+use tokio::task::JoinSet;
+use tokio::time::{interval, sleep};
+
+use crate::Options;
+use crate::canned::{self, object_in, object_length};
+use crate::cost::microseconds_each;
+use crate::quiet::Quiet;
+use crate::report::{Report, heading, median};
+use crate::slow_disk::{STALL, SlowDisk};
+use crate::subject::{Kind, Lab, NOISY, Subject};
+
+/// About 100 MiB, three times the memory tier.
+const OBJECTS: usize = 3000;
+const PERIOD: Duration = Duration::from_millis(10);
+const MISS_EVERY: usize = 20;
+
+fn request(object: usize) -> (String, usize) {
+    (canned::request(NOISY, &format!("/keep/{object}"), 10), object_length(object))
+}
+
+async fn fill(subject: &Subject, objects: usize) -> Result<()> {
+    let mut socket = canned::connect(subject.noisy.http).await?;
+    for (request, length) in (0..objects).map(request) {
+        canned::fetch(&mut socket, &request, length).await?;
+    }
+    sleep(Duration::from_secs(1)).await;
+    Ok(())
+}
+
+pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
+    let cases = [(Kind::Evenkeel, false), (Kind::Evenkeel, true), (Kind::Nginx, true), (Kind::NginxThreads, true)];
+    let mut rounds = Vec::new();
+    for round in 1..=options.rounds {
+        eprintln!("round {round}: a slow disk");
+        for (kind, stalls) in cases {
+            rounds.push(on_a_slow_disk(lab, kind, stalls, 2 * options.span()).await?);
+        }
+    }
+    let figures = [0, 1, 2, 3].map(|case| {
+        [0, 1, 2, 3].map(|figure| median(rounds.iter().skip(case).step_by(cases.len()).map(|round| round[figure])))
+    });
+    heading(&["Proxy", "Disk", "First byte p50 / p99 ms", "Uncached tenant p99 ms", "Stalls"]);
+    for ((kind, stalls), [p50, p99, quiet, count]) in cases.iter().zip(figures) {
+        println!(
+            "| {kind} | {} | {p50:.2} / {p99:.2} | {quiet:.2} | {count} |",
+            if *stalls { "stalls" } else { "healthy" }
+        );
+    }
+    let [healthy, own, plain, threaded] = figures;
+    report.target(
+        6.0 * own[1] <= plain[1].min(threaded[1]),
+        format!("on a slow disk the first byte's p99 is {:.2} ms", own[1]),
+    );
+    report.target(own[2] <= 2.0 * healthy[2], format!("on a slow disk the uncached tenant's p99 is {:.2} ms", own[2]));
+    hits(lab, options, report).await?;
+    starts(lab).await
+}
+
+/// The time to the first byte of requests that did not themselves stall; the quiet tenant's p99; and the stalls.
+async fn on_a_slow_disk(lab: &Lab, kind: Kind, stalls: bool, span: Duration) -> Result<[f64; 4]> {
+    let disk = SlowDisk::mount().context("cannot mount a FUSE file system")?;
+    let mut subject = lab.start_caching(kind, Some(disk.mount.path())).await?;
+    subject.serve_origins()?;
+    fill(&subject, OBJECTS).await?;
+    let (quiet, address) = (Quiet::new(subject.noisy.http).await?, subject.noisy.http);
+    if stalls {
+        disk.start_stalling();
+    }
+    let open_loop = async {
+        let (mut requests, mut ticks, mut dice) = (JoinSet::new(), interval(PERIOD), fastrand::Rng::with_seed(2));
+        for number in 0..(span.as_millis() / PERIOD.as_millis()) as usize {
+            ticks.tick().await;
+            let object = if number % MISS_EVERY == 0 { OBJECTS + number } else { dice.usize(..OBJECTS) };
+            requests.spawn(async move {
+                let (start, (request, length)) = (Instant::now(), request(object));
+                let first_byte = canned::fetch(&mut canned::connect(address).await?, &request, length).await?;
+                std::io::Result::Ok((object, start, first_byte))
+            });
+        }
+        requests.join_all().await.into_iter().collect::<std::io::Result<Vec<_>>>()
+    };
+    let (quiet, requests) = tokio::join!(quiet.measure(span), open_loop);
+    sleep(2 * STALL).await;
+    let stalls = disk.stalls(object_in);
+    let is_own = |(object, start, end): &(usize, Instant, Instant)| {
+        stalls.iter().any(|(time, subject)| *subject == Some(*object) && time < end && *time + STALL > *start)
+    };
+    let mut times: Vec<_> =
+        requests?.into_iter().filter(|request| !is_own(request)).map(|(_, start, end)| end - start).collect();
+    times.sort();
+    let [p50, p99] = [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1000.0);
+    Ok([p50, p99, quiet[0].p99, stalls.len() as f64])
+}
+
+async fn hits(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
+    heading(&["Objects", "Hits a second of one core: Evenkeel", "nginx"]);
+    for objects in [100, OBJECTS] {
+        let mut rounds = Vec::new();
+        for kind in [Kind::Evenkeel, Kind::Nginx].repeat(options.rounds.into()) {
+            let directory = tempfile::tempdir()?;
+            let mut subject = lab.start_caching(kind, Some(directory.path())).await?;
+            subject.serve_origins()?;
+            fill(&subject, objects).await?;
+            rounds.push(
+                1e6 / microseconds_each(&subject, 64, options.span(), || request(fastrand::usize(..objects))).await?,
+            );
+        }
+        let [own, nginx] = [0, 1].map(|kind| median(rounds.iter().copied().skip(kind).step_by(2)));
+        println!("| {objects} | {own:.0} | {nginx:.0} |");
+        report.target(own >= nginx, format!("over {objects} objects: {own:.0} hits a second, to nginx's {nginx:.0}"));
+    }
+    Ok(())
+}
+
+/// A scan reads only names and sizes, so all but one of the entries are empty files.
+async fn starts(lab: &Lab) -> Result<()> {
+    heading(&["Entries", "First hit after the start, ms", "Scan, s", "Memory an entry, bytes"]);
+    let (directory, mut made) = (tempfile::tempdir()?, 1);
+    let memory = |subject: &Subject| {
+        status(subject.pid(), "VmRSS").trim_end_matches(" kB").parse::<usize>().map(|size| size << 10)
+    };
+    let mut first = lab.start_caching(Kind::Evenkeel, Some(directory.path())).await?;
+    first.serve_origins()?;
+    fill(&first, 1).await?;
+    let empty = memory(&first)?;
+    drop(first);
+    let shelf = std::fs::read_dir(directory.path().join("v1"))?.next().context("nothing was stored")??.path();
+    (0..=u8::MAX).try_for_each(|byte| std::fs::create_dir_all(shelf.join(format!("{byte:02x}"))))?;
+    for entries in [100_000, 1_000_000] {
+        for _ in std::mem::replace(&mut made, entries)..entries {
+            let name = format!("{:032x}", fastrand::u128(..));
+            std::fs::File::create(shelf.join(&name[..2]).join(&name))?;
+        }
+        // Nothing serves its origin, so only a hit can answer.
+        let (start, (request, length)) = (Instant::now(), request(0));
+        let subject = lab.start_caching(Kind::Evenkeel, Some(directory.path())).await?;
+        let hit = canned::fetch(&mut canned::connect(subject.noisy.http).await?, &request, length).await? - start;
+        until("it has scanned", async || {
+            metric(subject.metrics, "evenkeel_cache_entries", &[]).await >= entries as f64
+        })
+        .await;
+        println!(
+            "| {entries} | {} | {:.1} | {} |",
+            hit.as_millis(),
+            start.elapsed().as_secs_f64(),
+            memory(&subject)?.saturating_sub(empty) / entries
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! One entry's file. Everything here but `StoredBody::read` and the drops runs on the pool.
+//!
+//! | Bytes | Holds |
+//! | --- | --- |
+//! | 8 | `MAGIC`, whose last byte is the format's version |
+//! | 16 | The key |
+//! | 8, 8, 8 | A random seed, the head's length and the body's, little-endian |
+//! | 8 | The XXH3 of the above and the head |
+//! | | The head |
+//! | | The body in blocks of 64 KiB, each followed by its XXH3, seeded with the seed plus its number |
+//!
+//! A file gets its name only when it is whole. It is never synced, so after a power cut the checksums decide.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::disk::Disk;
+use crate::shelf::MAX_SMALL;
+use crate::{Body, Head, Key, Object};
+
+pub(crate) const FORMAT_DIRECTORY: &str = "v1";
+pub(crate) const DRAFT_EXTENSION: &str = "draft";
+pub(crate) const BLOCK: u64 = 64 << 10;
+const MAGIC: [u8; 8] = *b"evenkl\x00\x01";
+const PREFIX: usize = 56;
+const CHECKSUM: u64 = 8;
+const MAX_HEAD: u64 = 128 << 10;
+const BLOCKS_PER_READ: u64 = 2;
+
+/// The body in an open file, which is closed on the pool whoever drops it.
+pub struct StoredBody {
+    file: Option<File>,
+    disk: Arc<Disk>,
+    key: Key,
+    seed: u64,
+    start: u64,
+}
+
+/// A file that is being written. Unless it is published, dropping it removes it.
+pub(crate) struct Draft {
+    pub(crate) body: Arc<StoredBody>,
+    pub(crate) length: u64,
+    head: Bytes,
+    path: Option<PathBuf>,
+    /// What it has been given of its tenant's room.
+    reserved: u64,
+}
+
+fn damaged() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "the entry is torn, corrupt or of an unknown version")
+}
+
+fn stored_length(body: u64) -> u64 {
+    body.saturating_add(body.div_ceil(BLOCK) * CHECKSUM)
+}
+
+/// `stored` begins with block number `first`.
+fn verified(stored: &[u8], seed: u64, first: u64) -> io::Result<Bytes> {
+    let mut body = Vec::with_capacity(stored.len());
+    for (number, block) in (first..).zip(stored.chunks((BLOCK + CHECKSUM) as usize)) {
+        let (data, checksum) = block.split_last_chunk().ok_or_else(damaged)?;
+        if xxh3_64_with_seed(data, seed.wrapping_add(number)).to_le_bytes() != *checksum {
+            return Err(damaged());
+        }
+        body.extend_from_slice(data);
+    }
+    Ok(body.into())
+}
+
+/// With the file's size. A small entry is read and verified whole.
+pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<(Object, u64)> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let mut bytes = vec![0; size.min(PREFIX as u64 + MAX_HEAD + stored_length(MAX_SMALL)) as usize];
+    file.read_exact_at(&mut bytes, 0)?;
+    let mut fields =
+        bytes.get(24..PREFIX).filter(|_| bytes[..8] == MAGIC && bytes[8..24] == key.0).ok_or_else(damaged)?;
+    let [seed, head_length, length, checksum] = [(); 4].map(|()| fields.get_u64_le());
+    let start = PREFIX as u64 + head_length.min(MAX_HEAD);
+    let head = bytes.get(PREFIX..start as usize).ok_or_else(damaged)?;
+    if xxh3_64(&[&bytes[..PREFIX - 8], head].concat()) != checksum || size - start != stored_length(length) {
+        return Err(damaged());
+    }
+    let head = Head::decode(Bytes::copy_from_slice(head)).ok_or_else(damaged)?;
+    let body = if length <= MAX_SMALL {
+        Body::Memory(verified(&bytes[start as usize..], seed, 0)?)
+    } else {
+        Body::Disk { body: Arc::new(StoredBody { file: Some(file), disk: disk.clone(), key, seed, start }), length }
+    };
+    Ok((Object::new(Arc::new(head), body), size))
+}
+
+impl StoredBody {
+    /// Some of the bytes from `position`, of the `length` that there are. `None` if the disk fails or they are corrupt.
+    pub async fn read(self: &Arc<Self>, position: u64, length: u64) -> Option<Bytes> {
+        let body = self.clone();
+        self.disk
+            .run(0, move |disk| body.read_now(position, length).inspect_err(|_| disk.remove(body.key)))?
+            .await
+            .ok()?
+    }
+
+    pub(crate) fn read_now(&self, position: u64, length: u64) -> io::Result<Bytes> {
+        let first = position / BLOCK;
+        let mut stored = vec![0; stored_length((length - first * BLOCK).min(BLOCKS_PER_READ * BLOCK)) as usize];
+        self.file()?.read_exact_at(&mut stored, self.start + stored_length(first * BLOCK))?;
+        Ok(verified(&stored, self.seed, first)?.split_off((position % BLOCK) as usize))
+    }
+
+    fn file(&self) -> io::Result<&File> {
+        self.file.as_ref().ok_or_else(|| ErrorKind::NotFound.into())
+    }
+}
+
+impl Drop for StoredBody {
+    fn drop(&mut self) {
+        let file = self.file.take();
+        self.disk.lane.insist(move || drop(file));
+    }
+}
+
+impl Draft {
+    pub(crate) fn create(disk: &Arc<Disk>, key: Key, head: &Head) -> io::Result<Self> {
+        // Beside its final name, since a rename between directories takes a lock on the whole file system.
+        let (seed, name) = (fastrand::u64(..), disk.path_of(key));
+        let path = name.with_extension(format!("{seed:x}.{DRAFT_EXTENSION}"));
+        let create = || File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
+        let file = create().or_else(|error| match (error.kind(), path.parent()) {
+            (ErrorKind::NotFound, Some(directory)) => fs::create_dir_all(directory).and_then(|()| create()),
+            _ => Err(error),
+        })?;
+        let start = (PREFIX + head.encoded.len()) as u64;
+        let body = Arc::new(StoredBody { file: Some(file), disk: disk.clone(), key, seed, start });
+        Ok(Self { body, length: 0, head: head.encoded.clone(), path: Some(path), reserved: 0 })
+    }
+
+    /// Whole blocks, except at the end.
+    pub(crate) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let mut stored = Vec::with_capacity(stored_length(bytes.len() as u64) as usize);
+        for (number, block) in (self.length / BLOCK..).zip(bytes.chunks(BLOCK as usize)) {
+            stored.extend_from_slice(block);
+            stored.put_u64_le(xxh3_64_with_seed(block, self.body.seed.wrapping_add(number)));
+        }
+        let offset = self.body.start + stored_length(self.length);
+        self.body.disk.reserve(&mut self.reserved, offset + stored.len() as u64)?;
+        self.body.file()?.write_all_at(&stored, offset)?;
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+
+    pub(crate) fn publish(mut self) -> io::Result<()> {
+        let StoredBody { disk, key, seed, start, .. } = &*self.body;
+        let mut prefix = [&MAGIC[..], &key.0].concat();
+        [*seed, self.head.len() as u64, self.length].into_iter().for_each(|field| prefix.put_u64_le(field));
+        prefix.put_u64_le(xxh3_64(&[&prefix[..], &self.head].concat()));
+        self.body.file()?.write_all_at(&[&prefix[..], &self.head].concat(), 0)?;
+        fs::rename(self.path.as_ref().ok_or(ErrorKind::NotFound)?, disk.path_of(*key))?;
+        self.path = None;
+        disk.release(std::mem::take(&mut self.reserved));
+        disk.note_present(*key, start + stored_length(self.length));
+        Ok(())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(path) = self.path.take() {
+            let (disk, reserved) = (self.body.disk.clone(), self.reserved);
+            self.body.disk.lane.insist(move || {
+                let _ = fs::remove_file(path);
+                disk.release(reserved);
+            });
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! One fetch that many requests share. Its body passes through a window in memory on its way to disk.
+//!
+//! The backend is read at the pace of the disk, or with no disk at that of the fastest reader. A reader that falls out
+//! of the window reads the file, and if there is none it is told so and must fetch for itself.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes, BytesMut};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::entry::{BLOCK, Draft, StoredBody};
+use crate::shelf::{MAX_SMALL, Permit};
+use crate::{Body, Head, Key, Object, Shelf};
+
+const WINDOW: u64 = MAX_SMALL;
+/// Past this, a tenant's misses go to the backend each for itself.
+const MAX_FLIGHTS: usize = 4096;
+/// After an answer that could not be shared, requests for its key do not wait for each other for this long.
+const SOLO_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Flights {
+    open: Mutex<HashMap<Key, Flight>>,
+    /// By a part of the key, so that it is bounded.
+    solo: Mutex<HashMap<u8, (Key, Instant)>>,
+}
+
+#[derive(Clone, Default)]
+struct Flight {
+    state: watch::Sender<State>,
+    /// How far the fastest reader has got.
+    demand: watch::Sender<u64>,
+}
+
+#[derive(Default)]
+struct State {
+    outcome: Option<Outcome>,
+    window: BytesMut,
+    /// Where in the body the window begins.
+    start: u64,
+    /// With how much of the body it holds.
+    file: Option<(Arc<StoredBody>, u64)>,
+    /// Whether the body ended whole, once it has ended.
+    is_whole: Option<bool>,
+}
+
+pub enum Boarding {
+    Lead(Lead),
+    Follow(Reader),
+}
+
+#[derive(Clone)]
+pub enum Outcome {
+    /// Its body is on its way, with this length if the backend has stated one.
+    Streaming(Arc<Head>, Option<u64>),
+    Revalidated(Arc<Object>),
+    /// The answer is not for sharing, or there was none.
+    Declined,
+    /// The leader has left, so another should lead.
+    Abandoned,
+}
+
+/// The request that does the fetch.
+pub struct Lead {
+    flight: Flight,
+    permit: Permit,
+}
+
+/// The leader's end of a body.
+pub struct Fill {
+    lead: Lead,
+    head: Arc<Head>,
+    length: u64,
+    draft: Option<Draft>,
+    is_storing: bool,
+}
+
+pub struct Reader {
+    state: watch::Receiver<State>,
+    demand: watch::Sender<u64>,
+}
+
+pub enum Piece {
+    Bytes(Bytes),
+    /// With how much of the body the file holds.
+    OnDisk(Arc<StoredBody>, u64),
+    End,
+    /// The window has moved on, and there is no file.
+    Missed,
+    /// The backend broke off.
+    Broken,
+}
+
+impl Flights {
+    /// Those on board stay, and nobody else joins.
+    pub(crate) fn ground(&self, key: Key) {
+        let _flight = self.open.lock().remove(&key);
+    }
+}
+
+impl Shelf {
+    pub fn board(self: &Arc<Self>, key: Key) -> Boarding {
+        let is_solo = self
+            .flights
+            .solo
+            .lock()
+            .get(&key.0[0])
+            .is_some_and(|(solo, until)| *solo == key && Instant::now() < *until);
+        let lead = self.lead_alone(key);
+        let mut open = self.flights.open.lock();
+        if let Some(flight) = open.get(&key) {
+            return Boarding::Follow(flight.reader());
+        }
+        if !is_solo && open.len() < MAX_FLIGHTS {
+            open.insert(key, lead.flight.clone());
+        }
+        Boarding::Lead(lead)
+    }
+
+    /// Its answer may be stored, but nobody waits for it.
+    pub fn lead_alone(self: &Arc<Self>, key: Key) -> Lead {
+        Lead { flight: Flight::default(), permit: self.permit(key) }
+    }
+}
+
+impl Flight {
+    fn reader(&self) -> Reader {
+        Reader { state: self.state.subscribe(), demand: self.demand.clone() }
+    }
+}
+
+impl Lead {
+    /// Whether others can join it.
+    pub fn is_open(&self) -> bool {
+        self.permit
+            .shelf
+            .flights
+            .open
+            .lock()
+            .get(&self.permit.key)
+            .is_some_and(|open| open.state.same_channel(&self.flight.state))
+    }
+
+    pub fn can_store(&self, length: Option<u64>) -> bool {
+        length.unwrap_or(0) <= self.permit.shelf.max_object.load(Relaxed)
+    }
+
+    pub fn decline(self) {
+        if self.flight.state.receiver_count() > 0 {
+            let key = self.permit.key;
+            self.permit.shelf.flights.solo.lock().insert(key.0[0], (key, Instant::now() + SOLO_TIME));
+        }
+        self.announce(Outcome::Declined);
+    }
+
+    /// The stored body has a new head.
+    pub fn revalidated(self, object: &Arc<Object>) {
+        // To copy a large body is worth it only if that spares the backend a request.
+        if matches!(object.body, Body::Memory(_)) || object.head.time_to_live(object.head.received) > 0 {
+            self.permit.store(object);
+        }
+        self.announce(Outcome::Revalidated(object.clone()));
+    }
+
+    pub fn begin(self, head: Arc<Head>, length: Option<u64>) -> (Fill, Reader) {
+        self.announce(Outcome::Streaming(head.clone(), length));
+        let reader = self.flight.reader();
+        (Fill { lead: self, head, length: 0, draft: None, is_storing: true }, reader)
+    }
+
+    fn announce(&self, outcome: Outcome) {
+        self.flight.state.send_modify(|state| state.outcome = Some(outcome));
+    }
+
+    fn close(&self) {
+        let mut open = self.permit.shelf.flights.open.lock();
+        if open.get(&self.permit.key).is_some_and(|open| open.state.same_channel(&self.flight.state)) {
+            open.remove(&self.permit.key);
+        }
+    }
+}
+
+impl Drop for Lead {
+    fn drop(&mut self) {
+        self.close();
+        self.flight.state.send_modify(|state| {
+            state.outcome.get_or_insert(Outcome::Abandoned);
+            state.is_whole.get_or_insert(false);
+        });
+    }
+}
+
+impl Fill {
+    /// `is_last` when the stated length is reached. A client that has it all may ask again at once, and must find it.
+    pub fn push(&mut self, bytes: &[u8], is_last: bool) {
+        self.length += bytes.len() as u64;
+        if !self.lead.can_store(Some(self.length)) {
+            self.stop_storing();
+        }
+        if is_last && self.is_storing && self.length <= MAX_SMALL {
+            let body = Body::Memory([&self.lead.flight.state.borrow().window[..], bytes].concat().into());
+            self.lead.permit.store(&Arc::new(Object::new(self.head.clone(), body)));
+            self.stop_storing();
+        }
+        let demand = *self.lead.flight.demand.borrow();
+        self.lead.flight.state.send_modify(|state| {
+            let on_disk = state.file.as_ref().map_or(0, |(_, length)| *length);
+            let needed_from =
+                self.length.saturating_sub(WINDOW).min(if self.is_storing { on_disk } else { on_disk.max(demand) });
+            state.window.extend_from_slice(bytes);
+            state.window.advance(needed_from.saturating_sub(state.start) as usize);
+            state.start = state.start.max(needed_from);
+            state.is_whole = is_last.then_some(true);
+        });
+    }
+
+    /// Writes out what has gathered, and at the end publishes the file. If this is cancelled, the storing ends.
+    pub async fn write(&mut self) {
+        let (written, is_whole) =
+            (self.draft.as_ref().map_or(0, |draft| draft.length), self.lead.flight.state.borrow().is_whole.is_some());
+        if !self.is_storing || !is_whole && self.length - written <= WINDOW {
+            return;
+        }
+        let end = if is_whole { self.length } else { self.length / BLOCK * BLOCK };
+        let bytes = {
+            let state = self.lead.flight.state.borrow();
+            state.window[(written - state.start) as usize..(end - state.start) as usize].to_vec()
+        };
+        let (draft, head, permit) = (self.draft.take(), self.head.clone(), self.lead.permit.clone());
+        self.is_storing = false;
+        let job = self.lead.permit.shelf.disk.as_ref().and_then(|disk| {
+            disk.run(bytes.len(), move |disk| {
+                let mut draft = draft.map_or_else(|| Draft::create(disk, permit.key, &head), Ok)?;
+                draft.append(&bytes)?;
+                if !is_whole {
+                    return Ok(Some(draft));
+                }
+                permit.publish(draft)?;
+                permit.forget_memory();
+                Ok(None)
+            })
+        });
+        if let Some(job) = job
+            && let Ok(Some(Some(draft))) = job.await
+        {
+            self.lead.flight.state.send_modify(|state| state.file = Some((draft.body.clone(), draft.length)));
+            (self.draft, self.is_storing) = (Some(draft), true);
+        }
+    }
+
+    /// With nothing being stored, waits until the fastest reader is within the window.
+    pub async fn keep_pace(&mut self) {
+        if !self.is_storing {
+            self.stop_storing();
+            let _ = self.lead.flight.demand.subscribe().wait_for(|demand| demand + WINDOW >= self.length).await;
+        }
+    }
+
+    /// Returns when the last reader has left.
+    pub fn deserted(&self) -> impl Future<Output = ()> + use<> {
+        let state = self.lead.flight.state.clone();
+        async move { state.closed().await }
+    }
+
+    pub fn is_storing(&self) -> bool {
+        self.is_storing
+    }
+
+    fn stop_storing(&mut self) {
+        (self.draft, self.is_storing) = (None, false);
+        self.lead.close();
+    }
+}
+
+impl Reader {
+    pub async fn outcome(&mut self) -> Outcome {
+        let state = self.state.wait_for(|state| state.outcome.is_some()).await;
+        state.ok().and_then(|state| state.outcome.clone()).unwrap_or(Outcome::Abandoned)
+    }
+
+    /// What comes at `position` in the body.
+    pub async fn piece(&mut self, position: u64) -> Piece {
+        self.demand.send_if_modified(|demand| position > std::mem::replace(demand, position.max(*demand)));
+        let has_more = |state: &State| position < state.start + state.window.len() as u64;
+        let Ok(state) = self.state.wait_for(|state| has_more(state) || state.is_whole.is_some()).await else {
+            return Piece::Broken;
+        };
+        match (position.checked_sub(state.start), &state.file) {
+            (Some(offset), _) if has_more(&state) => {
+                let rest = &state.window[offset as usize..];
+                Piece::Bytes(Bytes::copy_from_slice(&rest[..rest.len().min(BLOCK as usize)]))
+            }
+            (Some(_), _) if state.is_whole == Some(true) => Piece::End,
+            (Some(_), _) => Piece::Broken,
+            (None, Some((file, length))) if position < *length => Piece::OnDisk(file.clone(), *length),
+            (None, _) => Piece::Missed,
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The threads that do file operations. Tenants share them by weight, and none can take them all.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
+
+pub const THREADS: usize = 48;
+const MAX_WAITING_JOBS: usize = 1024;
+const MAX_WAITING_BYTES: usize = 8 << 20;
+/// A tenant with this many jobs running, and none finished for this long, has a hung disk. More would only wait too.
+const HUNG: (usize, Duration) = (3, Duration::from_secs(1));
+/// What a job is charged when it starts. Otherwise the lane furthest behind would get every free thread.
+const DEPOSIT: Duration = Duration::from_micros(200);
+
+pub(crate) struct Pool {
+    state: Mutex<State>,
+    has_work: Condvar,
+    started: Once,
+    lanes_made: AtomicU64,
+}
+
+/// One tenant's way into the pool.
+pub(crate) struct Lane {
+    pool: Arc<Pool>,
+    id: u64,
+    pub(crate) weight: AtomicU32,
+}
+
+struct Job {
+    work: Box<dyn FnOnce() + Send>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct State {
+    /// Only those with jobs.
+    queues: HashMap<u64, Queue>,
+    running: usize,
+    /// The standing of the last queue picked.
+    floor: f64,
+}
+
+struct Queue {
+    jobs: VecDeque<Job>,
+    bytes: usize,
+    running: usize,
+    weight: f64,
+    /// Threads' time ÷ weight.
+    standing: f64,
+    last_progress: Instant,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { state: Mutex::default(), has_work: Condvar::new(), started: Once::new(), lanes_made: AtomicU64::new(0) }
+    }
+}
+
+impl Pool {
+    /// From the control thread, whose cores the new threads inherit.
+    pub(crate) fn start(self: &Arc<Self>) {
+        self.started.call_once(|| {
+            for _ in 0..THREADS {
+                let pool = self.clone();
+                if let Err(error) = std::thread::Builder::new().name("cache-io".into()).spawn(move || pool.serve()) {
+                    tracing::warn!(%error, "cannot start a thread for the cache");
+                }
+            }
+        });
+    }
+
+    pub(crate) fn lane(self: &Arc<Self>) -> Lane {
+        Lane { pool: self.clone(), id: self.lanes_made.fetch_add(1, Relaxed), weight: AtomicU32::new(1) }
+    }
+
+    fn serve(&self) {
+        let mut state = self.state.lock();
+        loop {
+            let Some((lane, job)) = state.start_next() else {
+                self.has_work.wait(&mut state);
+                continue;
+            };
+            if state.queues.values().any(|queue| !queue.jobs.is_empty()) {
+                self.has_work.notify_one();
+            }
+            let started = Instant::now();
+            // The panic hook reports it, and the job's caller sees that no answer comes.
+            parking_lot::MutexGuard::unlocked(&mut state, || drop(catch_unwind(AssertUnwindSafe(job.work))));
+            state.finish(lane, started.elapsed());
+        }
+    }
+}
+
+impl State {
+    /// A lane may have no more threads than are left free, so one takes half at most, and the next half of the rest.
+    fn start_next(&mut self) -> Option<(u64, Job)> {
+        let free = THREADS - self.running;
+        let eligible = self.queues.iter_mut().filter(|(_, queue)| !queue.jobs.is_empty() && queue.running < free);
+        let (lane, queue) = eligible.min_by(|one, other| one.1.standing.total_cmp(&other.1.standing))?;
+        let job = queue.jobs.pop_front()?;
+        self.floor = self.floor.max(queue.standing);
+        queue.standing += DEPOSIT.as_secs_f64() / queue.weight;
+        (queue.bytes, queue.running, self.running) = (queue.bytes - job.bytes, queue.running + 1, self.running + 1);
+        Some((*lane, job))
+    }
+
+    fn finish(&mut self, lane: u64, took: Duration) {
+        self.running -= 1;
+        let Some(queue) = self.queues.get_mut(&lane) else { return };
+        queue.standing += took.saturating_sub(DEPOSIT).as_secs_f64() / queue.weight;
+        (queue.running, queue.last_progress) = (queue.running - 1, Instant::now());
+        if queue.running == 0 && queue.jobs.is_empty() {
+            self.queues.remove(&lane);
+        }
+    }
+
+    fn queue_of(&mut self, lane: &Lane) -> &mut Queue {
+        let new = || Queue {
+            jobs: VecDeque::new(),
+            bytes: 0,
+            running: 0,
+            weight: 1.0,
+            standing: self.floor,
+            last_progress: Instant::now(),
+        };
+        let queue = self.queues.entry(lane.id).or_insert_with(new);
+        queue.weight = lane.weight.load(Relaxed).max(1).into();
+        queue
+    }
+}
+
+impl Lane {
+    /// `None` when the lane is full or hung. `bytes` is what the job keeps in memory while it waits.
+    pub(crate) fn submit<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<oneshot::Receiver<T>> {
+        let (answer, receiver) = oneshot::channel();
+        // If it is refused it is dropped after the lock, since what it holds may itself come here when dropped.
+        let job = Job { work: Box::new(move || drop(answer.send(work()))), bytes };
+        let mut state = self.pool.state.lock();
+        let queue = state.queue_of(self);
+        let is_hung = queue.running >= HUNG.0 && queue.last_progress.elapsed() >= HUNG.1;
+        if is_hung || queue.jobs.len() >= MAX_WAITING_JOBS || queue.bytes >= MAX_WAITING_BYTES {
+            return None;
+        }
+        queue.bytes += bytes;
+        queue.jobs.push_back(job);
+        drop(state);
+        self.pool.has_work.notify_one();
+        Some(receiver)
+    }
+
+    /// For closing a file, which cannot be refused. The open files bound these.
+    pub(crate) fn insist(&self, work: impl FnOnce() + Send + 'static) {
+        self.pool.state.lock().queue_of(self).jobs.push_back(Job { work: Box::new(work), bytes: 0 });
+        self.pool.has_work.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn backlogged(pool: &Arc<Pool>, weight: u32) -> Lane {
+        let lane = pool.lane();
+        lane.weight.store(weight, Relaxed);
+        assert_eq!(std::iter::from_fn(|| lane.submit(0, || ())).count(), MAX_WAITING_JOBS);
+        lane
+    }
+
+    #[test]
+    fn lanes_whose_jobs_never_finish_leave_threads_for_the_next() {
+        let pool = Arc::<Pool>::default();
+        let taken = [(); 3].map(|()| {
+            backlogged(&pool, 10_000);
+            std::iter::from_fn(|| pool.state.lock().start_next()).count()
+        });
+        assert_eq!(taken, [THREADS / 2, THREADS / 4, THREADS / 8]);
+    }
+
+    #[test]
+    fn threads_time_is_shared_by_weight_whatever_the_jobs_cost() {
+        let pool = Arc::<Pool>::default();
+        let (_lanes, mut state, mut millis) =
+            ([300, 100].map(|weight| backlogged(&pool, weight)), pool.state.lock(), [0; 2]);
+        for _ in 0..900 {
+            let (lane, _) = state.start_next().unwrap();
+            let took = [1, 7][lane as usize];
+            state.finish(lane, Duration::from_millis(took));
+            millis[lane as usize] += took;
+        }
+        assert!(millis[0].abs_diff(3 * millis[1]) <= 21, "{millis:?}");
+    }
+}

@@ -1,0 +1,292 @@
+//! One tenant's cache: its memory tier, its disk, and the fetches in progress.
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use quick_cache::sync::DefaultLifecycle;
+use tokio::sync::oneshot;
+
+use crate::disk::Disk;
+use crate::entry::{self, Draft, StoredBody};
+use crate::flight::Flights;
+use crate::pool::Pool;
+use crate::{Head, Key, Terms};
+
+/// Bodies up to this size are read whole, and kept in the memory tier.
+pub(crate) const MAX_SMALL: u64 = 256 << 10;
+
+pub struct Shelf {
+    pub(crate) disk: Option<Arc<Disk>>,
+    pub(crate) flights: Flights,
+    pub(crate) max_object: AtomicU64,
+    memory: Arc<Memory>,
+    /// Counts invalidations, by a part of the key. What began before one must not be stored after it.
+    invalidations: [AtomicU32; 1024],
+    /// Keys whose file may be out of date, and for how many reasons.
+    unsettled: Mutex<HashMap<Key, usize>>,
+    /// What was received before this, in microseconds since 1970, is not this shelf's.
+    not_before: AtomicU64,
+}
+
+pub struct Object {
+    pub head: Arc<Head>,
+    pub body: Body,
+    was_hit: AtomicBool,
+}
+
+#[derive(Clone)]
+pub enum Body {
+    Memory(Bytes),
+    Disk { body: Arc<StoredBody>, length: u64 },
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistics {
+    pub disk_bytes: u64,
+    pub memory_bytes: u64,
+    pub entries: u64,
+    pub evictions: u64,
+    pub errors: u64,
+}
+
+pub(crate) struct Memory(quick_cache::sync::Cache<Key, Arc<Object>, Footprint>);
+
+#[derive(Clone)]
+struct Footprint;
+
+/// The right to store under a key, which an invalidation of its URL withdraws.
+#[derive(Clone)]
+pub(crate) struct Permit {
+    pub(crate) shelf: Arc<Shelf>,
+    pub(crate) key: Key,
+    invalidations: u32,
+}
+
+struct Unsettled(Arc<Shelf>, Key);
+
+impl Object {
+    pub fn new(head: Arc<Head>, body: Body) -> Self {
+        Self { head, body, was_hit: AtomicBool::new(false) }
+    }
+}
+
+impl Body {
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Disk { length, .. } => *length,
+        }
+    }
+}
+
+impl quick_cache::Weighter<Key, Arc<Object>> for Footprint {
+    fn weight(&self, _: &Key, object: &Arc<Object>) -> u64 {
+        (512 + 128 * object.head.headers.len() + object.head.encoded.len()) as u64 + object.body.length()
+    }
+}
+
+impl Memory {
+    pub(crate) fn take_hit(&self, key: Key) -> bool {
+        self.0.peek(&key).is_some_and(|object| object.was_hit.swap(false, Relaxed))
+    }
+
+    pub(crate) fn remove(&self, key: Key) {
+        self.0.remove(&key);
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.clear();
+    }
+}
+
+impl Shelf {
+    pub(crate) fn new(tenant: Arc<str>, directory: Option<PathBuf>, pool: &Arc<Pool>) -> Arc<Self> {
+        // Few shards, since each has only its part of the room, and the room may be small.
+        let options =
+            quick_cache::OptionsBuilder::new().shards(2).estimated_items_capacity(1024).weight_capacity(1).build();
+        let options = options.expect("both capacities are set");
+        let memory = Arc::new(Memory(quick_cache::sync::Cache::with_options(
+            options,
+            Footprint,
+            Default::default(),
+            DefaultLifecycle::default(),
+        )));
+        Arc::new(Self {
+            disk: directory.map(|directory| Disk::new(tenant, directory, pool.lane(), memory.clone())),
+            flights: Flights::default(),
+            max_object: AtomicU64::new(0),
+            memory,
+            invalidations: std::array::from_fn(|_| AtomicU32::new(0)),
+            unsettled: Mutex::default(),
+            not_before: AtomicU64::new(0),
+        })
+    }
+
+    pub(crate) fn resize(&self, terms: &Terms, disk_bytes: u64, memory_bytes: u64) {
+        self.memory.0.set_capacity(memory_bytes);
+        self.max_object.store(terms.max_object.min(if self.disk.is_some() { disk_bytes } else { MAX_SMALL }), Relaxed);
+        if let Some(disk) = &self.disk {
+            disk.quota.store(disk_bytes, Relaxed);
+            disk.lane.weight.store(terms.weight, Relaxed);
+        }
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let of = |count: fn(&Disk) -> &AtomicU64| self.disk.as_ref().map_or(0, |disk| count(disk).load(Relaxed));
+        Statistics {
+            disk_bytes: of(|disk| &disk.bytes),
+            memory_bytes: self.memory.0.weight(),
+            entries: of(|disk| &disk.entries),
+            evictions: of(|disk| &disk.evictions),
+            errors: of(|disk| &disk.errors),
+        }
+    }
+
+    /// For a caller that has stopped waiting for the disk.
+    pub fn note_timeout(&self) {
+        if let Some(disk) = &self.disk {
+            disk.errors.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn find_in_memory(&self, key: Key) -> Option<Arc<Object>> {
+        let object = self.memory.0.get(&key).filter(|object| self.owns(&object.head))?;
+        if !object.was_hit.load(Relaxed) {
+            object.was_hit.store(true, Relaxed);
+        }
+        Some(object)
+    }
+
+    pub async fn find_on_disk(self: &Arc<Self>, key: Key) -> Option<Arc<Object>> {
+        let permit = self.permit(key);
+        let disk = self.disk.as_ref().filter(|_| !self.unsettled.lock().contains_key(&key))?;
+        let load = move |disk: &Arc<Disk>| match entry::load(disk, key, &disk.path_of(key)) {
+            Ok((object, size)) => {
+                disk.note_present(key, size);
+                let object = Some(Arc::new(object)).filter(|object| permit.shelf.owns(&object.head));
+                // What is in memory by now is newer.
+                if let Some(object) = object.as_ref().filter(|_| permit.shelf.find_in_memory(key).is_none()) {
+                    permit.remember(object);
+                }
+                Ok(object)
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                disk.note_absent(key);
+                Ok(None)
+            }
+            Err(error) if error.kind() == ErrorKind::InvalidData => disk.try_remove(key).and(Err(error)),
+            Err(error) => Err(error),
+        };
+        disk.run(0, load)?.await.ok()??
+    }
+
+    /// In force when it returns, whatever the disk does.
+    pub fn invalidate(self: &Arc<Self>, key: Key) {
+        let unsettled = Unsettled::new(self, key);
+        self.invalidations_of(key).fetch_add(1, SeqCst);
+        self.memory.remove(key);
+        self.flights.ground(key);
+        let remove = move |disk: &Arc<Disk>| {
+            let is_there = || disk.path_of(key).exists();
+            disk.try_remove(key).inspect_err(|_| {
+                if is_there() {
+                    unsettled.0.disown_everything()
+                }
+            })
+        };
+        if self.disk.as_ref().is_some_and(|disk| disk.run(0, remove).is_none()) {
+            self.disown_everything();
+        }
+    }
+
+    /// The last resort, when files that must go cannot be removed.
+    pub(crate) fn disown_everything(&self) {
+        self.not_before
+            .store(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64, SeqCst);
+    }
+
+    pub(crate) fn permit(self: &Arc<Self>, key: Key) -> Permit {
+        Permit { shelf: self.clone(), key, invalidations: self.invalidations_of(key).load(SeqCst) }
+    }
+
+    fn owns(&self, head: &Head) -> bool {
+        head.received >= UNIX_EPOCH + Duration::from_micros(self.not_before.load(SeqCst))
+    }
+
+    fn invalidations_of(&self, key: Key) -> &AtomicU32 {
+        &self.invalidations[usize::from(u16::from_le_bytes([key.0[0], key.0[1]])) % self.invalidations.len()]
+    }
+}
+
+impl Permit {
+    fn holds(&self) -> bool {
+        self.shelf.invalidations_of(self.key).load(SeqCst) == self.invalidations
+    }
+
+    /// Puts it in memory at once if it is small, and writes it out in the background.
+    pub(crate) fn store(&self, object: &Arc<Object>) -> Option<oneshot::Receiver<Option<()>>> {
+        self.remember(object);
+        let (permit, object) = (self.clone(), object.clone());
+        self.shelf.disk.as_ref()?.run(object.body.length().min(MAX_SMALL) as usize, move |disk| {
+            let mut draft = Draft::create(disk, permit.key, &object.head)?;
+            match &object.body {
+                Body::Memory(bytes) => draft.append(bytes)?,
+                Body::Disk { body, length } => {
+                    while draft.length < *length {
+                        draft.append(&body.read_now(draft.length, *length)?)?;
+                    }
+                }
+            }
+            permit.publish(draft)
+        })
+    }
+
+    /// On the pool. It looks again after the rename, since an invalidation's own removal may have come before that.
+    pub(crate) fn publish(&self, draft: Draft) -> io::Result<()> {
+        let _unsettled = Unsettled::new(&self.shelf, self.key);
+        if self.holds() {
+            draft.publish()?;
+        }
+        match &self.shelf.disk {
+            Some(disk) if !self.holds() => disk.try_remove(self.key).inspect_err(|_| self.shelf.disown_everything()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn forget_memory(&self) {
+        self.shelf.memory.remove(self.key);
+    }
+
+    fn remember(&self, object: &Arc<Object>) {
+        if matches!(object.body, Body::Memory(_)) && self.holds() {
+            self.shelf.memory.0.insert(self.key, object.clone());
+            if !self.holds() {
+                self.forget_memory();
+            }
+        }
+    }
+}
+
+impl Unsettled {
+    fn new(shelf: &Arc<Shelf>, key: Key) -> Self {
+        *shelf.unsettled.lock().entry(key).or_default() += 1;
+        Self(shelf.clone(), key)
+    }
+}
+
+impl Drop for Unsettled {
+    fn drop(&mut self) {
+        let mut unsettled = self.0.unsettled.lock();
+        match unsettled.remove(&self.1) {
+            Some(reasons @ 2..) => unsettled.insert(self.1, reasons - 1),
+            _ => None,
+        };
+    }
+}
