@@ -43,11 +43,10 @@ async fn losing_the_operator_the_api_server_or_the_way_to_them_fails_no_request(
     assert_eq!((weights(&proxies).await, &secret().await["tls.crt"]), ([3.0; 2], &before["next.crt"]));
 
     let firewall = |action| {
-        let line = format!(
-            "--target {} --net iptables {action} OUTPUT --protocol tcp --dport 9443 --jump DROP",
-            proxies[0].pid()
-        );
-        assert!(std::process::Command::new("nsenter").args(line.split(' ')).status().unwrap().success());
+        for rule in ["OUTPUT --protocol tcp --dport 9443", "INPUT --protocol tcp --sport 9443"] {
+            let line = format!("--target {} --net iptables {action} {rule} --jump DROP", proxies[0].pid());
+            assert!(std::process::Command::new("nsenter").args(line.split(' ')).status().unwrap().success());
+        }
     };
     firewall("--insert");
     let cut = Restore(|| firewall("--delete"));
