@@ -37,21 +37,24 @@ async fn ten_rollouts_by_upgrade_and_rollback_fail_no_request_end_no_websocket_a
     let tls = authority.connect(first.https(), "rolling.test", Protocol::Http1).await.unwrap();
     let mut client = Client::over(tls, "rolling.test", Protocol::Http1).await;
     let (download, logs) = (client.download("/?bytes=20000000").await, format!("logs {} {SYSTEM}", first.pod));
-    let download = tokio::spawn(async move {
+    let download = async {
         until("its proxy is stopping", async || kubectl(&logs).await.contains("stopping")).await;
         download.collect().await.unwrap().to_bytes()
-    });
-    for rollout in 1..=10 {
-        match rollout % 4 {
-            1 => install("--set proxy.cores=1").await,
-            3 => install("--set proxy.healthAddress=[::]:9146").await,
-            _ => roll_back().await,
+    };
+    let rollouts = async {
+        for rollout in 1..=10 {
+            match rollout % 4 {
+                1 => install("--set proxy.cores=1").await,
+                3 => install("--set proxy.healthAddress=[::]:9146").await,
+                _ => roll_back().await,
+            }
+            seen.extend(proxies().await.map(|proxy| proxy.uid));
+            assert_eq!(seen.len(), 2 + 2 * rollout, "each replaces every pod");
         }
-        seen.extend(proxies().await.map(|proxy| proxy.uid));
-        assert_eq!(seen.len(), 2 + 2 * rollout, "each replaces every pod");
-    }
+    };
+    let (download, ()) = tokio::join!(download, rollouts);
     load.finish().await;
-    assert!(download.await.unwrap() == pattern::chunks(20_000_000).collect::<Vec<_>>().await.concat());
+    assert!(download == pattern::chunks(20_000_000).collect::<Vec<_>>().await.concat());
     let hit = fetch_cached().await;
     assert!(hit.header("cache-status").contains("hit") && hit.0.body() == stored.0.body(), "{:?}", hit.0.headers());
     delete(&caching).await;

@@ -261,3 +261,21 @@ async fn one_url_is_not_shared_between_tenants_backends_hosts_or_schemes() {
         assert!(reply.seen()["origin"] == "second" && reply.header("cache-status").contains("stored"), "{reply:?}");
     }
 }
+
+#[tokio::test]
+async fn what_a_trusted_peer_says_of_the_url_is_in_the_key_and_what_it_says_of_the_client_is_not() {
+    let origin = Origin::start("a").await;
+    let run = start_with(&cached(origin.address), &["--trusted-cidr", "127.0.0.0/8"]).await;
+    let mut client = run.connect("a.test", Protocol::Http1).await;
+    client.get("/?max-age=600").await;
+    for (name, value, is_hit) in [
+        ("forwarded", "for=192.0.2.1", true),
+        ("forwarded", "for=192.0.2.1;Host=evil.test", false),
+        ("x-forwarded-host", "evil.test", false),
+        ("x-forwarded-proto", "https", false),
+        ("x-forwarded-port", "1", false),
+    ] {
+        let reply = client.send(client.request("/?max-age=600").header(name, value), full("")).await.unwrap();
+        assert_eq!(reply.header("cache-status").contains("hit"), is_hit, "{name}: {value}");
+    }
+}

@@ -224,3 +224,21 @@ async fn a_hung_disk_means_plain_proxying_and_leaves_threads_for_other_tenants()
     run.terminate();
     assert!(run.exit_status().await.success());
 }
+
+#[tokio::test]
+async fn a_directory_in_the_first_format_is_still_served() {
+    let (directory, fixture) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/cache-1/."));
+    let directory = directory.path().to_str().unwrap();
+    command("cp", &["--recursive", fixture, directory], "").await.unwrap();
+    let (policy, (_socket, nowhere)) = (json!({"namespaces": ["app"], "cache": {"sizePerNode": "1Mi"}}), refusing());
+    let mut objects = [site("app", nowhere), vec![manifests::policy("app", policy)]].concat();
+    objects[0] = objects[0].clone().with("spec/rules/0/http/paths/0/backend/service/port", json!({"name": "http"}));
+    objects[1] = objects[1].clone().with("spec/ports/0/name", json!("http"));
+    let run = start_with(&objects, &["--cache-dir", directory]).await;
+    for language in ["en", "fr"] {
+        let mut client = run.connect("app.test", Protocol::Http1).await;
+        let reply = client.send(client.request("/page").header("accept-language", language), full("")).await.unwrap();
+        assert_eq!(reply.text(), format!("stored in {language}"));
+    }
+}

@@ -17,6 +17,8 @@ pub struct Directives {
     /// Any of the directives that forbid a shared cache to serve it stale.
     pub(crate) must_revalidate: bool,
     pub(crate) has_s_maxage: bool,
+    /// It may be stored although its request had credentials.
+    pub(crate) waives_authorization: bool,
     pub(crate) max_age: Option<Duration>,
     pub(crate) min_fresh: Option<Duration>,
     pub(crate) max_stale: Option<Duration>,
@@ -51,6 +53,7 @@ impl Directives {
             let (name, value) =
                 directive.split_once('=').map_or((directive, None), |(name, value)| (name, Some(value)));
             let time = value.and_then(|value| seconds(value.trim().trim_matches('"')));
+            found.waives_authorization |= matches!(name.trim(), "public" | "s-maxage" | "must-revalidate");
             match name.trim() {
                 "no-store" => found.no_store = true,
                 "no-cache" => found.no_cache = true,

@@ -44,8 +44,15 @@ struct State {
     start: u64,
     /// With how much of the body it holds.
     file: Option<(Arc<StoredBody>, u64)>,
-    /// Whether the body ended whole, once it has ended.
-    is_whole: Option<bool>,
+    ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Whole,
+    BrokenOff,
+    /// Through no fault of the backend's.
+    GivenUp,
 }
 
 pub enum Boarding {
@@ -89,7 +96,7 @@ pub enum Piece {
     /// With how much of the body the file holds.
     OnDisk(Arc<StoredBody>, u64),
     End,
-    /// The window has moved on, and there is no file.
+    /// The window has moved on and there is no file, or the fetch was given up.
     Missed,
     /// The backend broke off.
     Broken,
@@ -159,11 +166,16 @@ impl Lead {
 
     /// The stored body has a new head.
     pub fn revalidated(self, object: &Arc<Object>) {
-        // To copy a large body is worth it only if that spares the backend a request.
-        if matches!(object.body, Body::Memory(_)) || object.head.time_to_live(object.head.received) > 0 {
-            self.permit.store(object);
-        }
         self.announce(Outcome::Revalidated(object.clone()));
+        match object.body {
+            Body::Memory(_) => self.permit.store(object, ()),
+            // To copy a large body is worth it only if that spares the backend a request. The flight stays open until
+            // the copy is done, so that there is only one.
+            Body::Disk { .. } if self.is_open() && object.head.time_to_live(object.head.received) > 0 => {
+                self.permit.clone().store(object, self)
+            }
+            Body::Disk { .. } => {}
+        }
     }
 
     pub fn begin(self, head: Arc<Head>, length: Option<u64>) -> (Fill, Reader) {
@@ -189,7 +201,7 @@ impl Drop for Lead {
         self.close();
         self.flight.state.send_modify(|state| {
             state.outcome.get_or_insert(Outcome::Abandoned);
-            state.is_whole.get_or_insert(false);
+            state.ending.get_or_insert(Ending::GivenUp);
         });
     }
 }
@@ -203,7 +215,7 @@ impl Fill {
         }
         if is_last && self.is_storing && self.length <= MAX_SMALL {
             let body = Body::Memory([&self.lead.flight.state.borrow().window[..], bytes].concat().into());
-            self.lead.permit.store(&Arc::new(Object::new(self.head.clone(), body)));
+            self.lead.permit.store(&Arc::new(Object::new(self.head.clone(), body)), ());
             self.stop_storing();
         }
         let demand = *self.lead.flight.demand.borrow();
@@ -214,14 +226,18 @@ impl Fill {
             state.window.extend_from_slice(bytes);
             state.window.advance(needed_from.saturating_sub(state.start) as usize);
             state.start = state.start.max(needed_from);
-            state.is_whole = is_last.then_some(true);
+            state.ending = is_last.then_some(Ending::Whole);
         });
+    }
+
+    pub fn note_broken_off(&self) {
+        self.lead.flight.state.send_modify(|state| state.ending = Some(Ending::BrokenOff));
     }
 
     /// Writes out what has gathered, and at the end publishes the file. If this is cancelled, the storing ends.
     pub async fn write(&mut self) {
         let (written, is_whole) =
-            (self.draft.as_ref().map_or(0, |draft| draft.length), self.lead.flight.state.borrow().is_whole.is_some());
+            (self.draft.as_ref().map_or(0, |draft| draft.length), self.lead.flight.state.borrow().ending.is_some());
         if !self.is_storing || !is_whole && self.length - written <= WINDOW {
             return;
         }
@@ -266,6 +282,10 @@ impl Fill {
         async move { state.closed().await }
     }
 
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
     pub fn is_storing(&self) -> bool {
         self.is_storing
     }
@@ -286,7 +306,7 @@ impl Reader {
     pub async fn piece(&mut self, position: u64) -> Piece {
         self.demand.send_if_modified(|demand| position > std::mem::replace(demand, position.max(*demand)));
         let has_more = |state: &State| position < state.start + state.window.len() as u64;
-        let Ok(state) = self.state.wait_for(|state| has_more(state) || state.is_whole.is_some()).await else {
+        let Ok(state) = self.state.wait_for(|state| has_more(state) || state.ending.is_some()).await else {
             return Piece::Broken;
         };
         match (position.checked_sub(state.start), &state.file) {
@@ -294,10 +314,10 @@ impl Reader {
                 let rest = &state.window[offset as usize..];
                 Piece::Bytes(Bytes::copy_from_slice(&rest[..rest.len().min(BLOCK as usize)]))
             }
-            (Some(_), _) if state.is_whole == Some(true) => Piece::End,
-            (Some(_), _) => Piece::Broken,
+            (Some(_), _) if state.ending == Some(Ending::Whole) => Piece::End,
+            (Some(_), _) if state.ending == Some(Ending::BrokenOff) => Piece::Broken,
             (None, Some((file, length))) if position < *length => Piece::OnDisk(file.clone(), *length),
-            (None, _) => Piece::Missed,
+            _ => Piece::Missed,
         }
     }
 }

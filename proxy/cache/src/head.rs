@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use http::header::{
-    AGE, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_MODIFIED_SINCE,
+    AGE, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG, IF_MODIFIED_SINCE,
     IF_NONE_MATCH, LAST_MODIFIED, SET_COOKIE, VARY,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
@@ -39,12 +39,14 @@ pub enum Reuse {
 }
 
 /// With no guessing: only a backend that states a lifetime gets one.
-fn policy(request: &HeaderMap, status: StatusCode, headers: &HeaderMap, received: SystemTime) -> CachePolicy {
-    let (mut asked, mut response) = (Request::new(()), Response::new(()));
-    asked.headers_mut().extend(request.get(AUTHORIZATION).map(|value| (AUTHORIZATION, value.clone())));
+fn policy(status: StatusCode, headers: &HeaderMap, received: SystemTime) -> CachePolicy {
+    let mut response = Response::new(());
     (*response.status_mut(), *response.headers_mut()) = (status, headers.clone());
-    let control = directives::normalized(headers).and_then(|text| HeaderValue::try_from(text).ok());
-    response.headers_mut().extend(control.map(|value| (CACHE_CONTROL, value)));
+    // The library takes proxy-revalidate to mean that nothing is ever fresh.
+    let control = directives::normalized(headers).map(|text| text.replace("proxy-revalidate", "must-revalidate"));
+    if let Some(value) = control.and_then(|text| HeaderValue::try_from(text).ok()) {
+        response.headers_mut().insert(CACHE_CONTROL, value);
+    }
     response.headers_mut().remove(AGE);
     let options = CacheOptions {
         shared: true,
@@ -52,7 +54,7 @@ fn policy(request: &HeaderMap, status: StatusCode, headers: &HeaderMap, received
         immutable_min_time_to_live: Duration::ZERO,
         ignore_cargo_cult: false,
     };
-    CachePolicy::new_options(&asked, &response, received, options)
+    CachePolicy::new_options(&Request::new(()), &response, received, options)
 }
 
 fn vary_names(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
@@ -87,13 +89,19 @@ impl Head {
             || headers.contains_key(SET_COOKIE)
             || vary_names(headers).any(|name| name == b"*")
             || Directives::of(request).no_store
-            || !policy(request, status, headers, received).is_storable()
+            // Not left to the library, which takes a repeated directive for a must-revalidate.
+|| request.contains_key(AUTHORIZATION) && !Directives::of(headers).waives_authorization
+|| !policy(status, headers, received).is_storable()
         {
             return None;
         }
         let stated_age =
             headers.get(AGE).and_then(|age| directives::seconds(age.to_str().ok()?.split(',').next()?.trim()));
         let age = stated_age.unwrap_or_default() + received.duration_since(requested).unwrap_or_default();
+        // A Date is rounded down to the second.
+        let date = headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        let age = age
+            .max(date.and_then(|date| received.duration_since(date + Duration::from_secs(1)).ok()).unwrap_or_default());
         let family = earlier.map_or_else(|| fastrand::u64(..), |earlier| earlier.family);
         let since_epoch = received.duration_since(UNIX_EPOCH).ok()?.as_micros();
         let first_line =
@@ -122,9 +130,7 @@ impl Head {
         }
         let (status, received) = (status.parse().ok()?, UNIX_EPOCH + Duration::from_micros(received.parse().ok()?));
         Some(Self {
-            lifetime: policy(&HeaderMap::new(), status, &headers, received)
-                .time_to_live(received)
-                .min(Duration::from_secs(1 << 31)),
+            lifetime: policy(status, &headers, received).time_to_live(received).min(Duration::from_secs(1 << 31)),
             directives: Directives::of(&headers),
             age_when_received: Duration::from_micros(age.parse().ok()?),
             family: family.parse().ok()?,
@@ -192,6 +198,8 @@ impl Head {
         }
         let (mut headers, mut update) = (self.headers.clone(), not_modified.clone());
         update.remove(CONTENT_ENCODING);
+        // Its old date would make it stale again.
+        headers.remove(DATE);
         headers.extend(update);
         Some(headers)
     }
@@ -232,6 +240,7 @@ pub(crate) mod tests {
             ("", "cache-control: max-age=5|content-type: text/event-stream", false),
             ("cache-control: no-store", "cache-control: max-age=5", false),
             ("authorization: x", "cache-control: max-age=5", false),
+            ("authorization: x", "cache-control: max-age=5|cache-control: max-age=6", false),
             ("authorization: x", "cache-control: max-age=5, public", true),
             ("authorization: x", "cache-control: s-maxage=5", true),
         ] {
@@ -245,6 +254,9 @@ pub(crate) mod tests {
         for (response, request, second, expected) in [
             ("max-age=10", "", 9, Allowed),
             ("max-age=10", "", 10, Forbidden),
+            ("max-age=10, proxy-revalidate", "", 9, Allowed),
+            ("max-age=10|date: Mon, 12 Jan 1970 13:46:31 GMT", "", 1, Allowed),
+            ("max-age=10|date: Mon, 12 Jan 1970 13:46:31 GMT", "", 2, Forbidden),
             ("max-age=10|age: 8", "", 2, Forbidden),
             ("max-age=10|age: 99999999999999999999999", "", 0, Forbidden),
             ("max-age=100, s-maxage=10", "", 10, Forbidden),

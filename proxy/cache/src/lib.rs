@@ -106,8 +106,9 @@ impl Cache {
         self.crew().1.keep_only(shelves);
     }
 
-    /// For when another process may have written to the directory.
+    /// For when another process may have written to the directory, or invalidated what is in memory here.
     pub fn rescan(&self) {
+        self.shelves.values().for_each(|(_, shelf)| shelf.clear_memory());
         if let Some((_, janitor)) = &self.crew {
             janitor.rescan();
         }

@@ -158,7 +158,7 @@ impl Lane {
         Some(receiver)
     }
 
-    /// For closing a file, which cannot be refused. The open files bound these.
+    /// For closing or removing a file, which cannot be refused. The caller bounds these.
     pub(crate) fn insist(&self, work: impl FnOnce() + Send + 'static) {
         self.pool.state.lock().queue_of(self).jobs.push_back(Job { work: Box::new(work), bytes: 0 });
         self.pool.has_work.notify_one();

@@ -11,7 +11,6 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use quick_cache::sync::DefaultLifecycle;
-use tokio::sync::oneshot;
 
 use crate::disk::Disk;
 use crate::entry::{self, Draft, StoredBody};
@@ -22,6 +21,8 @@ use crate::{Head, Key, Terms};
 /// Bodies up to this size are read whole, and kept in the memory tier.
 pub(crate) const MAX_SMALL: u64 = 256 << 10;
 
+const MAX_PENDING_REMOVALS: u32 = 16_384;
+
 pub struct Shelf {
     pub(crate) disk: Option<Arc<Disk>>,
     pub(crate) flights: Flights,
@@ -31,6 +32,7 @@ pub struct Shelf {
     invalidations: [AtomicU32; 1024],
     /// Keys whose file may be out of date, and for how many reasons.
     unsettled: Mutex<HashMap<Key, usize>>,
+    pending_removals: AtomicU32,
     /// What was received before this, in microseconds since 1970, is not this shelf's.
     not_before: AtomicU64,
 }
@@ -125,6 +127,7 @@ impl Shelf {
             memory,
             invalidations: std::array::from_fn(|_| AtomicU32::new(0)),
             unsettled: Mutex::default(),
+            pending_removals: AtomicU32::new(0),
             not_before: AtomicU64::new(0),
         })
     }
@@ -193,17 +196,25 @@ impl Shelf {
         self.invalidations_of(key).fetch_add(1, SeqCst);
         self.memory.remove(key);
         self.flights.ground(key);
-        let remove = move |disk: &Arc<Disk>| {
-            let is_there = || disk.path_of(key).exists();
-            disk.try_remove(key).inspect_err(|_| {
-                if is_there() {
-                    unsettled.0.disown_everything()
-                }
-            })
-        };
-        if self.disk.as_ref().is_some_and(|disk| disk.run(0, remove).is_none()) {
-            self.disown_everything();
+        let Some(disk) = self.disk.clone() else { return };
+        if self.pending_removals.load(Relaxed) >= MAX_PENDING_REMOVALS {
+            return self.disown_everything();
         }
+        self.pending_removals.fetch_add(1, Relaxed);
+        disk.clone().lane.insist(move || {
+            let Unsettled(shelf, _) = &unsettled;
+            if let Err(error) = disk.try_remove(key)
+                && disk.path_of(key).exists()
+            {
+                disk.note_error(&error);
+                shelf.disown_everything();
+            }
+            shelf.pending_removals.fetch_sub(1, Relaxed);
+        });
+    }
+
+    pub(crate) fn clear_memory(&self) {
+        self.memory.clear();
     }
 
     /// The last resort, when files that must go cannot be removed.
@@ -230,11 +241,13 @@ impl Permit {
         self.shelf.invalidations_of(self.key).load(SeqCst) == self.invalidations
     }
 
-    /// Puts it in memory at once if it is small, and writes it out in the background.
-    pub(crate) fn store(&self, object: &Arc<Object>) -> Option<oneshot::Receiver<Option<()>>> {
+    /// Puts it in memory at once if it is small, and writes it out in the background. `guard` lives until then.
+    pub(crate) fn store(&self, object: &Arc<Object>, guard: impl Send + 'static) {
         self.remember(object);
         let (permit, object) = (self.clone(), object.clone());
-        self.shelf.disk.as_ref()?.run(object.body.length().min(MAX_SMALL) as usize, move |disk| {
+        let Some(disk) = &self.shelf.disk else { return };
+        disk.run(object.body.length().min(MAX_SMALL) as usize, move |disk| {
+            let _guard = guard;
             let mut draft = Draft::create(disk, permit.key, &object.head)?;
             match &object.body {
                 Body::Memory(bytes) => draft.append(bytes)?,
@@ -245,7 +258,7 @@ impl Permit {
                 }
             }
             permit.publish(draft)
-        })
+        });
     }
 
     /// On the pool. It looks again after the rename, since an invalidation's own removal may have come before that.

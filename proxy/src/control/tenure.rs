@@ -30,6 +30,8 @@ struct Tenure<'a> {
     told_to_stop: Option<Instant>,
     /// What the workers were last told, and when they were first told.
     drain: Option<(Drain, Instant)>,
+    /// Once an heir has died, load balancers need their warning after all.
+    stays_until: Option<Instant>,
     /// Checks in a row that found no connection. One can miss a connection on its way between two threads.
     found_empty: u8,
 }
@@ -109,6 +111,7 @@ impl<'a> Tenure<'a> {
             standby_ends,
             told_to_stop: None,
             drain: None,
+            stays_until: None,
             found_empty: 0,
         })
     }
@@ -145,7 +148,10 @@ impl<'a> Tenure<'a> {
         let (drain, since) = match self.drain {
             Some((drain, _)) if drain.has_heir == has_heir => return Ok(()),
             // If the heir has died, the ports stay open: this proxy is all that the node has.
-            Some((drain, since)) => (Drain { has_heir, ..drain }, since),
+            Some((drain, since)) => {
+                self.stays_until = (!has_heir).then(|| Instant::now() + options.succession.shutdown_delay());
+                (Drain { has_heir, ..drain }, since)
+            }
             None if !has_heir && told_to_stop.elapsed() < options.succession.shutdown_delay() => return Ok(()),
             None => {
                 let began = evenkeel_runtime::Instant::now();
@@ -164,7 +170,8 @@ impl<'a> Tenure<'a> {
         let Some((_, since)) = self.drain else { return Ok(false) };
         let open: usize = self.proxy.ask_all(|worker| worker.connections()).await?.into_iter().sum();
         self.found_empty = if open == 0 && self.neighbours.are_sent() { self.found_empty.saturating_add(1) } else { 0 };
-        let is_over = self.found_empty > 2 || since.elapsed() >= self.proxy.options.drain_time;
+        let is_done = self.found_empty > 2 && self.stays_until.is_none_or(|time| Instant::now() >= time);
+        let is_over = is_done || since.elapsed() >= self.proxy.options.drain_time;
         if is_over {
             tracing::info!(connections_cut = open, "stopped");
         }

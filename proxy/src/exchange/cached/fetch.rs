@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use evenkeel_cache::{Boarding, Fill, Head, Lead, Object, Reader, Shelf};
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE, TRAILER, TRANSFER_ENCODING};
 use http::{Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
@@ -17,10 +17,14 @@ use super::{Answer, Found, Query, within};
 use crate::exchange::progress::{Exchange, Phase};
 use crate::exchange::{forward, rewrite};
 use crate::failure::Failure;
+use crate::limits::Direction;
 use crate::observe::CacheResult;
 
 /// A body waits this long for the disk to take the last part of it, and then goes on without being stored.
 const WRITE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// An estimate of a fetch's window, and the copy of it that is being written.
+const BUFFERED_BYTES: u64 = 768 << 10;
 
 enum Fetched {
     Storable(Arc<Head>, Option<u64>, Fill, Reader, Incoming),
@@ -138,25 +142,34 @@ impl Query {
 /// With `needs_reader`, it stops when the last client leaves.
 async fn pour(exchange: &Exchange, shelf: &Shelf, mut fill: Fill, mut body: Incoming, needs_reader: bool) {
     exchange.phase.set(Phase::Responding);
-    let deserted = fill.deserted();
+    let (deserted, length) = (fill.deserted(), body.size_hint().exact());
+    exchange.note_backlog(Direction::Outward, length.unwrap_or(u64::MAX).min(BUFFERED_BYTES));
     let pouring = async {
         loop {
             let (bytes, is_last) = match poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {
                 Some(Ok(frame)) => (frame.into_data().unwrap_or_default(), body.is_end_stream()),
-                Some(Err(_)) => return false,
+                Some(Err(_)) => {
+                    fill.note_broken_off();
+                    return false;
+                }
                 None => (Default::default(), true),
             };
             exchange.note_progress();
+            // Over HTTP/2 the end may come in a frame of its own, and no client waits for that.
+            let is_last = is_last || length == Some(fill.length() + bytes.len() as u64);
             fill.push(&bytes, is_last);
-            if is_last || !needs_reader && !fill.is_storing() {
-                return is_last;
+            if is_last {
+                return true;
             }
             write(shelf, &mut fill).await;
+            if !needs_reader && !fill.is_storing() {
+                return false;
+            }
             fill.keep_pace().await;
         }
     };
     let is_whole = if needs_reader {
-        matches!(select(pin!(pouring), pin!(deserted)).await, futures_util::future::Either::Left((true, _)))
+        matches!(select(pin!(pouring), pin!(deserted)).await, Either::Left((true, _)))
     } else {
         pouring.await
     };

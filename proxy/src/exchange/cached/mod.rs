@@ -75,16 +75,22 @@ pub(super) async fn serve(
 /// The shelf is the tenant's own. The rest is all that tells the backend which URL is meant.
 fn key_of<B>(exchange: &Exchange, backend_name: &str, host: &HeaderValue, request: &Request<B>) -> Key {
     let target = request.uri().path_and_query().map_or("", |target| target.as_str());
-    let told = ["x-forwarded-proto", "x-forwarded-host"]
-        .map(|name| request.headers().get(name).map_or(&[][..], HeaderValue::as_bytes));
-    Key::of([
-        &[exchange.client.peer.over_tls.into()][..],
-        host.as_bytes(),
-        target.as_bytes(),
-        backend_name.as_bytes(),
-        told[0],
-        told[1],
-    ])
+    let peer = &exchange.client.peer;
+    let (scheme, own_port) = ([peer.over_tls.into()], peer.local.port().to_string());
+    let lines = |name| request.headers().get_all(name).into_iter().map(HeaderValue::as_bytes);
+    let is_about_url = |pair: &&[u8]| {
+        !pair.to_ascii_lowercase().starts_with(b"for=") && !pair.to_ascii_lowercase().starts_with(b"by=")
+    };
+    let pairs =
+        lines("forwarded").flat_map(|line| line.split(|byte| matches!(byte, b',' | b';'))).map(<[u8]>::trim_ascii);
+    Key::of(
+        [&scheme[..], host.as_bytes(), target.as_bytes(), backend_name.as_bytes()]
+            .into_iter()
+            .chain(lines("x-forwarded-proto"))
+            .chain(lines("x-forwarded-host"))
+            .chain(lines("x-forwarded-port").filter(|port| *port != own_port.as_bytes()))
+            .chain(pairs.filter(is_about_url)),
+    )
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
