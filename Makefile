@@ -6,7 +6,7 @@ IMAGE ?= localhost/evenkeel:$(shell sed -n 's/^appVersion: //p' charts/evenkeel/
 FUZZ_SECONDS ?= 180
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
 
-.PHONY: help demo down check test bench fuzz lint crds binaries image cluster
+.PHONY: help demo down check test bench fuzz local-tests cluster-tests lint crds binaries image cluster
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -19,12 +19,14 @@ demo: cluster ## A kind cluster with the chart, two tenants and a first request;
 down: ## Remove the cluster
 	e2e/scripts/cluster down
 
-check: lint ## The linters, and every test that needs no cluster
-	$(NEED) curl h2load openssl
-	cargo test --locked --workspace
+check: lint local-tests ## The linters, and every test that needs no cluster
 
-test: check demo ## Every test, on kind too; removes the cluster if they pass
-	e2e/with-cluster cargo test --locked --workspace --test cluster -- --test-threads 1
+# The cluster's start and its tests mostly wait, so each has a build beside it.
+test: ## Every test, on kind too; removes the cluster if they pass
+	$(NEED) curl h2load helm openssl shellcheck
+	e2e/scripts/cluster up & other=$$!; $(MAKE) binaries; status=$$?; wait $$other && exit $$status
+	$(MAKE) local-tests demo
+	$(MAKE) lint & other=$$!; $(MAKE) cluster-tests; status=$$?; wait $$other && exit $$status
 	$(MAKE) down
 
 bench: binaries down ## The benchmarks, beside HAProxy and nginx; removes the cluster first
@@ -38,6 +40,13 @@ fuzz: ## Fuzz each parser for FUZZ_SECONDS
 	for target in $$(cargo fuzz list); do \
 	  cargo fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) -max_len=5000 || exit; \
 	done
+
+local-tests:
+	$(NEED) curl h2load openssl
+	cargo test --locked --workspace
+
+cluster-tests:
+	e2e/with-cluster cargo test --locked --workspace --test cluster -- --test-threads 1
 
 lint:
 	$(NEED) helm shellcheck

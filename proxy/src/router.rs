@@ -175,7 +175,7 @@ mod tests {
             target: target(&format!("{tenant} {matching:?} {path}")),
         };
         let (routes, fallback) = (routes.iter().map(route).collect(), fallback.map(target));
-        let sites = vec![Site { tenant: tenant.into(), routes, fallback, key_pairs: vec![], prefers_https: false }];
+        let sites = [Site { tenant: tenant.into(), routes, fallback, key_pairs: vec![], prefers_https: false }].into();
         Some(Arc::new(Host::new(Arc::new(config::Host { grants: vec![], claimant: Some(tenant.into()), sites }))))
     }
 

@@ -93,7 +93,7 @@ impl Merge<'_> {
             || fallback.is_some()
             || !key_pairs.is_empty()
             || prefers_https && self.ownership.has_part(tenant);
-        is_used.then(|| Site { tenant: tenant.name(), routes, fallback, key_pairs, prefers_https })
+        is_used.then(|| Site { tenant: tenant.name(), routes: routes.into(), fallback, key_pairs, prefers_https })
     }
 
     fn routes(&mut self, own: &[&Served]) -> Vec<Route> {

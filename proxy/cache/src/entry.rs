@@ -60,17 +60,22 @@ fn stored_length(body: u64) -> u64 {
     body.saturating_add(body.div_ceil(BLOCK) * CHECKSUM)
 }
 
-/// `stored` begins with block number `first`.
-fn verified(stored: &[u8], seed: u64, first: u64) -> io::Result<Bytes> {
-    let mut body = Vec::with_capacity(stored.len());
-    for (number, block) in (first..).zip(stored.chunks((BLOCK + CHECKSUM) as usize)) {
-        let (data, checksum) = block.split_last_chunk().ok_or_else(damaged)?;
+/// Block number `first` is at `start`. The blocks are closed up in place, so a body of one block is never copied.
+fn verified(mut stored: Vec<u8>, start: usize, seed: u64, first: u64) -> io::Result<Bytes> {
+    let (mut end, step) = (start, (BLOCK + CHECKSUM) as usize);
+    for (number, offset) in (first..).zip((start..stored.len()).step_by(step)) {
+        let (data, checksum) =
+            stored[offset..stored.len().min(offset + step)].split_last_chunk().ok_or_else(damaged)?;
         if xxh3_64_with_seed(data, seed.wrapping_add(number)).to_le_bytes() != *checksum {
             return Err(damaged());
         }
-        body.extend_from_slice(data);
+        let length = data.len();
+        if offset != end {
+            stored.copy_within(offset..offset + length, end);
+        }
+        end += length;
     }
-    Ok(body.into())
+    Ok(Bytes::from(stored).slice(start..end))
 }
 
 /// With the file's size. A small entry is read and verified whole.
@@ -89,7 +94,7 @@ pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<(Objec
     }
     let head = Head::decode(Bytes::copy_from_slice(head)).ok_or_else(damaged)?;
     let body = if length <= MAX_SMALL {
-        Body::Memory(verified(&bytes[start as usize..], seed, 0)?)
+        Body::Memory(verified(bytes, start as usize, seed, 0)?)
     } else {
         Body::Disk { body: Arc::new(StoredBody { file: Some(file), disk: disk.clone(), key, seed, start }), length }
     };
@@ -110,7 +115,7 @@ impl StoredBody {
         let first = position / BLOCK;
         let mut stored = vec![0; stored_length((length - first * BLOCK).min(BLOCKS_PER_READ * BLOCK)) as usize];
         self.file()?.read_exact_at(&mut stored, self.start + stored_length(first * BLOCK))?;
-        Ok(verified(&stored, self.seed, first)?.split_off((position % BLOCK) as usize))
+        Ok(verified(stored, 0, self.seed, first)?.split_off((position % BLOCK) as usize))
     }
 
     fn file(&self) -> io::Result<&File> {

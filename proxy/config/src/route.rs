@@ -37,7 +37,8 @@ pub enum WildcardDepth {
 pub struct Host {
     pub grants: Vec<Grant>,
     pub claimant: Option<Name>,
-    pub sites: Vec<Site>,
+    /// Boxed, like the routes, since a vector that is deserialized has room for four.
+    pub sites: Box<[Site]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,7 +54,7 @@ pub struct Grant {
 #[serde(deny_unknown_fields)]
 pub struct Site {
     pub tenant: Name,
-    pub routes: Vec<Route>,
+    pub routes: Box<[Route]>,
     /// For requests that no route matches.
     pub fallback: Option<Target>,
     /// A handshake takes the first of these that the client can use.

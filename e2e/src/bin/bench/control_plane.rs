@@ -82,7 +82,7 @@ impl ControlPlane {
                 format!(
                     "--etcd-servers http://{etcd} --bind-address 127.0.0.1 --secure-port {} --advertise-address {POD_ADDRESS} \
                  --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens \
-                 --service-account-key-file tls.key --service-account-signing-key-file tls.key \
+                 --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
                  --service-account-issuer https://bench.test --service-cluster-ip-range 10.96.0.0/16",
                     api.port(),
                 ),
