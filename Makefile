@@ -21,10 +21,10 @@ down: ## Remove the cluster
 
 check: lint local-tests ## The linters, and every test that needs no cluster
 
-# The cluster's start and its tests mostly wait, so each has a build beside it.
+# Preparing the cluster and testing on it mostly wait, so each has a build beside it.
 test: ## Every test, on kind too; removes the cluster if they pass
 	$(NEED) curl h2load helm openssl shellcheck
-	e2e/scripts/cluster up & other=$$!; $(MAKE) binaries; status=$$?; wait $$other && exit $$status
+	e2e/scripts/cluster prepare & other=$$!; $(MAKE) binaries; status=$$?; wait $$other && exit $$status
 	$(MAKE) local-tests demo
 	$(MAKE) lint & other=$$!; $(MAKE) cluster-tests; status=$$?; wait $$other && exit $$status
 	$(MAKE) down

@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::{NoServerSessionStorage, ProducesTickets};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureAlgorithm, SignatureScheme};
 
 /// A Secret may hold a megabyte, which every handshake would have to send.
 const MAX_PEM: usize = 64 << 10;
@@ -47,6 +47,10 @@ pub fn check_authorities(pem: &str) -> Result<()> {
 }
 
 impl Identity {
+    pub(crate) fn is_slow_to_sign(&self) -> bool {
+        self.key.key.algorithm() == SignatureAlgorithm::RSA
+    }
+
     pub(crate) fn suits(&self, client_schemes: &[SignatureScheme]) -> bool {
         self.key.key.choose_scheme(client_schemes).is_some()
     }

@@ -233,3 +233,18 @@ async fn health_checks_fail_before_the_ports_close_but_only_with_no_successor() 
     assert_eq!(new.get("a.test", "/").await.status(), 200);
     assert!(new.exit_status().await.success() && told.elapsed().as_secs() >= 5);
 }
+
+#[tokio::test]
+async fn a_newcomer_of_another_protocol_is_told_so_and_gets_no_listener() {
+    let node = Node::new().await;
+    let old = node.start(None, "").await;
+    let path = std::fs::read_dir(node.directory.path()).unwrap().next().unwrap().unwrap().path();
+    let mut socket = socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::SEQPACKET, None).unwrap();
+    socket.connect(&socket2::SockAddr::unix(path).unwrap()).unwrap();
+    socket.send(b"{\"Hello\":{\"protocol\":2}}\n").unwrap();
+    let mut answer = [0; 1000];
+    let length = std::io::Read::read(&mut socket, &mut answer).unwrap();
+    let refusal = json!({"Refused": {"reason": "it speaks handover protocol 1, not 2"}});
+    assert_eq!(serde_json::from_slice::<Value>(&answer[..length]).unwrap(), refusal);
+    assert_eq!(old.get("a.test", "/").await.status(), 200);
+}

@@ -128,3 +128,28 @@ async fn a_proxy_protocol_header_may_come_before_the_handshake() {
     let seen = Client::over(stream, "a.test", Protocol::Http1).await.get("/").await.seen();
     assert_eq!(seen["headers"]["x-real-ip"], "2001:db8::7");
 }
+
+#[tokio::test]
+async fn a_burst_of_rsa_handshakes_is_signed_beside_the_worker_and_charged_to_its_tenant() {
+    let (origin, authority) = (Origin::start("a").await, Authority::default());
+    let pair = authority.issue_for_key("a.test", &openssl("genpkey -algorithm RSA", "").await.unwrap());
+    let run = start(&secure_site("a", origin.address, Some(&pair))).await;
+    let caller = secure_caller(&run, &authority, "a.test", Protocol::Http1);
+    let signer_seconds = || {
+        let threads =
+            std::fs::read_dir(format!("/proc/{}/task", run.pid())).unwrap().map(|thread| thread.unwrap().path());
+        let read = |path: std::path::PathBuf| std::fs::read_to_string(path).unwrap_or_default();
+        let signers = threads.filter(|thread| read(thread.join("comm")) == "signer-0\n");
+        signers.filter_map(|thread| read(thread.join("schedstat")).split(' ').next()?.parse::<f64>().ok()).sum::<f64>()
+            / 1e9
+    };
+    until("the signer has done some of the work", async || {
+        let statuses = futures_util::future::join_all(
+            [(); 50].map(async |()| caller.connect().await.unwrap().get("/").await.status()),
+        );
+        assert_eq!(statuses.await, [200; 50]);
+        signer_seconds() > 0.2
+    })
+    .await;
+    assert!(run.metric("evenkeel_tenant_cpu_seconds_total", &["namespace/a"]).await > 0.9 * signer_seconds());
+}

@@ -17,7 +17,7 @@ mod wheel;
 pub use account::{Account, Budget, TurnEnd, Usage};
 pub use alarm::{Alarm, Deadline};
 pub use clock::Instant;
-pub use executor::{Executor, Task, current_task, join, leave, rouse, rouse_all, spawn};
+pub use executor::{Executor, Task, current_task, join, leave, others_are_waiting, rouse, rouse_all, spawn};
 pub use histogram::Histogram;
 pub use load::{Load, Pulse, load};
 pub use turn::poll_operation;

@@ -84,7 +84,9 @@ async fn shake_hands(payer: &Payer, mut connection: Connection) -> Option<Connec
     // The key exchange and the signature are the costly part, so they wait for the tenant's turn.
     join(&tenant.account).await;
     let Transport::Plain(socket) = connection.stream.transport else { return None };
-    let handshake = StartHandshake::from_parts(hello, socket).into_stream(identity.config).await;
+    let is_slow = identity.is_slow_to_sign();
+    let begin = move || StartHandshake::from_parts(hello, socket).into_stream(identity.config);
+    let handshake = if is_slow { payer.worker.sign(&tenant, begin).await? } else { begin() }.await;
     let tls = handshake.inspect_err(|error| tracing::debug!(tenant = &*tenant.name, %error, "TLS handshake failed"));
     let stream =
         Stream::new(Transport::Tls(Box::new(tls.ok().or_else(|| give_up(payer, Failure::HandshakeFailed))?.into())));

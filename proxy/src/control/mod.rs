@@ -180,7 +180,9 @@ impl Proxy {
         }
         let pinned_to = self.pinned_cores();
         for (worker, core) in self.workers.iter().zip(pinned_to.clone()) {
-            if let Some(Err(error)) = worker.ask(move |_| cores::pin_this_thread(core)).await {
+            if let Some(Err(error)) =
+                worker.ask(move |worker| cores::pin_this_thread(core).map(|()| worker.restart_signer())).await
+            {
                 tracing::warn!(%error, core, "cannot pin a worker");
             }
         }

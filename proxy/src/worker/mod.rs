@@ -3,6 +3,7 @@
 mod accept;
 mod crew;
 mod report;
+mod signer;
 mod tables;
 mod tenant;
 
@@ -18,6 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::crew::{Colleague, Mailbox};
 pub(crate) use self::report::{Report, Stake, TenantReport};
+use self::signer::Signer;
 pub(crate) use self::tables::{Tables, Update};
 pub(crate) use self::tenant::{Tenant, Terms, Tuning, deadline};
 use crate::client::Parcel;
@@ -51,6 +53,7 @@ pub(crate) struct Drain {
 pub(crate) struct Worker {
     pub(crate) fixtures: Arc<Fixtures>,
     index: usize,
+    signer: RefCell<Option<Signer>>,
     tables: RefCell<Tables>,
     /// For the plaintext port, and the TLS port.
     acceptors: [RefCell<Vec<Task>>; 2],
@@ -105,6 +108,7 @@ fn run(index: usize, fixtures: Arc<Fixtures>, mailbox: Mailbox, mut inbox: mpsc:
             tables: RefCell::new(Tables::new(&fixtures)),
             fixtures,
             index,
+            signer: RefCell::new(Signer::start(index)),
             acceptors: Default::default(),
             draining: Cell::new(None),
             connections: Cell::new(0),

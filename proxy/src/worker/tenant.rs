@@ -7,6 +7,7 @@ use evenkeel_cache::Shelf;
 use evenkeel_config::{self as config, Limits, Name, Profile, Timeouts};
 use evenkeel_runtime::{Account, Budget, Deadline, Instant, Task, rouse};
 
+use super::signer::Signing;
 use crate::failure::Failure;
 use crate::headers::StripSets;
 use crate::limits::{Ledger, Quota};
@@ -31,6 +32,7 @@ pub(crate) struct Tenant {
     pub(crate) shelf: RefCell<Option<Arc<Shelf>>>,
     pub(crate) ledger: Ledger,
     pub(crate) counts: RefCell<Counts>,
+    pub(super) signing: Signing,
     /// Those that it may run on.
     pub(super) workers: RefCell<Arc<[usize]>>,
     timeouts: Cell<Timeouts>,
@@ -54,6 +56,7 @@ impl Tenant {
             shelf: RefCell::new(tuning.shelf.clone()),
             ledger: Ledger::default(),
             counts: RefCell::default(),
+            signing: Signing::default(),
             workers: RefCell::new(tuning.workers.clone()),
             timeouts: Cell::new(tuning.config.timeouts),
             limits: Cell::new(tuning.config.limits),

@@ -1,0 +1,105 @@
+//! A thread beside each worker, on its core, for a tenant's bursts of RSA handshakes.
+//!
+//! A signature takes about a millisecond, ten turns' worth, and cannot be paused. On a thread of its own the kernel
+//! pauses it whenever the worker has something to do.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use evenkeel_runtime::{Instant, current_task, others_are_waiting};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::{Semaphore, oneshot};
+
+use super::{Tenant, Worker};
+
+/// A signature that follows its tenant's last by less than this is part of a burst.
+const BURST_GAP: Duration = Duration::from_millis(10);
+/// Since Linux 6.12 a thread that wakes preempts one with a longer slice at once.
+const LONG_SLICE: Duration = Duration::from_millis(20);
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// The thread ends when this is dropped. It has one job for each tenant at most.
+pub(super) struct Signer(mpsc::Sender<Job>);
+
+/// One tenant's dealings with one worker's signer.
+pub(super) struct Signing {
+    one_at_a_time: Arc<Semaphore>,
+    last: Cell<Instant>,
+}
+
+impl Default for Signing {
+    fn default() -> Self {
+        Self { one_at_a_time: Arc::new(Semaphore::new(1)), last: Default::default() }
+    }
+}
+
+impl Signer {
+    /// From the worker's thread, whose core it inherits.
+    pub(super) fn start(index: usize) -> Option<Self> {
+        let (jobs, inbox) = mpsc::channel::<Job>();
+        let serve = move || {
+            ask_for_long_slices();
+            inbox.into_iter().for_each(|job| drop(catch_unwind(AssertUnwindSafe(job))));
+        };
+        std::thread::Builder::new().name(format!("signer-{index}")).spawn(serve).ok().map(|_| Self(jobs))
+    }
+}
+
+impl Worker {
+    /// Runs `sign` at the tenant's expense. A lone one is quicker on the worker, and on a full worker only a turn
+    /// keeps to the weights.
+    pub(crate) async fn sign<T: Send + 'static>(
+        &self,
+        tenant: &Tenant,
+        sign: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let (signing, now) = (&tenant.signing, Instant::now());
+        if now.since(signing.last.replace(now)) >= BURST_GAP && signing.one_at_a_time.available_permits() > 0 {
+            return Some(sign());
+        }
+        let permit = signing.one_at_a_time.clone().acquire_owned().await.ok()?;
+        signing.last.set(Instant::now());
+        let is_full = self.fixtures.crew[self.index].pulse.is_full() && others_are_waiting();
+        let Some(jobs) = self.signer.borrow().as_ref().map(|signer| signer.0.clone()).filter(|_| !is_full) else {
+            return Some(sign());
+        };
+        let (answer, signed) = oneshot::channel();
+        let job = move || {
+            let (started, signature) = (thread_time(), sign());
+            let _ = answer.send((signature, thread_time() - started, permit));
+        };
+        jobs.send(Box::new(job)).ok()?;
+        let (signature, took, _permit) = signed.await.ok()?;
+        current_task().add_to_bill(took);
+        Some(signature)
+    }
+
+    /// For when the worker has moved to another core.
+    pub(crate) fn restart_signer(&self) {
+        self.signer.replace(Signer::start(self.index));
+    }
+}
+
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// An older kernel ignores or refuses this, and has its own way to favour a thread that wakes.
+#[expect(unsafe_code, reason = "neither libc nor rustix wraps this system call")]
+fn ask_for_long_slices() {
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_BATCH as u32,
+        sched_flags: 0,
+        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
+        sched_priority: 0,
+        sched_runtime: LONG_SLICE.as_nanos() as u64,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the kernel only reads `attributes`, which is alive, and as long as its `size` says.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+}
