@@ -19,6 +19,9 @@ const BURST_GAP: Duration = Duration::from_millis(10);
 /// Since Linux 6.12 a thread that wakes preempts one with a longer slice at once.
 const LONG_SLICE: Duration = Duration::from_millis(20);
 
+/// Keeps the worker entitled to preempt it, and still leaves it a tenth of a contested core.
+const NICENESS: i32 = 10;
+
 type Job = Box<dyn FnOnce() + Send>;
 
 /// The thread ends when this is dropped. It has one job for each tenant at most.
@@ -41,7 +44,7 @@ impl Signer {
     pub(super) fn start(index: usize) -> Option<Self> {
         let (jobs, inbox) = mpsc::channel::<Job>();
         let serve = move || {
-            ask_for_long_slices();
+            give_way_to_the_worker();
             inbox.into_iter().for_each(|job| drop(catch_unwind(AssertUnwindSafe(job))));
         };
         std::thread::Builder::new().name(format!("signer-{index}")).spawn(serve).ok().map(|_| Self(jobs))
@@ -87,14 +90,14 @@ fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-/// An older kernel ignores or refuses this, and has its own way to favour a thread that wakes.
+/// An older kernel ignores the slice, and has its own way to favour a thread that wakes.
 #[expect(unsafe_code, reason = "neither libc nor rustix wraps this system call")]
-fn ask_for_long_slices() {
+fn give_way_to_the_worker() {
     let attributes = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
         sched_policy: libc::SCHED_BATCH as u32,
         sched_flags: 0,
-        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
+        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0) + NICENESS,
         sched_priority: 0,
         sched_runtime: LONG_SLICE.as_nanos() as u64,
         sched_deadline: 0,
