@@ -37,7 +37,7 @@ pub fn resolve_dots(path: &str) -> Cow<'_, str> {
 
 /// What a request is matched on, from a path whose dots are resolved.
 pub fn match_key(path: &str) -> Result<Cow<'_, [u8]>, Ambiguous> {
-    if !path.bytes().any(|byte| matches!(byte, b'%' | b'\\' | b';')) && !path.contains("//") {
+    if !path.bytes().any(|byte| matches!(byte, b'%' | b'\\' | b';' | 0)) && !path.contains("//") {
         return Ok(path.as_bytes().into());
     }
     let decoded: Cow<'_, [u8]> = percent_decode_str(path).into();
@@ -107,6 +107,11 @@ mod tests {
         ] {
             assert_eq!(resolve_dots(sent), forwarded, "{sent}");
         }
+    }
+
+    #[test]
+    fn a_nul_is_refused_escaped_or_not() {
+        assert_eq!(["/a\0", "//a\0", "/a%00"].map(|path| match_key(path).err()), [const { Some(Ambiguous) }; 3]);
     }
 
     #[test]
