@@ -14,6 +14,24 @@ ingressClass:
   # Also serve Ingresses that name no class.
   default: false
 
+# Gateway API is served wherever its CRDs are installed. The chart does not install them.
+gateway:
+  # If the CRDs are there, make a GatewayClass named as the IngressClass is, and with ownAddress NAME-own-address too.
+  createClasses: true
+  # Ports that Gateways may open on the nodes, besides proxy.ports.
+  ports: []
+  # Lets a GatewayClass give each of its Gateways a Service of its own.
+  ownAddress:
+    enabled: false
+    # LoadBalancer or ClusterIP.
+    serviceType: LoadBalancer
+    serviceAnnotations: {}
+    # The Services lead to these ports on the nodes. Keep them clear of the NodePort and ephemeral ranges.
+    firstHostPort: 20000
+    lastHostPort: 20999
+    # How many of those one tenant's Gateways may have.
+    portsPerTenant: 32
+
 # A change to the next seven reaches the proxies without restarting them.
 
 # NAMESPACE/NAME of the TLS Secret for hosts that have none of their own. Empty means a self-signed certificate.

@@ -45,6 +45,7 @@ failures! {
     TooManyInFlight: 429, "in_flight_limit", "http_request_error", "this site has too many requests in progress";
     TooManyPerSecond: 429, "rate_limit", "http_request_error", "this site is over its request rate";
     HeadTooLarge: 431, "head_too_large", "http_request_error", "the request head is over 64 KiB or 100 fields";
+    InvalidBackend: 500, "invalid_backend", "proxy_configuration_error", "this route has no valid backend; its status says why";
     Unsupported: 501, "unsupported", "http_request_denied", "CONNECT, and transfer codings but chunked, are not supported";
     ConnectFailed: 502, "connect_failed", "connection_refused", "the backend could not be reached";
     BackendTls: 502, "backend_tls", "tls_protocol_error", "the TLS handshake with the backend failed";

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Parser};
 use evenkeel_proxy::{
-    CacheOptions, Operator, Options, Probe, Proxy, Succession, answer_probes, follow_operator, make_private, probe,
-    start_logging, termination,
+    CacheOptions, Operator, Options, Probe, Proxy, PublicPorts, Succession, answer_probes, follow_operator,
+    make_private, probe, start_logging, termination,
 };
 
 const PROBE_SOCKET: &str = "/run/evenkeel/probes.sock";
@@ -59,6 +59,8 @@ struct Serve {
     /// Where to serve Prometheus metrics.
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
+    #[command(flatten)]
+    public_ports: PublicPorts,
     /// At most this many workers. By default there is one for each core.
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroUsize>,
@@ -109,6 +111,7 @@ async fn serve(arguments: Serve) -> Result<()> {
         http: arguments.http,
         https: arguments.https,
         metrics: arguments.metrics,
+        public_ports: arguments.public_ports,
         max_workers: arguments.workers,
         pin_workers: !arguments.no_pin,
         wants_exclusive_cores: arguments.exclusive_cores,

@@ -32,6 +32,26 @@ spec:
           args:
             - operator
             - --name-prefix={{ include "evenkeel.prefix" . }}
+            {{- if ne (int .Values.proxy.ports.http) 80 }}
+            - --http-port={{ int .Values.proxy.ports.http }}
+            {{- end }}
+            {{- if ne (int .Values.proxy.ports.https) 443 }}
+            - --https-port={{ int .Values.proxy.ports.https }}
+            {{- end }}
+            {{- range .Values.gateway.ports }}
+            - --gateway-port={{ int . }}
+            {{- end }}
+            {{- with .Values.gateway.ownAddress }}
+            {{- if .enabled }}
+            {{- if gt (int .firstHostPort) (int .lastHostPort) }}{{ fail "gateway.ownAddress.firstHostPort must not be above lastHostPort" }}{{ end }}
+            - --gateway-host-ports={{ int .firstHostPort }}-{{ int .lastHostPort }}
+            - --gateway-ports-per-tenant={{ int .portsPerTenant }}
+            - --gateway-service-type={{ .serviceType }}
+            {{- range $key, $value := .serviceAnnotations }}
+            - {{ printf "--gateway-service-annotation=%s=%s" $key $value | quote }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.defaultCertificate }}
             - --default-certificate={{ . }}
             {{- end }}

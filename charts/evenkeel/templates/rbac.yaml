@@ -17,6 +17,12 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
   - {apiGroups: [evenkeel.io], resources: [tenantpolicies, timeoutprofiles], verbs: [list, watch]}
   - {apiGroups: [evenkeel.io], resources: [tenantpolicies/status, timeoutprofiles/status], verbs: [patch]}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, grpcroutes, httproutes, referencegrants]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses/status, gateways/status, grpcroutes/status, httproutes/status]
+    verbs: [patch]
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 ---
@@ -39,6 +45,9 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "evenkeel.prefix" . }}-claims], verbs: [get, patch]}
   # An apply names its object, so here even `create` can be held to one name.
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $proxy }}], verbs: [create, list, patch, update, watch]}
+  {{- if .Values.gateway.ownAddress.enabled }}
+  - {apiGroups: [""], resources: [services], verbs: [create, delete, patch]}
+  {{- end }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $operator }}], verbs: [get, update]}
 ---

@@ -133,7 +133,7 @@ async fn feed(
     loop {
         stream.send_update(&std::mem::take(&mut next.changes), next.revision).await?;
         match stream.receive().await? {
-            FromProxy::Applied { revision } if revision == next.revision => {
+            FromProxy::Applied { revision, .. } if revision == next.revision => {
                 if std::mem::replace(&mut acknowledged, revision) != revision {
                     leader.send(Request::Acknowledge { pod: pod.clone(), revision }).await?;
                 }

@@ -60,6 +60,7 @@ impl Served {
             profile: self.profile.clone().unwrap_or_default(),
             allows_http: self.ingress.annotations.allows_http,
             source: self.name.to_string().into(),
+            filters: None,
         }
     }
 }
@@ -75,7 +76,7 @@ pub(super) fn compile(
     candidates.iter().for_each(|served| by_tenant.entry(&served.tenant).or_default().push(*served));
     let mut merge = Merge { pattern, ownership, losses: Losses::new() };
     let sites = by_tenant.into_iter().filter_map(|(tenant, own)| merge.site(tenant, &own)).collect();
-    let host = Host { grants, claimant: ownership.claimant.map(TenantId::name), sites };
+    let host = Host { grants, lodgers: Vec::new(), claimant: ownership.claimant.map(TenantId::name), sites };
     (Some(host).filter(|host| *host != Host::default()), merge.losses)
 }
 
@@ -93,7 +94,14 @@ impl Merge<'_> {
             || fallback.is_some()
             || !key_pairs.is_empty()
             || prefers_https && self.ownership.has_part(tenant);
-        is_used.then(|| Site { tenant: tenant.name(), routes: routes.into(), fallback, key_pairs, prefers_https })
+        is_used.then(|| Site {
+            tenant: tenant.name(),
+            routes: routes.into(),
+            fallback,
+            key_pairs,
+            listeners: Vec::new(),
+            prefers_https,
+        })
     }
 
     fn routes(&mut self, own: &[&Served]) -> Vec<Route> {
@@ -116,6 +124,7 @@ impl Merge<'_> {
                     routes.push(Route {
                         path: path.path.clone(),
                         matching: path.matching,
+                        conditions: None,
                         target: served.target(&path.destination),
                     });
                 }

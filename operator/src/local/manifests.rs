@@ -42,11 +42,10 @@ fn collect(manifest: &Value, objects: &mut Objects) -> Result<()> {
 
     let namespace = if kind.is_namespaced() { name_in(manifest, "namespace")?.unwrap_or("default") } else { "" };
     let id = kind.id(ObjectName::new(namespace, name_in(manifest, "name")?.context("metadata.name is missing")?));
-    let expected = kind.resource().api_version;
-    let object = if api_version == expected {
+    let object = if kind.has_version(api_version) {
         objects::decode(&id, manifest)
     } else {
-        Err(format!("apiVersion must be {expected}"))
+        Err(format!("apiVersion must be {}", kind.resource().api_version))
     };
     // As with kubectl, the last one wins.
     objects.insert(id, object);

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use evenkeel_proxy::{CacheOptions, Options, Proxy, Succession, termination};
+use evenkeel_proxy::{CacheOptions, Options, Proxy, PublicPorts, Succession, termination};
 
 use self::files::Files;
 use self::manifests::Objects;
@@ -35,6 +35,8 @@ pub(crate) struct Arguments {
     /// Where to serve Prometheus metrics.
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
+    #[command(flatten)]
+    public_ports: PublicPorts,
     /// At most this many workers. By default there is one for each core.
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroUsize>,
@@ -56,6 +58,7 @@ pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
         http: arguments.http,
         https: arguments.https,
         metrics: arguments.metrics,
+        public_ports: arguments.public_ports,
         max_workers: arguments.workers,
         pin_workers: true,
         wants_exclusive_cores: false,

@@ -59,6 +59,10 @@ impl Kind {
         }
     }
 
+    pub(crate) fn has_version(self, api_version: &str) -> bool {
+        self.resource().api_version == api_version
+    }
+
     pub(crate) fn is_namespaced(self) -> bool {
         matches!(self, Self::Secret | Self::Service | Self::EndpointSlice | Self::Ingress)
     }

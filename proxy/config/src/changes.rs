@@ -4,7 +4,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, Host, HostKey, Name, Profile, Source, StripLists, Tenant, Timeouts};
+use crate::{Backend, Host, HostKey, Listener, Name, Port, Profile, Source, StripLists, Tenant, Timeouts};
 
 /// A whole configuration. Its parts refer to each other by name, so that each can change alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,6 +16,9 @@ pub struct Config {
     pub key_pairs: BTreeMap<Name, Arc<KeyPair>>,
     pub sources: BTreeMap<Name, Arc<Source>>,
     pub hosts: BTreeMap<HostKey, Arc<Host>>,
+    pub listeners: BTreeMap<Name, Arc<Listener>>,
+    /// By their numbers on the node.
+    pub ports: BTreeMap<u16, Arc<Port>>,
 }
 
 /// What holds for all tenants, and for connections whose tenant is not yet known.
@@ -53,6 +56,8 @@ pub enum Change {
     KeyPair(Name, Option<Arc<KeyPair>>),
     Source(Name, Option<Arc<Source>>),
     Host(HostKey, Option<Arc<Host>>),
+    Listener(Name, Option<Arc<Listener>>),
+    Port(u16, Option<Arc<Port>>),
 }
 
 impl Config {
@@ -66,6 +71,8 @@ impl Config {
             Change::KeyPair(name, pair) => set(&mut self.key_pairs, name, pair),
             Change::Source(name, source) => set(&mut self.sources, name, source),
             Change::Host(key, host) => set(&mut self.hosts, key, host),
+            Change::Listener(name, listener) => set(&mut self.listeners, name, listener),
+            Change::Port(number, port) => set(&mut self.ports, number, port),
         }
     }
 
@@ -80,6 +87,8 @@ impl Config {
             .chain(differences(&self.key_pairs, &target.key_pairs, Change::KeyPair))
             .chain(differences(&self.sources, &target.sources, Change::Source))
             .chain(differences(&self.hosts, &target.hosts, Change::Host))
+            .chain(differences(&self.listeners, &target.listeners, Change::Listener))
+            .chain(differences(&self.ports, &target.ports, Change::Port))
             .collect()
     }
 }

@@ -4,14 +4,18 @@ mod backend;
 mod changes;
 pub mod host;
 pub mod path;
+mod port;
 mod route;
+mod rule;
 pub mod stream;
 mod tenant;
 mod timeouts;
 
 pub use backend::{Backend, BackendProtocol, BackendTls};
 pub use changes::{Change, Config, KeyPair, Settings};
+pub use port::{Entrance, Listener, Port};
 pub use route::{Action, Grant, Host, HostKey, HostPattern, PathMatch, Route, Site, Source, Target, WildcardDepth};
+pub use rule::{Conditions, Filters, HeaderEdit, PathEdit, Redirect, Share};
 pub use tenant::{Cache, Limits, StripLists, Tenant};
 pub use timeouts::{Profile, Timeouts};
 

@@ -70,6 +70,25 @@ pub fn prefixes(key: &[u8], longest: usize) -> impl Iterator<Item = &[u8]> {
     segment_ends.map(|end| &key[..end])
 }
 
+/// What follows the part of `path` that gives the first `count` segments of its match key.
+pub(crate) fn after_segments(mut path: &str, mut count: usize) -> &str {
+    let begins = |text: &[u8], marks: &[&str]| {
+        let is_there =
+            |mark: &&&str| text.get(..mark.len()).is_some_and(|start| start.eq_ignore_ascii_case(mark.as_bytes()));
+        marks.iter().find(is_there).map(|mark| mark.len())
+    };
+    let separator = |text: &[u8]| begins(text, &["/", "\\", "%2f", "%5c"]);
+    while count > 0
+        && let Some(width) = separator(path.as_bytes())
+    {
+        let rest = &path.as_bytes()[width..];
+        let length = (0..rest.len()).find(|at| separator(&rest[*at..]).is_some()).unwrap_or(rest.len());
+        count -= usize::from(length > 0 && begins(rest, &[";", "%3b"]).is_none());
+        path = &path[width + length..];
+    }
+    path
+}
+
 /// 1 for `.`, 2 for `..`, and 0 for any other segment.
 fn dots(segment: &str) -> usize {
     if !segment.starts_with(['.', '%']) || segment.len() > "%2e%2e".len() {
@@ -138,6 +157,13 @@ mod tests {
         #[test]
         fn every_spelling_of_a_path_has_one_key(path in spelling_of("/admin/users")) {
             prop_assert_eq!(key(&path).unwrap(), "/admin/users");
+        }
+
+        #[test]
+        fn what_follows_a_prefix_is_the_rest_of_the_key(path in spelling_of("/admin/users/all"), count in 0..4usize) {
+            let forwarded = resolve_dots(&path);
+            let rest = key(&format!("/x{}", after_segments(&forwarded, count))).unwrap();
+            prop_assert_eq!(&rest[2..], ["/admin/users/all", "/users/all", "/all", ""][count]);
         }
 
         #[test]

@@ -1,6 +1,8 @@
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
+use crate::{Conditions, Filters, Name, Redirect, Share};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -10,7 +12,7 @@ pub struct HostKey {
 }
 
 /// Names are in the form that [`crate::host::canonical`] gives.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub enum HostPattern {
     Exact(Name),
@@ -22,7 +24,7 @@ pub enum HostPattern {
     Any,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum WildcardDepth {
     OneLabel,
     AnyLabels,
@@ -31,12 +33,15 @@ pub enum WildcardDepth {
 /// Everything under one host pattern.
 ///
 /// A request belongs to the tenant of the most specific grant that covers it, under any pattern that matches its host,
-/// and failing that to the most specific claimant. Only that tenant's sites may serve it.
+/// and failing that to the most specific claimant. Only that tenant's sites may serve it, and a claimant's lodgers'.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Host {
     pub grants: Vec<Grant>,
     pub claimant: Option<Name>,
+    /// Tenants whose routes here share what falls to this pattern's claimant.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lodgers: Vec<Name>,
     /// Boxed, like the routes, since a vector that is deserialized has room for four.
     pub sites: Box<[Site]>,
 }
@@ -59,6 +64,9 @@ pub struct Site {
     pub fallback: Option<Target>,
     /// A handshake takes the first of these that the client can use.
     pub key_pairs: Vec<Name>,
+    /// Those of its routes' listeners that have certificates, which come after its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub listeners: Vec<Name>,
     /// Whether plain HTTP is redirected, once there is a certificate to redirect to.
     pub prefers_https: bool,
 }
@@ -69,6 +77,9 @@ pub struct Route {
     pub path: String,
     pub matching: PathMatch,
     pub target: Target,
+    /// Of the routes of one path, those with conditions are tried first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conditions: Option<Box<Conditions>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -88,6 +99,8 @@ pub struct Target {
     pub allows_http: bool,
     /// Names the object that it comes from, in logs and as the key of its [`Source`].
     pub source: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filters: Option<Arc<Filters>>,
 }
 
 /// The metric labels of an object that routes come from. Traffic is counted by object only while it has these.
@@ -104,6 +117,9 @@ pub enum Action {
     Forward(Name),
     /// The path stays taken, so that its requests do not reach a broader route.
     Refuse,
+    /// By weight. With no weight at all, requests fail.
+    Split(Box<[Share]>),
+    Redirect(Box<Redirect>),
 }
 
 impl HostKey {
@@ -112,6 +128,19 @@ impl HostKey {
 
     pub fn main(pattern: HostPattern) -> Self {
         Self { listener: Self::MAIN_LISTENER.into(), pattern }
+    }
+}
+
+impl HostPattern {
+    pub fn matches(&self, host: &str) -> bool {
+        match self {
+            Self::Exact(name) => **name == *host,
+            Self::Wildcard { suffix, depth } => {
+                let labels = host.strip_suffix(&**suffix).and_then(|labels| labels.strip_suffix('.'));
+                labels.is_some_and(|labels| *depth == WildcardDepth::AnyLabels || !labels.contains('.'))
+            }
+            Self::Any => true,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A receiver refuses a field that it does not know, since to ignore one would be to run half of a configuration.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
@@ -36,6 +37,9 @@ pub enum FromProxy {
     /// Every worker runs this revision of the stream's epoch.
     Applied {
         revision: u64,
+        /// Configured ports that something else on the node has.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        unopened_ports: BTreeSet<u16>,
     },
     /// The proxy keeps what it has, and ends the stream.
     Rejected {

@@ -56,7 +56,8 @@ async fn read_proxy_header(stream: &mut Stream, peer: &mut Peer) -> Option<()> {
             Parsed::Header { length, addresses } => {
                 stream.unread.advance(length);
                 if let Some(addresses) = addresses {
-                    (peer.address, peer.local) = (addresses.source.ip().to_canonical(), addresses.destination);
+                    peer.address = addresses.source.ip().to_canonical();
+                    peer.local = addresses.destination;
                 }
                 return Some(());
             }
@@ -67,7 +68,7 @@ async fn read_proxy_header(stream: &mut Stream, peer: &mut Peer) -> Option<()> {
 
 async fn shake_hands(payer: &Payer, mut connection: Connection) -> Option<Connection> {
     let (hello, hello_bytes) = read_hello(payer, &mut connection.stream).await?;
-    let (tenant, is_shared, identity) = choose(&payer.worker, &hello);
+    let (tenant, is_shared, identity) = choose(&payer.worker, &connection.peer, &hello);
     // On a name that tenants share, it takes a request to tell whose the connection is.
     if !is_shared {
         payer.name(&tenant);
@@ -117,10 +118,11 @@ async fn read_hello(payer: &Payer, stream: &mut Stream) -> Option<(Accepted, Vec
 }
 
 /// Who pays, whether the name is shared, and the certificate.
-fn choose(worker: &Worker, hello: &Accepted) -> (Rc<Tenant>, bool, Identity) {
+fn choose(worker: &Worker, peer: &Peer, hello: &Accepted) -> (Rc<Tenant>, bool, Identity) {
     let (hello, tables) = (hello.client_hello(), worker.tables());
     let name = hello.server_name().and_then(host::canonical).unwrap_or_default();
-    let identity = tables.identities_of(&name).find(|identity| identity.suits(hello.signature_schemes()));
+    let matches = tables.matches(peer, &name);
+    let identity = tables.identities_of(&matches).find(|identity| identity.suits(hello.signature_schemes()));
     let identity = identity.unwrap_or(&worker.fixtures.self_signed).clone();
-    (tables.holder_of(&name).clone(), name.is_empty() || tables.matches(&name).is_shared(), identity)
+    (tables.tenant_or_unrouted(matches.payer()).clone(), name.is_empty() || matches.is_shared(), identity)
 }

@@ -51,7 +51,7 @@ pub(super) async fn serve(client: &Rc<Client>, mut connection: Connection) -> Op
         let earlier = payer.named_tenant().filter(|_| !is_first);
         let expected = match &earlier {
             Some(tenant) if !connection.is_shared => Some(tenant.clone()),
-            _ => sniff::tenant(&payer.worker.tables(), &connection.stream.unread),
+            _ => sniff::tenant(&payer.worker.tables(), &connection.peer, &connection.stream.unread),
         };
         if let Some(tenant) = expected {
             payer.name(&tenant);

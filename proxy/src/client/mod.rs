@@ -24,6 +24,7 @@ use self::payer::{Payer, Visit};
 use crate::headers::forwarded::Origin;
 use crate::limits::Seat;
 use crate::limits::scarcity::Descriptor;
+use crate::router::Gate;
 use crate::transport::{Socket, Stream, Transport};
 use crate::worker::Counted;
 
@@ -69,8 +70,20 @@ struct Moved {
 #[derive(Clone, Copy)]
 pub(crate) struct Peer {
     pub(crate) address: IpAddr,
+    /// With the port that the client dialled.
     pub(crate) local: SocketAddr,
     pub(crate) over_tls: bool,
+    pub(crate) gate: Option<Gate>,
+}
+
+/// What a port says of the connections that come in on it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Door {
+    pub(crate) over_tls: bool,
+    /// The port that clients dial, where that may not be this one.
+    pub(crate) public_port: Option<u16>,
+    /// `None` for the proxy's own ports.
+    pub(crate) gate: Option<Gate>,
 }
 
 /// What a connection's requests share on the worker that serves it.
@@ -81,8 +94,10 @@ pub(crate) struct Client {
 }
 
 impl Arrival {
-    pub(crate) fn accepted(socket: TcpStream, address: SocketAddr, over_tls: bool) -> io::Result<Self> {
-        let peer = Peer { address: address.ip().to_canonical(), local: socket.local_addr()?, over_tls };
+    pub(crate) fn accepted(socket: TcpStream, address: SocketAddr, door: Door) -> io::Result<Self> {
+        let mut local = socket.local_addr()?;
+        local.set_port(door.public_port.unwrap_or(local.port()));
+        let peer = Peer { address: address.ip().to_canonical(), local, over_tls: door.over_tls, gate: door.gate };
         let stream = Stream::new(Transport::Plain(Socket::new(socket, Descriptor::count())));
         let connection = Connection { stream, peer, next: Next::ProxyHeader, since: Instant::now(), is_shared: false };
         Ok(Self { connection, moved: None, far_end: None })

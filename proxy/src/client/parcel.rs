@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tunnel::Flow;
 use super::{Arrival, Connection, Moved, Next, Peer};
+use crate::router::Gate;
 use crate::transport::{Socket, Stream, Transport};
 
 pub(crate) struct Parcel {
@@ -33,6 +34,8 @@ pub(crate) struct Record {
     is_shared: bool,
     client_bytes: usize,
     tunnel: Option<TunnelRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gate: Option<Gate>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +69,7 @@ impl Parcel {
             is_shared: connection.is_shared,
             client_bytes: connection.stream.unread.len(),
             tunnel,
+            gate: connection.peer.gate,
         };
         let (mut bytes, mut descriptors) = (Vec::new(), Vec::new());
         for Stream { transport, unread } in [connection.stream].into_iter().chain(backend) {
@@ -89,7 +93,7 @@ impl TryFrom<Parcel> for Arrival {
         };
         let connection = Connection {
             stream: stream(from_client)?,
-            peer: Peer { address: record.client, local: record.local, over_tls: false },
+            peer: Peer { address: record.client, local: record.local, over_tls: false, gate: record.gate },
             next: if record.has_served { Next::Request } else { Next::FirstRequest },
             since: Instant::from_nanos(record.since),
             is_shared: record.is_shared,

@@ -6,13 +6,14 @@ use std::rc::Rc;
 
 use evenkeel_config::{host, path};
 
+use super::Peer;
 use crate::worker::{Tables, Tenant};
 
-/// `None` if the Host line has not arrived whole.
-pub(super) fn tenant(tables: &Tables, head: &[u8]) -> Option<Rc<Tenant>> {
+/// `None` if the Host line has not arrived whole, or if it takes more of the request to tell.
+pub(super) fn tenant(tables: &Tables, peer: &Peer, head: &[u8]) -> Option<Rc<Tenant>> {
     let (sent_host, sent_path) = host_and_path(head)?;
     let (host, path) = (host::canonical(sent_host)?, path::resolve_dots(sent_path));
-    Some(tables.tenant_of(&host, &path::match_key(&path).ok()?).clone())
+    Some(tables.tenant_or_unrouted(tables.matches(peer, &host).expected(&path::match_key(&path).ok()?)?).clone())
 }
 
 fn host_and_path(head: &[u8]) -> Option<(&str, &str)> {

@@ -89,7 +89,8 @@ impl Follower<'_> {
                 self.record(Some(&changes), revision);
             }
             (self.leader, self.retry) = (Some((epoch, Instant::now())), FIRST_RETRY);
-            if let Err(error) = stream.send(&FromProxy::Applied { revision }).await {
+            let unopened_ports = self.proxy.unopened_ports.borrow().clone();
+            if let Err(error) = stream.send(&FromProxy::Applied { revision, unopened_ports }).await {
                 return Ok(error.into());
             }
         }

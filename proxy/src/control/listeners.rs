@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
 use super::handover::Inherited;
+use crate::client::Door;
 use crate::transport::tune;
 
 /// The kernel caps this at `net.core.somaxconn`.
@@ -18,6 +19,7 @@ pub(super) enum Role {
     Https,
     Metrics,
     Health,
+    Configured(Door),
 }
 
 /// One address, and the sockets that share its connections. It refuses connections until it is opened.
@@ -25,6 +27,8 @@ pub(super) struct Port {
     pub(super) role: Role,
     pub(super) address: SocketAddr,
     pub(super) is_accepting: bool,
+    /// It opened beside another proxy, which has no copies of its sockets and so cannot accept from them.
+    pub(super) is_private: bool,
     sockets: Vec<Socket>,
 }
 
@@ -35,11 +39,12 @@ impl Role {
             Self::Https => "HTTPS",
             Self::Metrics => "metrics",
             Self::Health => "health",
+            Self::Configured(_) => "configured",
         }
     }
 
     pub(super) fn is_for_workers(self) -> bool {
-        matches!(self, Self::Http | Self::Https)
+        matches!(self, Self::Http | Self::Https | Self::Configured(_))
     }
 }
 
@@ -56,7 +61,7 @@ impl Port {
             address.set_ip(Ipv4Addr::UNSPECIFIED.into());
         }
         let sockets = inherited.extract_if(.., |(other, _)| *other == address).map(|(_, socket)| socket.into());
-        let mut port = Self { role, address, is_accepting: false, sockets: sockets.collect() };
+        let mut port = Self { role, address, is_accepting: false, is_private: false, sockets: sockets.collect() };
         if port.sockets.is_empty() {
             // With SO_REUSEPORT alone, a second proxy on the port would silently take half of the traffic.
             if address.port() != 0 && !has_neighbours {

@@ -10,6 +10,7 @@ mod memory;
 mod metrics;
 pub(crate) mod options;
 mod placement;
+mod port_set;
 mod prepare;
 pub(crate) mod probes;
 mod shedding;
@@ -17,6 +18,7 @@ pub(crate) mod side_ports;
 mod tenure;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -52,6 +54,10 @@ pub struct Proxy {
     /// With no handover to wait for, a port that is taken is an error at once.
     bound_early: RefCell<Vec<Port>>,
     outbox: Cell<Option<mpsc::UnboundedReceiver<Parcel>>>,
+    /// A count of the changes to the configured ports, and how many of those have been carried out.
+    ports_wanted: watch::Sender<u64>,
+    ports_settled: watch::Sender<u64>,
+    unopened_ports: RefCell<BTreeSet<u16>>,
     metrics_port: SidePort,
     health_port: SidePort,
     more_metrics: RefCell<Registry>,
@@ -88,7 +94,7 @@ impl Proxy {
             if options.succession.handover_dir.is_none() { options.bind(&mut Vec::new(), false)? } else { Vec::new() };
         let identities = Identities::new()?;
         let bound_https = ports.iter().find(|port| port.role == Role::Https).map(|port| port.address);
-        let https_port = bound_https.or(options.https).map(|address| address.port());
+        let https_port = options.public_ports.https().or(bound_https.or(options.https).map(|address| address.port()));
         let (outbox, parcels) = mpsc::unbounded_channel();
         let (crew, mailboxes): (_, Vec<_>) = (0..count).map(|_| Colleague::new()).unzip();
         let fixtures = Arc::new(Fixtures {
@@ -110,6 +116,9 @@ impl Proxy {
             config: RefCell::default(),
             bound_early: RefCell::new(ports),
             outbox: Cell::new(Some(parcels)),
+            ports_wanted: watch::Sender::new(0),
+            ports_settled: watch::Sender::new(0),
+            unopened_ports: RefCell::default(),
             metrics_port: SidePort::default(),
             health_port: SidePort::default(),
             more_metrics: RefCell::default(),
@@ -132,12 +141,18 @@ impl Proxy {
     /// returns once `run` has opened the ports.
     pub async fn apply(&self, mut changes: Vec<Change>) -> Result<()> {
         changes.retain(|change| absorb(&mut self.config.borrow_mut(), change));
+        let moves_ports = changes.iter().any(|change| matches!(change, Change::Port(..)));
         let updates = self.preparer.borrow_mut().prepare(changes);
         self.ask_all(move |worker| worker.apply(&updates)).await?;
+        if moves_ports {
+            self.ports_wanted.send_modify(|version| *version += 1);
+        }
         if !self.is_configured.replace(true) {
             self.configured.notify_one();
             self.is_ready.subscribe().wait_for(|is_ready| *is_ready).await?;
         }
+        let wanted = *self.ports_wanted.borrow();
+        self.ports_settled.subscribe().wait_for(|settled| *settled >= wanted).await?;
         Ok(())
     }
 

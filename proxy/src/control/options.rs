@@ -1,5 +1,5 @@
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ pub struct Options {
     pub http: SocketAddr,
     pub https: Option<SocketAddr>,
     pub metrics: Option<SocketAddr>,
+    pub public_ports: PublicPorts,
     pub max_workers: Option<NonZeroUsize>,
     pub pin_workers: bool,
     /// The pod asks for `max_workers` cores of its own.
@@ -22,6 +23,27 @@ pub struct Options {
     pub drain_time: Duration,
     pub succession: Succession,
     pub cache: CacheOptions,
+}
+
+/// The ports that clients dial, where a load balancer leads from those to others.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct PublicPorts {
+    /// The port that clients dial for HTTP, if it is not the one listened on. It goes in redirects and X-Forwarded-Port.
+    #[arg(long, value_name = "PORT")]
+    public_http_port: Option<NonZeroU16>,
+    /// The same for HTTPS.
+    #[arg(long, value_name = "PORT", requires = "https")]
+    public_https_port: Option<NonZeroU16>,
+}
+
+impl PublicPorts {
+    pub fn http(&self) -> Option<u16> {
+        self.public_http_port.map(NonZeroU16::get)
+    }
+
+    pub fn https(&self) -> Option<u16> {
+        self.public_https_port.map(NonZeroU16::get)
+    }
 }
 
 /// The node's room for the tenants that have `spec.cache`.

@@ -70,6 +70,8 @@ impl Preparer {
                 self.cache.set(&name, None);
                 Update::Tenant(name, None)
             }
+            Change::Listener(name, listener) => Update::Listener(name, listener),
+            Change::Port(number, port) => Update::Port(number, port),
             Change::Source(name, source) => Update::Source(name, source),
             Change::Profile(name, profile) => Update::Profile(name, profile.as_deref().copied()),
             Change::Host(key, host) => Update::Host(key, host.map(|host| Arc::new(Host::new(host)))),

@@ -72,6 +72,7 @@ mod tests {
             http: "127.0.0.1:0".parse().unwrap(),
             https: None,
             metrics: None,
+            public_ports: Default::default(),
             max_workers: None,
             pin_workers: false,
             wants_exclusive_cores: false,

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::handover::{HEARTBEAT, Inherited, Neighbours, Stance, Status};
-use super::listeners::{Port, Role};
+use super::port_set::{PortSet, assign};
 use super::{Proxy, sleep, within};
 use crate::client::{Arrival, Parcel};
 use crate::worker::Drain;
@@ -23,7 +23,7 @@ struct Tenure<'a> {
     proxy: &'a Proxy,
     neighbours: Neighbours,
     had_neighbours: bool,
-    ports: Vec<Port>,
+    ports: PortSet,
     status: Status,
     standby_ends: Instant,
     /// When the SIGTERM came.
@@ -47,7 +47,7 @@ pub(super) async fn hold(
         tenure = async { proxy.configured.notified().await; Tenure::begin(proxy).await } => tenure?,
         () = &mut stop => return Ok(()),
     };
-    let mut next_check = Instant::now();
+    let (mut next_check, mut ports_wanted) = (Instant::now(), proxy.ports_wanted.subscribe());
     loop {
         tenure.settle().await?;
         if Instant::now() >= next_check {
@@ -56,15 +56,18 @@ pub(super) async fn hold(
             }
             next_check = Instant::now() + if tenure.told_to_stop.is_some() { DRAIN_CHECK } else { HEARTBEAT / 4 };
         }
-        let is_at_rest = tenure.neighbours.is_empty() && tenure.status.stance == Stance::Serving;
+        let is_at_rest = tenure.neighbours.is_empty()
+            && tenure.status.stance == Stance::Serving
+            && proxy.unopened_ports.borrow().is_empty();
         tokio::select! {
             // News of an heir must come before a SIGTERM that followed it.
             biased;
-            parcel = poll_fn(|cx| tenure.neighbours.poll(cx, &tenure.ports)) => parcel.into_iter().for_each(|parcel| tenure.take_in(parcel)),
+            parcel = poll_fn(|cx| tenure.neighbours.poll(cx, &tenure.ports.all)) => parcel.into_iter().for_each(|parcel| tenure.take_in(parcel)),
             () = &mut stop => {
                 tracing::info!(has_successor = tenure.neighbours.has_heir(), "stopping");
                 (tenure.told_to_stop, tenure.status.stance) = (Some(Instant::now()), Stance::Leaving);
             }
+            _ = ports_wanted.changed() => {}
             Some(parcel) = outbox.recv() => tenure.neighbours.hand_over(parcel),
             () = sleep(next_check.saturating_duration_since(Instant::now())), if !is_at_rest => {}
         }
@@ -91,10 +94,8 @@ impl<'a> Tenure<'a> {
         if ports.is_empty() {
             ports = proxy.options.bind(&mut inherited, !neighbours.is_empty())?;
         }
-        for port in &ports {
-            port.open().with_context(|| format!("cannot listen on {}", port.address))?;
-            tracing::info!(address = %port.address, "serving {}", port.role.name());
-        }
+        let mut ports = PortSet::open(ports)?;
+        ports.follow(proxy, &mut inherited, !neighbours.is_empty()).await?;
         let standby = if neighbours.is_empty() { 0 } else { proxy.options.succession.standby_seconds };
         let status = Status {
             stance: Stance::Standby,
@@ -122,15 +123,23 @@ impl<'a> Tenure<'a> {
             self.status.stance = Stance::Serving;
         }
         self.settle_drain().await?;
-        self.status.addresses = self.ports.iter().map(|port| port.address).collect();
-        for port in &mut self.ports {
+        if self.drain.is_none() {
+            self.ports.follow(self.proxy, &mut Inherited::new(), !self.neighbours.is_empty()).await?;
+        }
+        self.ports.all.iter_mut().for_each(|port| port.is_private &= !self.neighbours.is_empty());
+        self.status.addresses =
+            self.ports.all.iter().filter(|port| !port.is_private).map(|port| port.address).collect();
+        for port in &mut self.ports.all {
             // A neighbour would have no copy of a new socket, so what was queued on it would die with this proxy.
             let has_grown = self.neighbours.is_empty() && port.widen(self.proxy.workers.len())?;
-            let accepts = self.status.accepts_on(port.address, self.neighbours.statuses());
+            let accepts = port.is_private || self.status.accepts_on(port.address, self.neighbours.statuses());
             if std::mem::replace(&mut port.is_accepting, accepts) != accepts || has_grown {
                 assign(self.proxy, port).await?;
             }
         }
+        // A proxy that is draining opens nothing more, and must not hold up its feed.
+        let settled = if self.drain.is_some() { u64::MAX } else { self.ports.version() };
+        self.proxy.ports_settled.send_replace(settled);
         self.neighbours.tell(&self.status);
         if std::mem::replace(&mut self.had_neighbours, !self.neighbours.is_empty()) && self.neighbours.is_empty() {
             self.proxy.preparer.borrow().cache.rescan();
@@ -155,7 +164,7 @@ impl<'a> Tenure<'a> {
             None if !has_heir && told_to_stop.elapsed() < options.succession.shutdown_delay() => return Ok(()),
             None => {
                 let began = evenkeel_runtime::Instant::now();
-                self.ports.retain(|port| has_heir || !port.role.is_for_workers());
+                self.ports.all.retain(|port| has_heir || !port.role.is_for_workers());
                 (
                     Drain { has_heir, closes_listeners: !has_heir, began, idle_time: options.drain_time / 5 },
                     Instant::now(),
@@ -186,23 +195,4 @@ impl<'a> Tenure<'a> {
             Err(error) => tracing::warn!("a connection was lost in a handover: {error:#}"),
         }
     }
-}
-
-/// Starts or stops accepting on a port.
-async fn assign(proxy: &Proxy, port: &Port) -> Result<()> {
-    let share = |index, count| if port.is_accepting { port.share_of(index, count) } else { Ok(Vec::new()) };
-    match port.role {
-        Role::Metrics => proxy.metrics_port.set(share(0, 1)?.pop())?,
-        Role::Health => proxy.health_port.set(share(0, 1)?.pop())?,
-        Role::Http | Role::Https => {
-            for (index, worker) in proxy.workers.iter().enumerate() {
-                let (listeners, over_tls) = (share(index, proxy.workers.len())?, port.role == Role::Https);
-                worker.ask(move |worker| worker.listen(listeners, over_tls)).await.context("a worker has died")??;
-            }
-        }
-    }
-    if port.role == Role::Http {
-        tracing::info!(accepting = port.is_accepting, "new connections");
-    }
-    Ok(())
 }

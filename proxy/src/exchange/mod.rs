@@ -3,9 +3,11 @@
 mod body;
 mod cached;
 mod dispatch;
+mod filters;
 mod forward;
 mod progress;
 mod record;
+mod redirect;
 mod rewrite;
 mod valve;
 
@@ -38,8 +40,8 @@ pub(crate) fn begin(
     seat: impl FnOnce(&Rc<Tenant>) -> bool,
 ) -> (Supervisor, Answer) {
     client.payer.worker.count_request();
-    let (terms, record, decision) = dispatch::decide(client, &mut request);
-    let exchange = Rc::new(Exchange::new(client.clone(), terms, record, request.body().is_end_stream()));
+    let (case, decision) = dispatch::decide(client, &mut request);
+    let exchange = Rc::new(Exchange::new(client.clone(), case, request.body().is_end_stream()));
     let has_seat = seat(&exchange.terms.tenant);
     let admitted =
         if has_seat { exchange.admit(request.body().size_hint().lower()) } else { Err(Failure::TooManyConnections) };
@@ -57,13 +59,19 @@ pub(crate) fn begin(
             Ok(Decision::Forward { destination, host, cache: Some((shelf, backend_name)) }) => {
                 Box::pin(cached::serve(&exchange, shelf, &backend_name, destination, &host, request)).await
             }
-            Ok(Decision::Redirect(location)) => Ok(local(dispatch::redirect(location))),
+            Ok(Decision::Redirect(location)) => Ok(local(location.response())),
             Err(failure) => Err(failure),
         };
-        let mut response = outcome.unwrap_or_else(|failure| {
-            exchange.fail(failure);
-            local(failure.response())
-        });
+        let mut response = match outcome {
+            Ok(mut response) => {
+                exchange.filters.edit_response(response.headers_mut());
+                response
+            }
+            Err(failure) => {
+                exchange.fail(failure);
+                local(failure.response())
+            }
+        };
         let is_last = exchange.start_responding(response.status(), has_seat);
         if is_http1 && is_last && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

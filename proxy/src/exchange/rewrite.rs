@@ -24,6 +24,7 @@ pub(super) fn request(
         && headers::is_websocket_upgrade(request.headers());
     let length_is_unknown = !request.body().is_end_stream() && request.body().size_hint().exact().is_none();
     request.extensions_mut().clear();
+    exchange.filters.edit_target(request.uri_mut())?;
 
     let headers = request.headers_mut();
     let takes_trailers = headers::has_token(headers, TE, "trailers");
@@ -48,9 +49,15 @@ pub(super) fn request(
     if is_websocket {
         headers::add_websocket_upgrade(headers);
     }
+    exchange.filters.edit_request(headers);
+    let host = exchange
+        .filters
+        .host()
+        .map_or_else(|| Ok(host.clone()), HeaderValue::try_from)
+        .map_err(|_| Failure::BadHost)?;
     match backend.protocol {
         BackendProtocol::Http1 => {
-            headers.insert(HOST, host.clone());
+            headers.insert(HOST, host);
             // Left to itself, hyper would send a GET without its body.
             if length_is_unknown {
                 headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));

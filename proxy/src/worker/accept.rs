@@ -10,14 +10,14 @@ use evenkeel_runtime::{Alarm, Instant, poll_operation, spawn};
 use tokio::net::TcpListener;
 
 use super::{Mailbox, Worker};
-use crate::client::{self, Arrival};
+use crate::client::{self, Arrival, Door};
 use crate::limits::{Stage, scarcity};
 use crate::observe::Shed;
 
 /// After an error such as a lack of descriptors the listener stays readable, so trying again at once would spin.
 const PAUSE: Duration = Duration::from_millis(50);
 
-pub(super) async fn accept(worker: Rc<Worker>, listener: TcpListener, over_tls: bool) {
+pub(super) async fn accept(worker: Rc<Worker>, listener: TcpListener, door: Door) {
     let mut failing = false;
     loop {
         while !scarcity::may_accept() {
@@ -38,7 +38,7 @@ pub(super) async fn accept(worker: Rc<Worker>, listener: TcpListener, over_tls: 
             None => return,
             Some(Ok((socket, address))) => {
                 failing = false;
-                let Ok(arrival) = Arrival::accepted(socket, address, over_tls) else { continue };
+                let Ok(arrival) = Arrival::accepted(socket, address, door) else { continue };
                 spawn(None, client::serve(worker.count_connection(), arrival))
                     .add_to_bill(Instant::now().since(started));
                 bound_the_unnamed(&worker);

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_runtime::{Executor, Instant, Task, rouse_all, spawn};
+use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::crew::{Colleague, Mailbox};
@@ -22,7 +23,7 @@ pub(crate) use self::report::{Report, Stake, TenantReport};
 use self::signer::Signer;
 pub(crate) use self::tables::{Tables, Update};
 pub(crate) use self::tenant::{Tenant, Terms, Tuning, deadline};
-use crate::client::Parcel;
+use crate::client::{Door, Parcel};
 use crate::limits::Quota;
 use crate::observe::AccessLog;
 use crate::tls::Identity;
@@ -31,6 +32,7 @@ use crate::tls::Identity;
 pub(crate) struct Fixtures {
     /// Answers handshakes for which there is no certificate at all.
     pub(crate) self_signed: Identity,
+    /// The one that clients dial.
     pub(crate) https_port: Option<u16>,
     pub(crate) crew: Vec<Colleague>,
     pub(crate) access_log: AccessLog,
@@ -55,8 +57,8 @@ pub(crate) struct Worker {
     index: usize,
     signer: RefCell<Option<Signer>>,
     tables: RefCell<Tables>,
-    /// For the plaintext port, and the TLS port.
-    acceptors: [RefCell<Vec<Task>>; 2],
+    /// By port.
+    acceptors: RefCell<HashMap<u16, Vec<Task>>>,
     draining: Cell<Option<Drain>>,
     connections: Cell<usize>,
     requests: Cell<u64>,
@@ -140,12 +142,17 @@ impl Worker {
     }
 
     /// These replace the port's earlier listeners.
-    pub(crate) fn listen(self: &Rc<Self>, listeners: Vec<std::net::TcpListener>, over_tls: bool) -> io::Result<()> {
-        let accept = |listener: std::net::TcpListener| {
-            Ok(spawn(None, accept::accept(self.clone(), listener.try_into()?, over_tls)))
-        };
+    pub(crate) fn listen(
+        self: &Rc<Self>,
+        port: u16,
+        listeners: Vec<std::net::TcpListener>,
+        door: Door,
+    ) -> io::Result<()> {
+        let accept =
+            |listener: std::net::TcpListener| Ok(spawn(None, accept::accept(self.clone(), listener.try_into()?, door)));
         let acceptors = listeners.into_iter().map(accept).collect::<io::Result<_>>()?;
-        self.acceptors[usize::from(over_tls)].replace(acceptors).into_iter().for_each(Task::cancel);
+        let earlier = self.acceptors.borrow_mut().insert(port, acceptors);
+        earlier.into_iter().flatten().for_each(Task::cancel);
         Ok(())
     }
 

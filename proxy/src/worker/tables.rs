@@ -4,12 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use evenkeel_config::{self as config, HostKey, Name, Profile, Settings, Source};
+use evenkeel_config::{self as config, HostKey, Listener, Name, Port, Profile, Settings, Source};
 use evenkeel_runtime::rouse_all;
 use foldhash::HashMap;
 
 use super::{Fixtures, Tenant, Terms, Tuning};
 use crate::backend::{Backend, Blueprint};
+use crate::client::Peer;
 use crate::headers::StripSets;
 use crate::observe::Traffic;
 use crate::router::{Host, Matches, Router};
@@ -27,6 +28,8 @@ pub(crate) enum Update {
     Identity(Name, Option<Identity>),
     Source(Name, Option<Arc<Source>>),
     Host(HostKey, Option<Arc<Host>>),
+    Listener(Name, Option<Arc<Listener>>),
+    Port(u16, Option<Arc<Port>>),
 }
 
 pub(crate) struct Tables {
@@ -37,9 +40,9 @@ pub(crate) struct Tables {
     pub(crate) profiles: HashMap<Name, Rc<Cell<Profile>>>,
     pub(crate) backends: HashMap<Name, Rc<Backend>>,
     pub(crate) sources: HashMap<Name, (Arc<Source>, Rc<RefCell<Traffic>>)>,
+    pub(crate) router: Router,
     /// Tenants that are gone from the configuration, but may still hold connections.
     retired: HashMap<Name, Weak<Tenant>>,
-    router: Router,
     identities: HashMap<Name, Identity>,
 }
 
@@ -64,20 +67,11 @@ impl Tables {
         }
     }
 
-    pub(crate) fn matches<'a>(&'a self, host: &'a str) -> Matches<'a> {
-        self.router.matches(HostKey::MAIN_LISTENER, host)
+    pub(crate) fn matches<'a>(&'a self, peer: &Peer, host: &'a str) -> Matches<'a> {
+        self.router.matches(peer.gate, peer.over_tls, host)
     }
 
-    pub(crate) fn tenant_of(&self, host: &str, path_key: &[u8]) -> &Rc<Tenant> {
-        self.tenant_or_unrouted(self.matches(host).owner(path_key))
-    }
-
-    /// Who pays while only the host is known.
-    pub(crate) fn holder_of(&self, host: &str) -> &Rc<Tenant> {
-        self.tenant_or_unrouted(self.matches(host).holders().first().copied())
-    }
-
-    fn tenant_or_unrouted(&self, name: Option<&Name>) -> &Rc<Tenant> {
+    pub(crate) fn tenant_or_unrouted(&self, name: Option<&Name>) -> &Rc<Tenant> {
         name.and_then(|name| self.tenants.get(name)).unwrap_or(&self.unrouted)
     }
 
@@ -96,15 +90,9 @@ impl Tables {
         self.profiles.iter().find(|(_, other)| Rc::ptr_eq(profile, other)).map(|(name, _)| name.clone())
     }
 
-    /// The certificates that may serve `host`, best first.
-    pub(crate) fn identities_of<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a Identity> {
-        let matches = self.matches(host);
-        let own = matches
-            .holders()
-            .into_iter()
-            .flat_map(move |holder| matches.sites(holder))
-            .flat_map(|site| &site.key_pairs);
-        own.chain(&self.settings.default_key_pair).filter_map(|name| self.identities.get(name))
+    /// The certificates that may serve a host, best first.
+    pub(crate) fn identities_of<'a>(&'a self, matches: &Matches<'a>) -> impl Iterator<Item = &'a Identity> {
+        matches.key_pairs().chain(&self.settings.default_key_pair).filter_map(|name| self.identities.get(name))
     }
 
     pub(super) fn apply(&mut self, updates: &[Update]) {
@@ -145,7 +133,9 @@ impl Tables {
                 drop(self.sources.insert(name.clone(), (source.clone(), Rc::default())))
             }
             Update::Source(name, None) => drop(self.sources.remove(name)),
-            Update::Host(key, host) => self.router.set(key, host.clone()),
+            Update::Host(key, host) => self.router.set_host(key, host.clone()),
+            Update::Listener(name, listener) => self.router.set_listener(name, listener.clone()),
+            Update::Port(number, port) => self.router.set_port(*number, port.clone()),
         }
     }
 }

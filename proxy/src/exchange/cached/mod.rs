@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use evenkeel_cache::{Boarding, Directives, Key, Object, Outcome, Reuse, Shelf, has_validators};
+use evenkeel_config::HeaderEdit;
 use evenkeel_runtime::{Alarm, Deadline, Instant};
 use http::header::{IF_MATCH, IF_UNMODIFIED_SINCE, RANGE};
 use http::{HeaderValue, Method, Request, Response};
@@ -83,13 +84,28 @@ fn key_of<B>(exchange: &Exchange, backend_name: &str, host: &HeaderValue, reques
     };
     let pairs =
         lines("forwarded").flat_map(|line| line.split(|byte| matches!(byte, b',' | b';'))).map(<[u8]>::trim_ascii);
+    // Two rules may send one URL to one backend with different headers, and it cannot know to name those in Vary.
+    let edits = exchange.filters.request_edits().flat_map(|edit| match edit {
+        HeaderEdit::Set(name, value) => ["set", name, value],
+        HeaderEdit::Add(name, value) => ["add", name, value],
+        HeaderEdit::Remove(name) => ["remove", name, ""],
+    });
     Key::of(
         [&scheme[..], host.as_bytes(), target.as_bytes(), backend_name.as_bytes()]
             .into_iter()
             .chain(lines("x-forwarded-proto"))
             .chain(lines("x-forwarded-host"))
             .chain(lines("x-forwarded-port").filter(|port| *port != own_port.as_bytes()))
-            .chain(pairs.filter(is_about_url)),
+            .chain(pairs.filter(is_about_url))
+            .chain(
+                exchange
+                    .filters
+                    .host()
+                    .into_iter()
+                    .flat_map(|host| ["rewritten", host])
+                    .chain(edits)
+                    .map(str::as_bytes),
+            ),
     )
 }
 

@@ -12,6 +12,8 @@ use evenkeel_runtime::{Deadline, Instant, current_task};
 use http::StatusCode;
 
 pub(crate) use self::supervisor::{Supervisor, Verdict};
+use super::dispatch::Case;
+use super::filters::Chain;
 use super::record::Record;
 use crate::backend::Lease;
 use crate::client::Client;
@@ -32,6 +34,7 @@ pub(super) struct Exchange {
     /// The backend's connection, once it has switched protocols.
     pub(super) tunnel: RefCell<Option<Stream>>,
     pub(super) record: Record,
+    pub(super) filters: Chain,
     holding: Holding,
     backlog: [Cell<u64>; 2],
     is_in_flight: Cell<bool>,
@@ -43,6 +46,8 @@ pub(super) struct Exchange {
     expired: Cell<Option<Failure>>,
     failed: Cell<bool>,
     is_last: Cell<bool>,
+    /// It has switched protocols, so the request that a route may limit is over.
+    is_tunnel: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,7 +83,7 @@ fn stage(has_socket: bool) -> Stage {
 }
 
 impl Exchange {
-    pub(super) fn new(client: Rc<Client>, terms: Terms, record: Record, has_no_body: bool) -> Self {
+    pub(super) fn new(client: Rc<Client>, Case { terms, record, filters }: Case, has_no_body: bool) -> Self {
         let started = Instant::now();
         Self {
             client,
@@ -88,6 +93,7 @@ impl Exchange {
             lease: RefCell::default(),
             tunnel: RefCell::default(),
             record,
+            filters,
             holding: Holding::default(),
             backlog: Default::default(),
             is_in_flight: Cell::new(false),
@@ -97,6 +103,7 @@ impl Exchange {
             expired: Cell::new(None),
             failed: Cell::new(false),
             is_last: Cell::new(false),
+            is_tunnel: Cell::new(false),
         }
     }
 
@@ -178,14 +185,22 @@ impl Exchange {
         self.phase.set(Phase::Responding);
         self.note_progress();
         self.record.count_response(&self.terms.tenant, status, self.last_progress.get().since(self.started));
-        let is_evicted =
-            self.client.payer.worker.draining().is_some_and(|drain| !drain.has_heir || self.client.peer.over_tls);
+        self.is_tunnel.set(status == StatusCode::SWITCHING_PROTOCOLS);
+        let (worker, peer) = (&self.client.payer.worker, &self.client.peer);
+        let is_evicted = worker.draining().is_some_and(|drain| !drain.has_heir || peer.over_tls)
+            || !worker.tables().router.is_open(peer.gate);
         self.is_last.set(!may_stay || self.upload.get() != Upload::Complete || is_evicted);
         self.is_last.get()
     }
 
     fn next_timeout(&self) -> Option<(Deadline, Failure)> {
-        let timeouts = self.terms.timeouts();
+        let mut timeouts = self.terms.timeouts();
+        let is_at_backend = self.lease.borrow().is_some() || matches!(self.phase.get(), Phase::Connecting { .. });
+        if let Some(limit) = self.filters.timeout(is_at_backend).filter(|_| !self.is_tunnel.get())
+            && (timeouts.total.is_zero() || limit < timeouts.total)
+        {
+            timeouts.total = limit;
+        }
         let run = |start, pick, failure| deadline(&timeouts, start, pick).map(|deadline| (deadline, failure));
         // Waiting for bandwidth is not idleness.
         let idle_since = self.paced_until.iter().filter_map(Cell::get).fold(self.last_progress.get(), Instant::max);

@@ -9,7 +9,6 @@ use evenkeel_runtime::{Alarm, Instant, spawn};
 
 use super::{Exchange, Phase, Upload};
 use crate::client::Client;
-use crate::exchange::record::Record;
 use crate::exchange::valve::Valve;
 use crate::transport::Stream;
 use crate::worker::{Tenant, Terms};
@@ -30,7 +29,7 @@ pub(crate) enum Verdict {
 impl Exchange {
     /// Runs `work` on a task of its own, as an exchange with the same tenant and timeouts and no client to answer.
     pub(in crate::exchange) fn detach(&self, work: impl AsyncFnOnce(Rc<Self>) + 'static) {
-        let exchange = Rc::new(Self::new(self.client.clone(), self.terms.clone(), Record::default(), true));
+        let exchange = Rc::new(Self::new(self.client.clone(), self.terms.clone().into(), true));
         spawn(Some(&self.terms.tenant.account), async move {
             exchange.start_holding(true);
             let (supervisor, mut work, mut alarm) =
@@ -61,7 +60,7 @@ impl Supervisor {
             started,
             last_progress: last_progress.into(),
             phase: Phase::Responded.into(),
-            ..Exchange::new(client.clone(), terms, Record::default(), true)
+            ..Exchange::new(client.clone(), terms.into(), true)
         };
         exchange.start_holding(true);
         Self(Rc::new(exchange))

@@ -1,0 +1,158 @@
+//! The patterns that match one host name on one port, and what follows from them.
+
+use evenkeel_config::{Conditions, Entrance, HostPattern, Name, Route, Site, Target, WildcardDepth};
+use smallvec::SmallVec;
+
+use super::{Asked, Host, Hosts, Router};
+
+pub(crate) struct Matches<'a> {
+    router: &'a Router,
+    /// `None` once the port has closed.
+    entrance: Option<Entrance>,
+    name: &'a str,
+    /// Most specific first.
+    patterns: SmallVec<[Pattern<'a>; 4]>,
+}
+
+#[derive(Clone, Copy)]
+struct Pattern<'a> {
+    host: &'a Host,
+    /// It belongs to another port, so only its grants count here.
+    is_foreign: bool,
+}
+
+fn suffixes(name: &str) -> impl Iterator<Item = &str> {
+    memchr::memchr_iter(b'.', name.as_bytes()).map(|dot| &name[dot + 1..])
+}
+
+impl<'a> Matches<'a> {
+    pub(super) fn new(
+        router: &'a Router,
+        entrance: Option<Entrance>,
+        name: &'a str,
+        own: Option<&'a Hosts>,
+        foreign: Option<&'a Hosts>,
+    ) -> Self {
+        let mut patterns = SmallVec::new();
+        let mut add = |find: &dyn Fn(&'a Hosts) -> Option<&'a Host>| {
+            for (hosts, is_foreign) in [(own, false), (foreign, true)] {
+                if let Some(host) = hosts.and_then(find).filter(|host| !is_foreign || !host.config.grants.is_empty()) {
+                    patterns.push(Pattern { host, is_foreign });
+                }
+            }
+        };
+        add(&|hosts| hosts.exact.get(name).map(AsRef::as_ref));
+        for (depth, suffix) in suffixes(name).enumerate() {
+            if depth == 0 {
+                add(&|hosts| hosts.one_label.get(suffix).map(AsRef::as_ref));
+            }
+            add(&|hosts| hosts.any_labels.get(suffix).map(AsRef::as_ref));
+        }
+        add(&|hosts| hosts.any.as_deref());
+        Self { router, entrance, name, patterns }
+    }
+
+    /// The tenant whose path this is. Only it, and its lodgers, may serve it.
+    pub(crate) fn owner(&self, key: &[u8]) -> Option<&'a Name> {
+        self.grantee(key).or_else(|| self.claimed()?.config.claimant.as_ref())
+    }
+
+    /// The tenant that would serve this path, as far as that can be told without the rest of the request.
+    pub(crate) fn expected(&self, key: &[u8]) -> Option<Option<&'a Name>> {
+        match self.claimed().filter(|host| !host.config.lodgers.is_empty() && self.grantee(key).is_none()) {
+            None => Some(self.owner(key)),
+            Some(host) => match &host.config.sites[..] {
+                [only] => Some(Some(&only.tenant)),
+                _ => None,
+            },
+        }
+    }
+
+    /// Who pays while only the host is known.
+    pub(crate) fn payer(&self) -> Option<&'a Name> {
+        self.expected(b"").flatten().filter(|_| !self.is_shared()).or_else(|| self.holders().first().copied())
+    }
+
+    /// Whether it takes a request to tell the tenant.
+    pub(crate) fn is_shared(&self) -> bool {
+        let owner = self.owner(b"");
+        self.expected(b"").is_none() || self.holders().into_iter().any(|holder| Some(holder) != owner)
+    }
+
+    /// With the tenant whose route it is. Any route beats any fallback.
+    pub(crate) fn route<B>(&self, asked: &Asked<'_, B>) -> Option<(&'a Name, &'a Target)> {
+        let (key, owner) = (asked.path_key, self.owner(asked.path_key)?);
+        let meets = |conditions: &Conditions| {
+            conditions.listeners.iter().any(|name| self.key_pairs_of(name).is_some()) && asked.meets(conditions)
+        };
+        let route = self.own().find_map(|host| {
+            let has_lodgers = !host.config.lodgers.is_empty()
+                && self.grantee(key).is_none()
+                && self.claimed().is_some_and(|claimed| std::ptr::eq(claimed, host));
+            host.route(key, |site: &Site, route: &Route| {
+                (site.tenant == *owner || has_lodgers && host.config.lodgers.contains(&site.tenant))
+                    && route.conditions.as_deref().is_none_or(meets)
+            })
+        });
+        let route = route.map(|(site, route)| (&site.tenant, &route.target));
+        route.or_else(|| self.sites(owner).find_map(|site| Some((owner, site.fallback.as_ref()?))))
+    }
+
+    /// Only one tenant's: a path that it does not route never falls through to another's wildcard.
+    pub(crate) fn sites(&self, tenant: &'a str) -> impl Iterator<Item = &'a Site> {
+        self.own().filter_map(move |host| host.config.sites.iter().find(|site| &*site.tenant == tenant))
+    }
+
+    /// Best first. A listener gives the name a certificate only if its holders use that listener, or own it.
+    pub(crate) fn key_pairs(&self) -> impl Iterator<Item = &'a Name> {
+        let holders = self.holders();
+        let of_site = |site: &'a Site| {
+            site.key_pairs.iter().chain(site.listeners.iter().filter_map(|name| self.key_pairs_of(name)).flatten())
+        };
+        let used = holders.clone().into_iter().flat_map(|holder| self.sites(holder)).flat_map(of_site);
+        let wildcard = |suffix: &str| HostPattern::Wildcard { suffix: suffix.into(), depth: WildcardDepth::AnyLabels };
+        let patterns = std::iter::once_with(|| HostPattern::Exact(self.name.into()))
+            .chain(suffixes(self.name).map(wildcard))
+            .chain([HostPattern::Any]);
+        let listeners = patterns.filter_map(|pattern| self.router.listeners_by_place.get(&(self.entrance?, pattern)));
+        let owned = listeners.filter(move |listener| holders.is_empty() || holders.contains(&&listener.tenant));
+        used.chain(owned.flat_map(|listener| &listener.key_pairs))
+    }
+
+    /// Its grantees, best first, or with none its claimant.
+    pub(super) fn holders(&self) -> Vec<&'a Name> {
+        let mut holders = Vec::new();
+        for Pattern { host, .. } in &self.patterns {
+            holders.extend(host.config.grants.iter().map(|grant| &grant.tenant));
+            if let Some(whole) = host.grantee(b"") {
+                holders.insert(0, whole);
+                break;
+            }
+        }
+        if holders.is_empty() {
+            holders.extend(self.claimed().and_then(|host| host.config.claimant.as_ref()));
+        }
+        holders
+    }
+
+    /// `None` unless the listener takes this name on this port.
+    fn key_pairs_of(&self, listener: &Name) -> Option<&'a [Name]> {
+        let listener = self.router.listeners.get(listener)?;
+        listener.takes(self.entrance?, self.name).then_some(&listener.key_pairs)
+    }
+
+    fn own(&self) -> impl Iterator<Item = &'a Host> {
+        self.patterns.iter().filter(|pattern| !pattern.is_foreign).map(|pattern| pattern.host)
+    }
+
+    fn grantee(&self, key: &[u8]) -> Option<&'a Name> {
+        self.patterns.iter().find_map(|pattern| pattern.host.grantee(key))
+    }
+
+    /// The pattern whose claim counts. A name that is granted even in part does not fall to a broader one.
+    fn claimed(&self) -> Option<&'a Host> {
+        let is_spoken_for =
+            |Pattern { host, .. }: &&Pattern<'_>| host.config.claimant.is_some() || !host.config.grants.is_empty();
+        self.patterns.iter().find(is_spoken_for).filter(|pattern| !pattern.is_foreign).map(|pattern| pattern.host)
+    }
+}
