@@ -32,7 +32,7 @@ impl Metrics {
         registry.register("operator_errors", "Calls to the API server, and watches, that failed", self.errors.clone());
         let help = "From a change reaching the operator to every ready proxy running it";
         registry.register("operator_propagation_seconds", help, self.propagation.clone());
-        let help = "Ingresses that are not served in full, by reason";
+        let help = "Ingresses and routes that are not served in full, by reason";
         registry.register("refused_routes", help, self.refused_routes.clone());
         registry
     }

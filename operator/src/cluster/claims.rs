@@ -1,12 +1,14 @@
 //! Keeps the claims on hostnames in a ConfigMap, so that they outlast the operator.
 //!
-//! Its key `claims` has a line for each: the host pattern, a space, and the namespace.
+//! Its key `claims` has a line for each: the host pattern, a space, and the namespace. A wildcard of any depth begins
+//! with `**.`, and a pattern on other ports than the proxy's own has their name and a slash before it.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
+use evenkeel_config::{HostKey, HostPattern, WildcardDepth};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
@@ -58,8 +60,10 @@ impl Store {
 pub(super) fn encode(claims: &Claims) -> String {
     let mut counts = BTreeMap::new();
     let mut lines: Vec<_> = (claims.iter())
-        .map(|(pattern, namespace)| {
-            let line = format!("{pattern} {namespace}\n");
+        .map(|(HostKey { listener, pattern }, namespace)| {
+            let ports = if **listener == *HostKey::MAIN_LISTENER { String::new() } else { format!("{listener}/") };
+            let is_deep = matches!(pattern, HostPattern::Wildcard { depth: WildcardDepth::AnyLabels, .. });
+            let line = format!("{ports}{}{pattern} {namespace}\n", if is_deep { "*" } else { "" });
             (*counts.entry(namespace).and_modify(|bytes| *bytes += line.len()).or_insert(line.len()), line)
         })
         .collect();
@@ -78,7 +82,12 @@ pub(super) fn encode(claims: &Claims) -> String {
 fn decode(text: &str) -> Claims {
     let claim = |line: &str| {
         let (host, namespace) = line.split_once(' ')?;
-        Some((host_pattern(if host == "*" { "" } else { host }).ok()?, namespace.into()))
+        let (listener, host) = host.rsplit_once('/').unwrap_or((HostKey::MAIN_LISTENER, host));
+        let pattern = match host.strip_prefix("**.") {
+            Some(suffix) => HostPattern::Wildcard { suffix: suffix.into(), depth: WildcardDepth::AnyLabels },
+            None => host_pattern(if host == "*" { "" } else { host }).ok()?,
+        };
+        Some((HostKey { listener: listener.into(), pattern }, namespace.into()))
     };
     text.lines().filter_map(claim).collect()
 }
@@ -92,6 +101,12 @@ mod tests {
         let text = "* a\n*.b.test b\nwww.shop.test shop\n";
         assert_eq!((decode(text).len(), encode(&decode(text))), (3, text.to_owned()));
         assert_eq!(decode(&format!("damaged\nno:good x\n{text}")), decode(text));
+    }
+
+    #[test]
+    fn a_claim_keeps_its_depth_and_its_ports() {
+        let text = "*.b.test a\n**.b.test b\nport/8080/* c\ngateway/d/edge/**.b.test d\n";
+        assert_eq!((decode(text).len(), encode(&decode(text))), (4, text.to_owned()));
     }
 
     #[test]

@@ -12,21 +12,36 @@ pub(super) struct Standing<'a> {
     pub(super) proxies: ProxyCounts,
 }
 
+/// What a new condition takes from the object and from the one that it replaces.
+pub(super) struct Stamp<'a> {
+    pub(super) stored: &'a [Condition],
+    pub(super) generation: Option<i64>,
+    pub(super) now: &'a Time,
+}
+
+impl Stamp<'_> {
+    /// It keeps its time until it flips.
+    pub(super) fn condition(&self, type_: &str, holds: bool, reason: &str, message: &str) -> Condition {
+        let status = if holds { "True" } else { "False" };
+        let same = self.stored.iter().find(|old| old.type_ == type_ && old.status == status);
+        Condition {
+            type_: type_.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+            observed_generation: self.generation,
+            last_transition_time: same.map_or(self.now, |old| &old.last_transition_time).clone(),
+        }
+    }
+}
+
 impl Standing<'_> {
-    /// Equal to `stored` when nothing has changed: a condition keeps its time until it flips.
+    /// Equal to `stored` when nothing has changed.
     pub(super) fn status(&self, stored: &Status, now: &Time) -> Status {
-        let condition = |type_: &str, holds: bool, reason: &str, message: &str| {
-            let status = if holds { "True" } else { "False" };
-            let same = stored.conditions.iter().flatten().find(|old| old.type_ == type_ && old.status == status);
-            Condition {
-                type_: type_.to_owned(),
-                status: status.to_owned(),
-                reason: reason.to_owned(),
-                message: message.to_owned(),
-                observed_generation: self.generation,
-                last_transition_time: same.map_or(now, |old| &old.last_transition_time).clone(),
-            }
-        };
+        let stamp =
+            Stamp { stored: stored.conditions.as_deref().unwrap_or_default(), generation: self.generation, now };
+        let condition =
+            |type_: &str, holds, reason: &str, message: &str| stamp.condition(type_, holds, reason, message);
         let unless = |type_, when_well: bool, reasons: &[Reason], well: &str| match reasons
             .iter()
             .find_map(|reason| self.problem(*reason))

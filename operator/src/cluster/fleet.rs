@@ -37,6 +37,7 @@ struct Pod {
 struct Session {
     /// It outlasts the connection: a proxy that is cut off still runs what it last applied.
     applied: u64,
+    unopened_ports: BTreeSet<u16>,
     /// Dropping this ends the stream.
     _grant: oneshot::Sender<()>,
 }
@@ -60,8 +61,9 @@ impl Fleet {
     pub(super) fn open_session(&mut self, uid: &str) -> Option<oneshot::Receiver<()>> {
         self.pods.values().find(|pod| pod.uid == uid)?;
         let (grant, revoked) = oneshot::channel();
-        let applied = self.sessions.get(uid).map_or(0, |session| session.applied);
-        self.sessions.insert(uid.to_owned(), Session { applied, _grant: grant });
+        let (applied, unopened_ports) =
+            self.sessions.remove(uid).map(|it| (it.applied, it.unopened_ports)).unwrap_or_default();
+        self.sessions.insert(uid.to_owned(), Session { applied, unopened_ports, _grant: grant });
         Some(revoked)
     }
 
@@ -69,6 +71,19 @@ impl Fleet {
         if let Some(session) = self.sessions.get_mut(uid) {
             session.applied = revision;
         }
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn note_unopened(&mut self, uid: &str, ports: BTreeSet<u16>) -> bool {
+        self.sessions
+            .get_mut(uid)
+            .is_some_and(|it| std::mem::replace(&mut it.unopened_ports, ports) != it.unopened_ports)
+    }
+
+    /// One where a ready proxy cannot open the port.
+    pub(super) fn node_without(&self, port: u16) -> Option<&str> {
+        let lacks_it = |pod: &&Pod| self.sessions.get(&pod.uid).is_some_and(|it| it.unopened_ports.contains(&port));
+        self.ready().find(lacks_it).map(|pod| pod.node.as_str())
     }
 
     pub(super) fn counts(&self, revision: u64) -> ProxyCounts {

@@ -19,11 +19,12 @@ use tokio::time::{Instant, sleep_until};
 
 use super::admission::Admission;
 use super::fleet::Fleet;
+use super::publication::Publication;
 use super::reporter::Reporter;
 use super::server::{Request, Server, Subscription, Update};
 use super::watches::{self, Observed};
 use super::writes::Writer;
-use super::{Arguments, claims, daemonset, identity, until_it_works};
+use super::{Arguments, claims, daemonset, identity, own_addresses, until_it_works};
 use crate::compiler::Compiler;
 use crate::metrics::METRICS;
 use crate::objects::{self, Kind, ObjectName};
@@ -53,6 +54,7 @@ struct Leader {
     roll_call_ends: Option<Instant>,
     /// Revisions that some ready proxy has yet to run, and when their cause arrived.
     on_their_way: VecDeque<(u64, Instant)>,
+    own_addresses: watch::Sender<own_addresses::Work>,
     claims: watch::Sender<String>,
     /// When the claims, which have changed, are to be stored; and the earliest that they may be next.
     claims_due: Option<Instant>,
@@ -69,6 +71,7 @@ pub(super) async fn lead(
     let (leader, requests) = mpsc::channel(BATCH);
     let server = Server { tls: establish().await.into(), admission: Admission::new(client, arguments), leader, epoch };
     let (store, (claims, texts)) = (claims::Store::new(client, arguments), watch::channel(String::new()));
+    let (own_addresses, work) = watch::channel(own_addresses::Work::new());
     let rotate = async {
         loop {
             tokio::time::sleep(identity::CHECK_EVERY).await;
@@ -77,12 +80,13 @@ pub(super) async fn lead(
     };
     let compile = async {
         let stored = until_it_works("read the claims on hostnames", || store.load()).await;
-        follow(client, arguments, Compiler::new(arguments.rules.clone(), stored), claims, requests).await
+        follow(client, arguments, Compiler::new(arguments.rules(), stored), claims, own_addresses, requests).await
     };
     tokio::select! {
         never = rotate => never,
         never = store.follow(texts) => match never {},
         never = daemonset::maintain(client, arguments) => match never {},
+        never = own_addresses::maintain(client, arguments, work) => match never {},
         never = server.serve(listener) => match never {},
         failure = compile => failure,
     }
@@ -93,6 +97,7 @@ async fn follow(
     arguments: &Arguments,
     compiler: Compiler,
     claims: watch::Sender<String>,
+    own_addresses: watch::Sender<own_addresses::Work>,
     mut requests: mpsc::Receiver<Request>,
 ) -> Result<Infallible> {
     let pods = Api::namespaced_with(client.clone(), &arguments.namespace, &ApiResource::erase::<Pod>(&()));
@@ -109,7 +114,7 @@ async fn follow(
     let mut leader = Leader {
         compiler,
         resolver: Resolver::new(),
-        reporter: Reporter::new(writer.clone()),
+        reporter: Reporter::new(writer.clone(), Publication::new(&arguments.publish)),
         writer,
         fleet: Fleet::default(),
         listing: Kind::ALL.map(Some).into_iter().chain([None]).collect(),
@@ -117,6 +122,7 @@ async fn follow(
         updates: broadcast::Sender::new(BACKLOG),
         roll_call_ends: None,
         on_their_way: VecDeque::new(),
+        own_addresses,
         claims,
         claims_due: None,
         next_claims_write: Instant::now(),
@@ -172,7 +178,10 @@ impl Leader {
             Request::Reject { pod, reason } => {
                 self.fleet.rejection(&pod, &reason).into_iter().for_each(|warning| self.writer.warn_soon(warning))
             }
-            Request::Acknowledge { pod, revision } => {
+            Request::Acknowledge { pod, revision, unopened_ports } => {
+                if self.fleet.note_unopened(&pod, unopened_ports) {
+                    self.reporter.pods_changed(&self.fleet);
+                }
                 self.fleet.acknowledge(&pod, revision);
                 self.reporter.acknowledged();
             }
@@ -223,7 +232,10 @@ impl Leader {
             // Fails only when no proxy is connected.
             let _ = self.updates.send(Arc::new(Update { changes: compiled.changes, revision: self.revision }));
         }
-        self.reporter.compiled(self.revision, compiled.verdicts);
+        self.reporter.compiled(self.revision, compiled.verdicts, compiled.standings);
+        if let Some(work) = compiled.own_addresses {
+            self.own_addresses.send_if_modified(|known| std::mem::replace(known, work) != *known);
+        }
 
         self.note_arrivals();
         let heard = self.fleet.counts(1);

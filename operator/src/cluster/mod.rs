@@ -5,9 +5,12 @@ mod claims;
 mod conditions;
 mod daemonset;
 mod fleet;
+mod gateway_status;
 mod identity;
 mod leader;
 mod lease;
+mod own_addresses;
+mod publication;
 mod reporter;
 mod server;
 mod watches;
@@ -18,6 +21,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use evenkeel_config::Entrance;
 use evenkeel_proxy::{SidePort, termination};
 use kube::Client;
 use tokio::net::TcpListener;
@@ -47,11 +51,29 @@ pub(crate) struct Arguments {
     /// Where to serve the operator's own Prometheus metrics.
     #[arg(long, value_name = "PORT", default_value_t = 9090)]
     metrics_port: u16,
+    /// The port by which a Gateway's listener asks for the proxies' own HTTP port.
+    #[arg(long, value_name = "PORT", default_value_t = 80)]
+    http_port: u16,
+    /// The same for HTTPS. 0 means that they have none.
+    #[arg(long, value_name = "PORT", default_value_t = 443)]
+    https_port: u16,
+    #[command(flatten)]
+    publish: publication::Options,
     #[command(flatten)]
     rules: Rules,
+    #[command(flatten)]
+    own_addresses: own_addresses::Options,
 }
 
 impl Arguments {
+    pub(crate) fn rules(&self) -> Rules {
+        let mut rules = self.rules.clone();
+        let ports = [(self.http_port, Entrance::Http), (self.https_port, Entrance::Https)];
+        rules.gateways.main_ports = Some(ports.into_iter().filter(|(port, _)| *port != 0).collect());
+        rules.gateways.own_addresses = self.own_addresses.rules(&self.namespace, &self.name_prefix);
+        rules
+    }
+
     /// The DaemonSet, the ConfigMap that describes and owns it, and its ServiceAccount.
     fn proxy_name(&self) -> String {
         format!("{}-proxy", self.name_prefix)
@@ -64,6 +86,7 @@ impl Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<()> {
+    arguments.publish.check()?;
     let stop = termination()?;
     let client = Client::try_default().await.context("cannot find a cluster")?;
     let (listener, metrics) =

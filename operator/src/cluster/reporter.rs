@@ -1,9 +1,8 @@
 //! Keeps statuses and Events in step with the verdicts and the fleet. It writes only what differs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
-use evenkeel_crds::Status;
+use evenkeel_crds::{ProxyCounts, Status};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -15,9 +14,11 @@ use serde_json::{Value, json};
 
 use super::conditions::Standing;
 use super::fleet::Fleet;
+use super::gateway_status::Circumstances;
+use super::publication::{Publication, is_ip};
 use super::retry_delay;
 use super::writes::{Report, Writer};
-use crate::compiler::Verdict;
+use crate::compiler::{self, Verdict};
 use crate::objects::{Kind, ObjectId, Problem};
 
 const MAX_WRITES: usize = 8;
@@ -34,7 +35,7 @@ pub(super) struct Reporter {
     busy: BTreeSet<ObjectId>,
     writes: FuturesUnordered<BoxFuture<'static, (Report, bool)>>,
     pauses: FuturesUnordered<BoxFuture<'static, ObjectId>>,
-    addresses: BTreeSet<IpAddr>,
+    publication: Publication,
 }
 
 #[derive(Default)]
@@ -46,6 +47,9 @@ struct Record {
     /// As text, which is a fraction of the size.
     stored_status: String,
     verdict: Verdict,
+    standing: Option<Box<compiler::Standing>>,
+    /// Only of a route, whose status other controllers write too.
+    version: Option<String>,
     announced: Vec<Problem>,
     /// An Ingress that has been ours, and may still carry our addresses.
     was_ours: bool,
@@ -53,7 +57,7 @@ struct Record {
 }
 
 impl Reporter {
-    pub(super) fn new(writer: Writer) -> Self {
+    pub(super) fn new(writer: Writer, publication: Publication) -> Self {
         Self {
             writer,
             records: BTreeMap::new(),
@@ -63,12 +67,15 @@ impl Reporter {
             busy: BTreeSet::new(),
             writes: FuturesUnordered::new(),
             pauses: FuturesUnordered::new(),
-            addresses: BTreeSet::new(),
+            publication,
         }
     }
 
     pub(super) fn observe(&mut self, id: &ObjectId, object: Option<&DynamicObject>) {
-        if !(id.kind.is_custom() || matches!(id.kind, Kind::Ingress | Kind::Secret)) {
+        if self.publication.observe(id, object) {
+            self.readdress();
+        }
+        if !(id.kind.is_custom() || id.kind.is_gateway_api() || matches!(id.kind, Kind::Ingress | Kind::Secret)) {
             return;
         }
         let Some(DynamicObject { metadata, data, .. }) = object else {
@@ -79,17 +86,39 @@ impl Reporter {
         };
         let record = self.records.entry(id.clone()).or_default();
         if record.uid != metadata.uid {
-            *record = Record { uid: metadata.uid.clone(), verdict: record.verdict.take(), ..Record::default() };
+            *record = Record {
+                uid: metadata.uid.clone(),
+                verdict: record.verdict.take(),
+                standing: record.standing.take(),
+                ..Record::default()
+            };
         }
         if std::mem::replace(&mut record.generation, metadata.generation) != metadata.generation {
             self.uncompiled.insert(id.clone());
         }
+        record.version = metadata.resource_version.clone().filter(|_| Kind::GATEWAY_ROUTES.contains(&id.kind));
         record.stored_status = data["status"].to_string();
         self.stale.insert(id.clone());
     }
 
     /// Everything observed so far is in `revision`.
-    pub(super) fn compiled(&mut self, revision: u64, verdicts: Vec<(ObjectId, Verdict)>) {
+    pub(super) fn compiled(
+        &mut self,
+        revision: u64,
+        verdicts: Vec<(ObjectId, Verdict)>,
+        standings: Vec<(ObjectId, Option<compiler::Standing>)>,
+    ) {
+        for (id, standing) in standings {
+            if let Some(record) = self.records.get_mut(&id) {
+                // A listener that comes into service, as when its Secret arrives, is programmed only from here on.
+                let open = |standing: Option<&compiler::Standing>| standing.map(compiler::Standing::open_entrances);
+                if open(record.standing.as_deref()) != open(standing.as_ref()) {
+                    record.revision = revision;
+                }
+                record.standing = standing.map(Box::new);
+                self.stale.insert(id);
+            }
+        }
         for (id, verdict) in verdicts {
             if let Some(record) = self.records.get_mut(&id) {
                 record.announced.retain(|problem| verdict.iter().flatten().any(|current| current == problem));
@@ -106,10 +135,14 @@ impl Reporter {
     }
 
     pub(super) fn pods_changed(&mut self, fleet: &Fleet) {
-        // With no proxy ready the last addresses stay, since DNS may be kept from them.
-        let addresses = fleet.addresses();
-        let moved = !addresses.is_empty() && std::mem::replace(&mut self.addresses, addresses) != self.addresses;
-        self.stale.extend(self.records.keys().filter(|id| moved || id.kind.is_custom()).cloned());
+        if self.publication.follow_nodes(fleet.addresses()) {
+            self.readdress();
+        }
+        self.stale.extend(self.records.keys().filter(|id| id.kind.is_custom() || id.kind == Kind::Gateway).cloned());
+    }
+
+    fn readdress(&mut self) {
+        self.stale.extend(self.records.keys().filter(|id| matches!(id.kind, Kind::Ingress | Kind::Gateway)).cloned());
     }
 
     pub(super) fn acknowledged(&mut self) {
@@ -162,31 +195,45 @@ impl Reporter {
     fn report_on(&mut self, id: ObjectId, fleet: &Fleet) -> Option<Report> {
         let record = self.records.get_mut(&id)?;
         let stored: Value = serde_json::from_str(&record.stored_status).unwrap_or_default();
+        let now = Time(Timestamp::from_second(Timestamp::now().as_second()).ok()?);
+        let waits_for_proxies = record.verdict.is_some() && (id.kind.is_custom() || id.kind == Kind::Gateway);
+        let proxies =
+            if waits_for_proxies { fleet.counts(record.revision) } else { ProxyCounts { ready: 0, programmed: 0 } };
+        if proxies.programmed < proxies.ready {
+            self.pending.insert(id.clone());
+        }
+        let addresses = self.publication.addresses();
         let status = match &record.verdict {
+            _ if id.kind.is_gateway_api() => {
+                let circumstances =
+                    Circumstances { generation: record.generation, now: &now, proxies, fleet, addresses };
+                circumstances.patch(id.kind, record.standing.as_deref(), &stored)
+            }
             Some(problems) if id.kind.is_custom() => {
-                let proxies = fleet.counts(record.revision);
-                if proxies.programmed < proxies.ready {
-                    self.pending.insert(id.clone());
-                }
                 let stored = Status::deserialize(&stored).unwrap_or_default();
                 let standing = Standing { kind: id.kind, generation: record.generation, problems, proxies };
-                let now = Time(Timestamp::from_second(Timestamp::now().as_second()).ok()?);
                 Some(standing.status(&stored, &now)).filter(|status| *status != stored).map(|status| json!(status))
             }
-            _ if id.kind == Kind::Ingress && !self.addresses.is_empty() => {
-                record.ingress_status(&stored, &self.addresses)
-            }
+            _ if id.kind == Kind::Ingress && !addresses.is_empty() => record.ingress_status(&stored, addresses),
             _ => None,
         };
         let warnings: Vec<_> =
             record.verdict.iter().flatten().filter(|problem| !record.announced.contains(problem)).cloned().collect();
-        (status.is_some() || !warnings.is_empty()).then(|| Report { id, uid: record.uid.clone(), status, warnings })
+        (status.is_some() || !warnings.is_empty()).then(|| Report {
+            id,
+            uid: record.uid.clone(),
+            version: record.version.clone(),
+            status,
+            warnings,
+        })
     }
 }
 
 impl Record {
-    fn ingress_status(&mut self, stored: &Value, addresses: &BTreeSet<IpAddr>) -> Option<Value> {
-        let ours: Value = addresses.iter().map(|address| json!({"ip": address})).collect();
+    fn ingress_status(&mut self, stored: &Value, addresses: &[String]) -> Option<Value> {
+        let entry =
+            |address: &String| if is_ip(address) { json!({"ip": address}) } else { json!({"hostname": address}) };
+        let ours: Value = addresses.iter().map(entry).collect();
         let has_ours = stored["loadBalancer"]["ingress"] == ours;
         let wanted = if self.verdict.is_some() {
             self.was_ours = true;
@@ -204,7 +251,8 @@ impl Record {
         let current =
             report.warnings.iter().filter(|warning| self.verdict.iter().flatten().any(|problem| problem == *warning));
         self.announced.extend(current.cloned());
-        if let Some(status) = &report.status {
+        // The watch may have brought a newer one already.
+        if let Some(status) = report.status.as_ref().filter(|_| self.version == report.version) {
             self.stored_status = status.to_string();
         }
     }

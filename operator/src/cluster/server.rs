@@ -1,7 +1,7 @@
 //! Streams the configuration to the proxies, each from a task of its own, so that a stalled one holds up no other.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -42,7 +42,7 @@ pub(super) struct Subscription {
 /// What the streams ask of the leader's loop.
 pub(super) enum Request {
     Subscribe { pod: String, reply: oneshot::Sender<Result<Subscription, &'static str>> },
-    Acknowledge { pod: String, revision: u64 },
+    Acknowledge { pod: String, revision: u64, unopened_ports: BTreeSet<u16> },
     Reject { pod: String, reason: String },
 }
 
@@ -129,13 +129,14 @@ async fn feed(
     leader: mpsc::Sender<Request>,
 ) -> Result<Infallible> {
     let Subscription { whole: mut next, mut updates, mut revoked } = subscription;
-    let mut acknowledged = 0;
+    let mut acknowledged = (0, BTreeSet::new());
     loop {
         stream.send_update(&std::mem::take(&mut next.changes), next.revision).await?;
         match stream.receive().await? {
-            FromProxy::Applied { revision, .. } if revision == next.revision => {
-                if std::mem::replace(&mut acknowledged, revision) != revision {
-                    leader.send(Request::Acknowledge { pod: pod.clone(), revision }).await?;
+            FromProxy::Applied { revision, unopened_ports } if revision == next.revision => {
+                let now = (revision, unopened_ports.clone());
+                if std::mem::replace(&mut acknowledged, now) != acknowledged {
+                    leader.send(Request::Acknowledge { pod: pod.clone(), revision, unopened_ports }).await?;
                 }
             }
             FromProxy::Rejected { reason } => {

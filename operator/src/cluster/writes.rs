@@ -19,6 +19,8 @@ pub(super) struct Writer {
 pub(super) struct Report {
     pub(super) id: ObjectId,
     pub(super) uid: Option<String>,
+    /// For a status that is shared with other controllers, the version that it was worked out from.
+    pub(super) version: Option<String>,
     pub(super) status: Option<Value>,
     pub(super) warnings: Vec<Problem>,
 }
@@ -38,7 +40,11 @@ impl Writer {
                 None => Api::all_with(self.client.clone(), &resource),
             };
             // The UID keeps this off a newer object of the same name.
-            let patch = Patch::Merge(json!({"metadata": {"uid": report.uid}, "status": status}));
+            let mut metadata = json!({"uid": report.uid});
+            if let Some(version) = &report.version {
+                metadata["resourceVersion"] = json!(version);
+            }
+            let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
             let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
             call(api.patch_status(&name.name, &params, &patch)).await?;
         }

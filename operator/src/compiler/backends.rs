@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use evenkeel_config::{Backend, BackendTls, Name};
+use evenkeel_config::{Backend, BackendProtocol, BackendTls, Name};
 
 use super::Rules;
 use super::index::{Index, in_namespace, replace};
@@ -17,6 +17,8 @@ pub(super) struct BackendId {
     pub(super) tenant: TenantId,
     pub(super) service: ObjectName,
     pub(super) port: Port,
+    /// It speaks HTTP/2 whatever its Service says.
+    pub(super) is_grpc: bool,
 }
 
 /// The setters return the Services that the change bears on.
@@ -31,7 +33,8 @@ pub(super) struct Services {
 
 impl BackendId {
     pub(super) fn name(&self) -> Name {
-        format!("{} {}:{}", self.tenant.name(), self.service, self.port).into()
+        format!("{} {}:{}{}", self.tenant.name(), self.service, self.port, if self.is_grpc { " grpc" } else { "" })
+            .into()
     }
 }
 
@@ -69,16 +72,16 @@ impl Services {
         nearby.filter(|(_, service)| service.authorities.as_ref() == Some(&secret.name)).map(|(name, _)| name.clone())
     }
 
-    /// A backend with a problem has no endpoints, or only those that are free of it.
+    /// With a problem there is no backend, or one with only the endpoints that are free of it.
     pub(super) fn compile(
         &self,
         id: &BackendId,
         secrets: &BTreeMap<ObjectName, Secret>,
         rules: &Rules,
-    ) -> (Backend, Option<Problem>) {
+    ) -> (Option<Backend>, Option<Problem>) {
         let mut backend = match self.unfiltered(id, secrets, rules) {
             Ok(backend) => backend,
-            Err(problem) => return (Backend::default(), Some(problem)),
+            Err(problem) => return (None, Some(problem)),
         };
         let refused: Vec<_> = backend.endpoints.extract_if(.., |address| !is_permitted(address.ip(), rules)).collect();
         backend.endpoints.truncate(MAX_ENDPOINTS);
@@ -90,7 +93,7 @@ impl Services {
                 address.ip(),
             ))
         });
-        (backend, problem)
+        (Some(backend), problem)
     }
 
     fn unfiltered(
@@ -119,7 +122,7 @@ impl Services {
             }
         };
         let tls = port.over_tls.then(|| backend_tls(name, service, secrets)).transpose()?;
-        Ok(Backend { endpoints, protocol: port.protocol, tls })
+        Ok(Backend { endpoints, protocol: if id.is_grpc { BackendProtocol::Http2 } else { port.protocol }, tls })
     }
 
     fn pod_addresses(&self, name: &ObjectName, service: &Service, port: &ServicePort) -> Vec<SocketAddr> {

@@ -1,161 +1,142 @@
-//! Merges the Ingresses that name one host. Within a tenant, the oldest gets each contested path.
+//! Merges the Ingresses and routes that name one host. Within a tenant, the oldest gets each contested path.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
-use evenkeel_config::{Action, Grant, Host, HostPattern, Name, Route, Site, Source, Target};
+use evenkeel_config::{Grant, Host, HostKey, Name, Route, Site, Target};
 
-use super::backends::BackendId;
 use super::ownership::Ownership;
+use super::served::{Served, Wish};
 use super::tenancy::TenantId;
 use super::verdicts::MAX_PROBLEMS;
-use crate::objects::{Destination, Ingress, ObjectName, Problem, Reason};
+use crate::objects::{Destination, ObjectId, Problem, Reason};
 
 const MAX_ROUTES: usize = 5000;
+/// A request may have to try each of a path's routes in turn.
+const MAX_PER_PATH: usize = 256;
+/// Of Gateway routes: one object's on all its hosts, and one tenant's on one host.
+pub(super) const MAX_BYTES: usize = 4 << 20;
+/// Of all tenants' on one host, which must fit in one message to a proxy.
+const MAX_HOST_BYTES: usize = 16 << 20;
 const MAX_KEY_PAIRS: usize = 8;
 
-/// An Ingress of our class, with what its namespace makes of it.
-#[derive(PartialEq)]
-pub(super) struct Served {
-    pub(super) name: ObjectName,
-    pub(super) ingress: Arc<Ingress>,
-    pub(super) tenant: TenantId,
-    /// Whether its tenant may route names that it was not granted.
-    pub(super) may_claim: bool,
-    pub(super) profile: Result<Option<Name>, Problem>,
-}
+pub(super) type Losses = BTreeMap<ObjectId, Loss>;
 
-/// What each Ingress wanted of a host and did not get.
-pub(super) type Losses = BTreeMap<ObjectName, Vec<Problem>>;
-
-impl Served {
-    pub(super) fn backends(&self) -> impl Iterator<Item = BackendId> {
-        self.ingress.destinations().filter_map(|destination| self.backend(destination))
-    }
-
-    pub(super) fn secrets(&self) -> impl Iterator<Item = ObjectName> {
-        self.ingress.tls.iter().filter_map(|tls| Some(self.name.sibling(tls.secret.as_ref()?)))
-    }
-
-    /// The match keys of what it asks for on a host. A default backend, or a rule with no paths, asks for all of it.
-    pub(super) fn keys_on(&self, pattern: &HostPattern) -> impl Iterator<Item = &[u8]> {
-        let paths = self.ingress.rules.get(pattern).map_or(&[][..], Vec::as_slice);
-        let wants_all = self.ingress.routes(pattern) && (paths.is_empty() || self.ingress.default_backend.is_some());
-        paths.iter().map(|path| &path.key[..]).chain(wants_all.then_some(&[][..]))
-    }
-
-    pub(super) fn source(&self) -> Source {
-        Source { tenant: self.tenant.name(), namespace: self.name.namespace.clone(), name: self.name.name.clone() }
-    }
-
-    fn backend(&self, destination: &Destination) -> Option<BackendId> {
-        let Destination::Service(service, port) = destination else { return None };
-        let id = BackendId { tenant: self.tenant.clone(), service: self.name.sibling(service), port: port.clone() };
-        Some(id).filter(|_| !self.ingress.annotations.is_unsafe)
-    }
-
-    fn target(&self, destination: &Destination) -> Target {
-        Target {
-            action: self.backend(destination).map_or(Action::Refuse, |backend| Action::Forward(backend.name())),
-            profile: self.profile.clone().unwrap_or_default(),
-            allows_http: self.ingress.annotations.allows_http,
-            source: self.name.to_string().into(),
-            filters: None,
-        }
-    }
+/// What an object wanted of a host and did not get.
+#[derive(Default)]
+pub(super) struct Loss {
+    pub(super) problems: Vec<Problem>,
+    pub(super) is_total: bool,
 }
 
 /// `candidates` are in order of age. `None` when there is nothing to say about the host.
 pub(super) fn compile(
-    pattern: &HostPattern,
+    key: &HostKey,
     grants: Vec<Grant>,
     ownership: &Ownership<'_>,
     candidates: &[&Served],
 ) -> (Option<Host>, Losses) {
     let mut by_tenant = BTreeMap::<_, Vec<_>>::new();
-    candidates.iter().for_each(|served| by_tenant.entry(&served.tenant).or_default().push(*served));
-    let mut merge = Merge { pattern, ownership, losses: Losses::new() };
-    let sites = by_tenant.into_iter().filter_map(|(tenant, own)| merge.site(tenant, &own)).collect();
-    let host = Host { grants, lodgers: Vec::new(), claimant: ownership.claimant.map(TenantId::name), sites };
+    for (seniority, served) in (0..).zip(candidates) {
+        by_tenant.entry(&served.party.tenant).or_default().push((seniority, *served));
+    }
+    let mut merge = Merge { key, ownership, losses: Losses::new(), bytes: 0 };
+    let sites: Box<[_]> = by_tenant.into_iter().filter_map(|(tenant, own)| merge.site(tenant, &own)).collect();
+    let lodgers = ownership.lodgers.iter().map(|tenant| tenant.name()).collect();
+    let host = Host { grants, claimant: ownership.claimant.map(TenantId::name), lodgers, sites };
     (Some(host).filter(|host| *host != Host::default()), merge.losses)
 }
 
 struct Merge<'a> {
-    pattern: &'a HostPattern,
+    key: &'a HostKey,
     ownership: &'a Ownership<'a>,
     losses: Losses,
+    bytes: usize,
 }
 
 impl Merge<'_> {
-    fn site(&mut self, tenant: &TenantId, own: &[&Served]) -> Option<Site> {
-        let (routes, fallback, key_pairs) = (self.routes(own), self.fallback(own), self.key_pairs(own));
-        let prefers_https = own.iter().any(|served| served.ingress.tls_for(self.pattern).next().is_some());
+    fn site(&mut self, tenant: &TenantId, ranked: &[(u32, &Served)]) -> Option<Site> {
+        let own: Vec<_> = ranked.iter().map(|(_, served)| *served).collect();
+        let (routes, fallback, key_pairs) = (self.routes(ranked), self.fallback(&own), self.key_pairs(&own));
+        let mut ingresses = own.iter().filter_map(|served| served.ingress());
+        let prefers_https = ingresses.any(|ingress| ingress.tls_for(&self.key.pattern).next().is_some());
+        let attachments = own.iter().filter_map(|served| served.attached()?.hosts.get(self.key));
+        let secure = attachments.flat_map(|it| &it.listeners).filter(|(_, over_tls)| **over_tls);
+        let mut seen = BTreeSet::new();
+        let listeners = secure.map(|(name, _)| name.clone()).filter(|name| seen.insert(name.clone())).collect();
         let is_used = !routes.is_empty()
             || fallback.is_some()
             || !key_pairs.is_empty()
             || prefers_https && self.ownership.has_part(tenant);
-        is_used.then(|| Site {
-            tenant: tenant.name(),
-            routes: routes.into(),
-            fallback,
-            key_pairs,
-            listeners: Vec::new(),
-            prefers_https,
-        })
+        let (tenant, routes) = (tenant.name(), routes.into());
+        is_used.then_some(Site { tenant, routes, fallback, key_pairs, listeners, prefers_https })
     }
 
-    fn routes(&mut self, own: &[&Served]) -> Vec<Route> {
-        let (pattern, mut routes, mut taken) = (self.pattern, Vec::new(), BTreeMap::new());
-        for served in own {
-            for path in served.ingress.rules.get(pattern).into_iter().flatten() {
-                if let Some(refusal) = self.ownership.refusal(served, &path.key) {
-                    self.lose(served, refusal);
-                } else if let Some(winner) = taken.get(&(&path.key, path.matching)) {
-                    self.lose(
-                        served,
-                        Reason::PathTaken
-                            .because(format!("{pattern}{} is already routed by Ingress {winner}", path.path)),
-                    );
+    fn routes(&mut self, own: &[(u32, &Served)]) -> Vec<Route> {
+        let (pattern, start) = (&self.key.pattern, self.bytes);
+        let (mut routes, mut taken, mut crowds) = (Vec::new(), BTreeMap::new(), BTreeMap::<_, usize>::new());
+        let too_many = |what: String| Reason::TooManyRoutes.because(format!("{what}; the rest are not routed"));
+        for (seniority, served) in own {
+            let (before, is_too_large) = (routes.len(), served.bytes() > MAX_BYTES);
+            if is_too_large {
+                let why = format!(
+                    "it is not routed: its rules, once for each match and host, are over {} MiB",
+                    MAX_BYTES >> 20
+                );
+                self.lose(served, Reason::TooManyRoutes.because(why));
+            }
+            for Wish { key, route, bytes } in served.wishes(self.key, *seniority).take_while(|_| !is_too_large) {
+                let (path, is_plain) = ((key, route.matching), route.conditions.is_none());
+                let crowd = crowds.entry(path).or_default();
+                let refusal = if let Some(refusal) = self.ownership.refusal(served, key) {
+                    refusal
+                } else if let Some(winner) = taken.get(&path).filter(|_| is_plain) {
+                    Reason::PathTaken.because(format!("{pattern}{} is already routed by {winner}", route.path))
                 } else if routes.len() == MAX_ROUTES {
-                    let why = format!("host {pattern} may have {MAX_ROUTES} paths; the rest are not routed");
-                    self.lose(served, Reason::TooManyRoutes.because(why));
+                    too_many(format!("host {pattern} may have {MAX_ROUTES} paths"))
+                } else if *crowd == MAX_PER_PATH {
+                    too_many(format!("{pattern}{} may have {MAX_PER_PATH} matches", route.path))
+                } else if bytes > 0 && (self.bytes - start + bytes > MAX_BYTES || self.bytes + bytes > MAX_HOST_BYTES) {
+                    let [own, all] = [MAX_BYTES, MAX_HOST_BYTES].map(|bytes| bytes >> 20);
+                    too_many(format!("host {pattern} may have {own} MiB of one tenant's rules, and {all} MiB in all"))
                 } else {
-                    taken.insert((&path.key, path.matching), &served.name);
-                    routes.push(Route {
-                        path: path.path.clone(),
-                        matching: path.matching,
-                        conditions: None,
-                        target: served.target(&path.destination),
-                    });
-                }
+                    taken.extend(is_plain.then_some((path, &served.id)));
+                    (*crowd, self.bytes) = (*crowd + 1, self.bytes + bytes);
+                    routes.push(route);
+                    continue;
+                };
+                self.lose(served, refusal);
+            }
+            if let Some(loss) = self.losses.get_mut(&served.id) {
+                loss.is_total = routes.len() == before;
             }
         }
         routes
     }
 
     fn fallback(&mut self, own: &[&Served]) -> Option<Target> {
-        let (pattern, mut winner) = (self.pattern, None::<(&Served, &Destination)>);
-        for served in own {
-            let (asks, destination) = (served.ingress.routes(pattern), served.ingress.default_backend.as_ref());
-            if !self.ownership.has_part(&served.tenant) {
-                let refusal = served.keys_on(pattern).find_map(|key| self.ownership.refusal(served, key));
+        let (pattern, mut winner) = (&self.key.pattern, None::<(&Served, &Destination)>);
+        for (served, ingress) in own.iter().filter_map(|served| Some((*served, served.ingress()?))) {
+            let (asks, destination) = (ingress.routes(pattern), ingress.default_backend.as_ref());
+            if !self.ownership.has_part(&served.party.tenant) {
+                let refusal = served.keys_on(self.key).find_map(|key| self.ownership.refusal(served, key));
                 refusal.into_iter().for_each(|refusal| self.lose(served, refusal));
             } else if let (Some((winner, _)), Some(_), true) = (winner, destination, asks) {
-                let why = format!("host {pattern} has the default backend of Ingress {}", winner.name);
+                let why = format!("host {pattern} has the default backend of {}", winner.id);
                 self.lose(served, Reason::PathTaken.because(why));
             } else {
-                winner = winner.or(destination.map(|destination| (*served, destination)));
+                winner = winner.or(destination.map(|destination| (served, destination)));
             }
         }
-        winner.map(|(served, destination)| served.target(destination))
+        winner.map(|(served, destination)| served.ingress_target(destination))
     }
 
     fn key_pairs(&mut self, own: &[&Served]) -> Vec<Name> {
-        let (pattern, mut key_pairs) = (self.pattern, Vec::<Name>::new());
+        let (pattern, mut key_pairs) = (&self.key.pattern, Vec::<Name>::new());
         for served in own {
-            for secret in served.ingress.tls_for(pattern).filter_map(|tls| tls.secret.as_ref()) {
-                let name = served.name.sibling(secret).to_string().into();
-                if let Some(holder) = self.ownership.other_holder(&served.tenant) {
+            let tls = served.ingress().into_iter().flat_map(|ingress| ingress.tls_for(pattern));
+            for secret in tls.filter_map(|tls| tls.secret.as_ref()) {
+                let name = served.id.name.sibling(secret).to_string().into();
+                if let Some(holder) = self.ownership.other_holder(&served.party.tenant) {
                     let why =
                         format!("Secret {name} is not used for {pattern}, because {} holds that name", holder.name());
                     self.lose(served, Reason::CertificateRefused.because(why));
@@ -168,7 +149,7 @@ impl Merge<'_> {
     }
 
     fn lose(&mut self, served: &Served, problem: Problem) {
-        let problems = self.losses.entry(served.name.clone()).or_default();
+        let problems = &mut self.losses.entry(served.id.clone()).or_default().problems;
         if problems.len() < MAX_PROBLEMS && !problems.contains(&problem) {
             problems.push(problem);
         }

@@ -20,6 +20,10 @@ impl<K: Ord + Clone, V: Ord + Clone> Index<K, V> {
         self.0.get(key).into_iter().flatten()
     }
 
+    pub(super) fn count(&self, key: &K) -> usize {
+        self.0.get(key).map_or(0, BTreeSet::len)
+    }
+
     pub(super) fn contains(&self, key: &K) -> bool {
         self.0.contains_key(key)
     }

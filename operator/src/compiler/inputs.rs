@@ -9,7 +9,7 @@ use evenkeel_crds::{DEFAULT, TenantPolicySpec};
 use super::Compiler;
 use super::index::replace;
 use super::tenancy::TenantId;
-use crate::objects::{Decoded, Kind, Object, ObjectId, ObjectName, Secret};
+use crate::objects::{Decoded, Kind, Object, ObjectId, ObjectName, ReferenceGrant, Route, Secret, Service};
 
 impl Compiler {
     /// With `None` the object is gone. With an error, its last good version stays.
@@ -30,16 +30,21 @@ impl Compiler {
         match id.kind {
             Kind::TenantPolicy => self.set_policy(&name.name, as_a!(TenantPolicy)),
             Kind::TimeoutProfile => self.set_profile(&name.name, as_a!(TimeoutProfile)),
-            Kind::Namespace => self.tenancy.set_namespace(&name.name, as_a!(Namespace)),
+            Kind::Namespace => {
+                self.tenancy.set_namespace(&name.name, as_a!(Namespace));
+                self.touch_gateway_routes_in(&name.name);
+            }
             Kind::Secret => self.set_secret(name, as_a!(Secret)),
             Kind::IngressClass => {
                 let class = as_a!(IngressClass);
                 if replace(&mut self.classes, &name.name, class) != class {
-                    self.stale.ingresses.extend(self.ingresses.keys().cloned());
+                    self.stale.routes.extend(self.ingresses.keys().map(|name| Kind::Ingress.id(name.clone())));
                 }
             }
             Kind::Service => {
-                self.services.set_service(name, as_a!(Service));
+                let service = as_a!(Service);
+                self.set_gateway_service(name, service.as_ref());
+                self.services.set_service(name, service);
                 self.touch_services([name.clone()]);
             }
             Kind::EndpointSlice => {
@@ -48,8 +53,15 @@ impl Compiler {
             }
             Kind::Ingress => {
                 replace(&mut self.ingresses, name, as_a!(Ingress));
-                self.stale.ingresses.insert(name.clone());
+                self.stale.routes.insert(id.clone());
             }
+            Kind::GatewayClass => {
+                replace(&mut self.gateways.classes, &name.name, as_a!(GatewayClass));
+                self.stale.gateways = true;
+            }
+            Kind::Gateway => self.stale.gateways |= self.gateways.set(name, as_a!(Gateway)),
+            Kind::ReferenceGrant => self.set_reference_grant(name, as_a!(ReferenceGrant)),
+            Kind::HttpRoute | Kind::GrpcRoute => self.set_gateway_route(id, as_a!(Route)),
         }
     }
 
@@ -69,15 +81,16 @@ impl Compiler {
         }
         self.stale.grants.extend(self.grants.set_policy(name, self.tenancy.policies.get(name), policy.as_ref()));
         self.tenancy.set_policy(name, policy);
+        self.stale.gateways = true;
         let tenants = if **name == *DEFAULT {
             self.rejudge_policies();
-            self.ingresses_by.tenant.keys().cloned().collect()
+            self.routes_by.tenant.keys().cloned().collect()
         } else {
             vec![TenantId::Policy(name.clone())]
         };
         for tenant in tenants {
             // Which profiles and names its routes may have can have changed.
-            self.stale.ingresses.extend(self.ingresses_by.tenant.get(&tenant).cloned());
+            self.stale.routes.extend(self.routes_by.tenant.get(&tenant).cloned());
             self.stale.tenants.insert(tenant);
         }
     }
@@ -89,10 +102,10 @@ impl Compiler {
         }
         if old.is_some() != profile.is_some() {
             self.rejudge_policies();
-            self.stale.ingresses.extend(self.ingresses_by.profile.get(name).cloned());
+            self.stale.routes.extend(self.routes_by.profile.get(name).cloned());
         }
         let uses_it = |tenant: &&TenantId| **name == *DEFAULT || *self.tuning().profile_of(tenant) == **name;
-        let users: Vec<_> = self.ingresses_by.tenant.keys().filter(uses_it).cloned().collect();
+        let users: Vec<_> = self.routes_by.tenant.keys().filter(uses_it).cloned().collect();
         self.stale.tenants.extend(users);
         self.stale.profiles.insert(name.clone());
     }
@@ -105,8 +118,39 @@ impl Compiler {
         }
         replace(&mut self.secrets, name, secret);
         self.stale.secrets.insert(name.clone());
-        self.stale.rejudge(self.ingresses_by.secret.get(name));
+        self.stale.verdicts.extend(self.routes_by.secret.get(name).cloned());
+        self.stale.gateways |= self.gateways.secrets.contains(name);
         self.touch_services(self.services.vouched_for_by(name).collect::<Vec<_>>());
+    }
+
+    fn set_gateway_route(&mut self, id: &ObjectId, new: Option<Arc<Route>>) {
+        let old = replace(self.gateway_routes.entry(id.kind).or_default(), &id.name, new.clone());
+        for (route, is_present) in [(old, false), (new, true)] {
+            for parent in route.iter().flat_map(|route| &route.parents) {
+                self.routes_by.gateway.set(&parent.gateway, id, is_present);
+            }
+        }
+        self.stale.routes.insert(id.clone());
+    }
+
+    fn set_reference_grant(&mut self, name: &ObjectName, new: Option<ReferenceGrant>) {
+        let old = replace(&mut self.gateways.reference_grants, name, new.clone());
+        for namespace in old.iter().chain(&new).flat_map(ReferenceGrant::referring_namespaces) {
+            self.touch_gateway_routes_in(namespace);
+        }
+        self.stale.gateways = true;
+    }
+
+    fn set_gateway_service(&mut self, name: &ObjectName, service: Option<&Service>) {
+        if let Some(rules) =
+            self.rules.gateways.own_addresses.as_ref().filter(|rules| rules.namespace == name.namespace)
+        {
+            let new = service
+                .and_then(|service| service.of_gateway.as_deref())
+                .filter(|it| it.maker == rules.prefix)
+                .cloned();
+            self.stale.gateways |= replace(&mut self.gateways.services, &name.name, new.clone()) != new;
+        }
     }
 
     fn touch_services(&mut self, services: impl IntoIterator<Item = ObjectName>) {

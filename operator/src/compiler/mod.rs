@@ -5,12 +5,16 @@
 //! except that an object that turns invalid keeps its last good version.
 
 mod backends;
+mod gateways;
 mod grants;
 mod hosts;
 mod index;
 mod inputs;
 mod ownership;
+mod routing;
 mod rules;
+mod served;
+mod standing;
 mod tenancy;
 #[cfg(test)]
 mod tests;
@@ -24,15 +28,20 @@ use std::sync::Arc;
 use evenkeel_config::{Change, Config, HostKey, HostPattern, Name, Profile};
 
 use self::backends::{BackendId, Services};
+use self::gateways::Gateways;
+pub(crate) use self::gateways::{GatewayRules, OwnAddress, OwnAddressRules};
 use self::grants::Grants;
-use self::hosts::{Losses, Served};
+use self::hosts::Losses;
 use self::index::{Index, in_namespace, replace};
 pub(crate) use self::ownership::Claims;
 use self::ownership::Ownership;
+use self::routing::RoutesBy;
 pub(crate) use self::rules::Rules;
+use self::served::Served;
+pub(crate) use self::standing::{GatewayStanding, ListenerStanding, ParentStanding, Standing};
 use self::tenancy::{Tenancy, TenantId};
 use self::tuning::Tuning;
-use crate::objects::{Class, Ingress, Kind, ObjectId, ObjectName, Problem, Reason, Secret};
+use crate::objects::{Class, Ingress, Kind, ObjectId, ObjectName, Problem, Reason, Route, Secret};
 
 /// What is wrong with an object, which may be nothing. `None` when it is gone, or is none of our business.
 pub(crate) type Verdict = Option<Vec<Problem>>;
@@ -48,18 +57,21 @@ pub(crate) struct Compiler {
     classes: BTreeMap<Name, Class>,
     secrets: BTreeMap<ObjectName, Secret>,
     ingresses: BTreeMap<ObjectName, Arc<Ingress>>,
+    gateways: Gateways,
+    gateway_routes: BTreeMap<Kind, BTreeMap<ObjectName, Arc<Route>>>,
     invalid: BTreeMap<ObjectId, String>,
 
-    served: BTreeMap<ObjectName, Served>,
-    ingresses_by: IngressesBy,
+    served: BTreeMap<ObjectId, Served>,
+    routes_by: RoutesBy,
     backends_of: Index<ObjectName, BackendId>,
-    losses: BTreeMap<HostPattern, Losses>,
+    losses: BTreeMap<HostKey, Losses>,
     backend_problems: BTreeMap<BackendId, Problem>,
     stale: Stale,
 
     config: Config,
     claims: Claims,
     verdicts: BTreeMap<ObjectId, Vec<Problem>>,
+    standings: BTreeMap<ObjectId, Standing>,
     refused_routes: BTreeMap<Reason, i64>,
 }
 
@@ -68,23 +80,19 @@ pub(crate) struct Compiler {
 pub(crate) struct Compiled {
     pub(crate) changes: Vec<Change>,
     pub(crate) verdicts: Vec<(ObjectId, Verdict)>,
+    /// `None` for an object that is gone, or no longer ours.
+    pub(crate) standings: Vec<(ObjectId, Option<Standing>)>,
     pub(crate) claims_changed: bool,
-}
-
-#[derive(Default)]
-struct IngressesBy {
-    host: Index<HostPattern, ObjectName>,
-    backend: Index<BackendId, ObjectName>,
-    secret: Index<ObjectName, ObjectName>,
-    profile: Index<Name, ObjectName>,
-    tenant: Index<TenantId, ObjectName>,
+    /// All the Services of Gateways, whenever that may have changed.
+    pub(crate) own_addresses: Option<BTreeMap<Name, OwnAddress>>,
 }
 
 #[derive(Default)]
 struct Stale {
-    ingresses: BTreeSet<ObjectName>,
+    routes: BTreeSet<ObjectId>,
+    gateways: bool,
     grants: BTreeSet<HostPattern>,
-    hosts: BTreeSet<HostPattern>,
+    hosts: BTreeSet<HostKey>,
     /// They have changed since the last compilation was handed out.
     claims: bool,
     backends: BTreeSet<BackendId>,
@@ -111,10 +119,15 @@ impl Compiler {
     pub(crate) fn compile(&mut self) -> Compiled {
         let moves = self.tenancy.settle();
         for namespace in &moves.namespaces {
-            self.stale.ingresses.extend(in_namespace(&self.ingresses, namespace).map(|(name, _)| name.clone()));
+            self.stale
+                .routes
+                .extend(in_namespace(&self.ingresses, namespace).map(|(name, _)| Kind::Ingress.id(name.clone())));
+            self.touch_gateway_routes_in(namespace);
         }
         self.stale.verdicts.extend(moves.policies.iter().map(|policy| Kind::TenantPolicy.cluster_id(policy)));
-        let sources: Vec<_> = take(&mut self.stale.ingresses).into_iter().filter_map(|name| self.serve(name)).collect();
+        let moves_gateways = take(&mut self.stale.gateways) || !moves.namespaces.is_empty();
+        let listeners = if moves_gateways { self.lay_out_gateways() } else { Vec::new() };
+        let sources: Vec<_> = take(&mut self.stale.routes).into_iter().filter_map(|id| self.serve(id)).collect();
         self.follow_grants();
 
         let mut changes = vec![Change::Settings(Arc::new(self.rules.settings(self.tuning().default_timeouts())))];
@@ -122,112 +135,65 @@ impl Compiler {
         changes.extend(take(&mut self.stale.profiles).into_iter().map(|name| self.compile_profile(name)));
         changes.extend(take(&mut self.stale.backends).iter().map(|backend| self.compile_backend(backend)));
         changes.extend(take(&mut self.stale.secrets).iter().map(|secret| self.compile_key_pair(secret)));
-        changes.extend(sources);
+        changes.extend(sources.into_iter().chain(listeners));
         changes.extend(take(&mut self.stale.hosts).into_iter().map(|host| self.compile_host(host)));
         changes.retain(|change| self.config.apply(change));
 
-        let verdicts = take(&mut self.stale.verdicts).into_iter().filter_map(|id| self.rejudge(id)).collect();
-        Compiled { verdicts, changes, claims_changed: take(&mut self.stale.claims) }
+        // From the last, so that routes are judged before the Gateways that count them.
+        let (mut verdicts, mut standings) = (Vec::new(), Vec::new());
+        while let Some(id) = self.stale.verdicts.pop_last() {
+            standings.extend(self.restand(&id).map(|standing| (id.clone(), standing)));
+            verdicts.extend(self.rejudge(id));
+        }
+        verdicts.reverse();
+        let own_addresses = moves_gateways.then(|| self.gateways.own_addresses.clone());
+        Compiled { changes, verdicts, standings, claims_changed: take(&mut self.stale.claims), own_addresses }
     }
 
     /// Only a changed wildcard costs a pass over all hosts.
     fn follow_grants(&mut self) {
         let changed = take(&mut self.stale.grants);
         if changed.iter().any(|pattern| matches!(pattern, HostPattern::Wildcard { .. })) {
-            let is_under = |host: &&HostPattern| grants::covering(host).iter().any(|pattern| changed.contains(pattern));
-            self.stale.hosts.extend(self.ingresses_by.host.keys().filter(is_under).cloned());
+            let is_under =
+                |host: &&HostKey| grants::covering(&host.pattern).iter().any(|pattern| changed.contains(pattern));
+            self.stale.hosts.extend(self.routes_by.host.keys().filter(is_under).cloned());
         }
         let bidders = changed.iter().flat_map(|pattern| self.grants.bidders(pattern));
         self.stale.verdicts.extend(bidders.map(|policy| Kind::TenantPolicy.cluster_id(policy)));
-        self.stale.hosts.extend(changed);
+        for pattern in changed {
+            let elsewhere = self
+                .gateways
+                .tables()
+                .into_iter()
+                .map(|table| HostKey { listener: table.clone(), pattern: pattern.clone() });
+            self.stale.hosts.extend(elsewhere.filter(|key| self.routes_by.host.contains(key)));
+            self.stale.hosts.insert(HostKey::main(pattern));
+        }
     }
 
     fn tuning(&self) -> Tuning<'_> {
         Tuning { policies: &self.tenancy.policies, profiles: &self.profiles }
     }
 
-    fn is_ours(&self, ingress: &Ingress) -> bool {
-        match &ingress.class {
-            Some(name) => self.classes.get(name).is_some_and(|class| class.is_ours),
-            None => self.classes.values().any(|class| class.is_ours && class.is_default),
-        }
-    }
-
-    /// Returns the change to its metric labels, where routes have those.
-    fn serve(&mut self, name: ObjectName) -> Option<Change> {
-        let new = self.ingresses.get(&name).filter(|ingress| self.is_ours(ingress)).map(|ingress| {
-            let tenant = self.tenancy.tenant_of(&name.namespace);
-            let profile = ingress
-                .annotations
-                .profile
-                .as_ref()
-                .map_or(Ok(None), |profile| self.tuning().route_profile(&tenant, profile));
-            Served {
-                name: name.clone(),
-                ingress: ingress.clone(),
-                may_claim: self.tuning().may_claim(&tenant),
-                tenant,
-                profile,
-            }
-        });
-        if self.served.get(&name) == new.as_ref() {
-            return None;
-        }
-        let source = self
-            .rules
-            .route_metrics
-            .then(|| Change::Source(name.to_string().into(), new.as_ref().map(|new| Arc::new(new.source()))));
-        if let Some(old) = self.served.remove(&name) {
-            self.index(&old, false);
-        }
-        if let Some(new) = new {
-            self.index(&new, true);
-            self.served.insert(name, new);
-        }
-        source
-    }
-
-    /// Enters or strikes out all that an Ingress depends on, and marks it stale.
-    fn index(&mut self, served: &Served, is_present: bool) {
-        fn mark<K: Ord + Clone>(
-            index: &mut Index<K, ObjectName>,
-            stale: &mut BTreeSet<K>,
-            keys: impl IntoIterator<Item = K>,
-            (name, is_present): (&ObjectName, bool),
-        ) {
-            for key in keys {
-                index.set(&key, name, is_present);
-                stale.insert(key);
-            }
-        }
-        let (by, stale, entry) = (&mut self.ingresses_by, &mut self.stale, (&served.name, is_present));
-        mark(&mut by.host, &mut stale.hosts, served.ingress.hosts().cloned(), entry);
-        mark(&mut by.backend, &mut stale.backends, served.backends(), entry);
-        mark(&mut by.secret, &mut stale.secrets, served.secrets(), entry);
-        mark(&mut by.profile, &mut stale.profiles, served.ingress.annotations.profile.clone(), entry);
-        mark(&mut by.tenant, &mut stale.tenants, [served.tenant.clone()], entry);
-        stale.verdicts.insert(Kind::Ingress.id(served.name.clone()));
-    }
-
     fn compile_tenant(&self, tenant: &TenantId) -> Change {
-        let is_used = self.ingresses_by.tenant.contains(tenant);
+        let is_used = self.routes_by.tenant.contains(tenant);
         Change::Tenant(tenant.name(), is_used.then(|| Arc::new(self.tuning().tenant(tenant))))
     }
 
     fn compile_profile(&self, name: Name) -> Change {
-        let profile = self.profiles.get(&name).filter(|_| self.ingresses_by.profile.contains(&name)).cloned();
+        let profile = self.profiles.get(&name).filter(|_| self.routes_by.profile.contains(&name)).cloned();
         Change::Profile(name, profile)
     }
 
     fn compile_backend(&mut self, id: &BackendId) -> Change {
-        let is_used = self.ingresses_by.backend.contains(id);
+        let is_used = self.routes_by.backend.contains(id);
         self.backends_of.set(&id.service, id, is_used);
         let (backend, problem) = is_used.then(|| self.services.compile(id, &self.secrets, &self.rules)).unzip();
         let problem = problem.flatten();
         if replace(&mut self.backend_problems, id, problem.clone()) != problem {
-            self.stale.rejudge(self.ingresses_by.backend.get(id));
+            self.stale.verdicts.extend(self.routes_by.backend.get(id).cloned());
         }
-        Change::Backend(id.name(), backend.map(Arc::new))
+        Change::Backend(id.name(), backend.flatten().map(Arc::new))
     }
 
     fn compile_key_pair(&mut self, name: &ObjectName) -> Change {
@@ -237,26 +203,24 @@ impl Compiler {
 
     /// No other Secret's key leaves the operator.
     fn secret_in_use(&self, name: &ObjectName) -> Option<&Secret> {
-        let is_used = self.ingresses_by.secret.contains(name) || self.rules.default_certificate.as_ref() == Some(name);
+        let is_used = self.routes_by.secret.contains(name)
+            || self.gateways.secrets.contains(name)
+            || self.rules.default_certificate.as_ref() == Some(name);
         self.secrets.get(name).filter(|_| is_used)
     }
 
-    fn compile_host(&mut self, pattern: HostPattern) -> Change {
-        let mut candidates: Vec<_> = self.ingresses_by.host.get(&pattern).map(|name| &self.served[name]).collect();
-        candidates.sort_by_key(|served| (!served.ingress.routes(&pattern), served.ingress.created, &served.name));
-        let earlier = self.claims.get(&pattern).map(|namespace| (namespace, self.tenancy.tenant_of(namespace)));
-        let ownership = Ownership::settle(&pattern, self.grants.cover(&pattern), &candidates, earlier);
-        let (host, losses) = hosts::compile(&pattern, self.grants.of(&pattern), &ownership, &candidates);
-        self.stale.claims |= replace(&mut self.claims, &pattern, ownership.claim.clone()) != ownership.claim;
-        self.stale.rejudge(losses.keys());
-        let old = replace(&mut self.losses, &pattern, Some(losses).filter(|losses| !losses.is_empty()));
-        self.stale.rejudge(old.iter().flat_map(Losses::keys));
-        Change::Host(HostKey::main(pattern), host.map(Arc::new))
-    }
-}
-
-impl Stale {
-    fn rejudge<'a>(&mut self, ingresses: impl Iterator<Item = &'a ObjectName>) {
-        self.verdicts.extend(ingresses.map(|name| Kind::Ingress.id(name.clone())));
+    fn compile_host(&mut self, key: HostKey) -> Change {
+        let mut candidates: Vec<_> = self.routes_by.host.get(&key).map(|id| &self.served[id]).collect();
+        candidates.sort_by_key(|served| (!served.routes(&key), served.created(), &served.id.name));
+        let earlier = self.claims.get(&key).map(|namespace| (namespace, self.tenancy.tenant_of(namespace)));
+        let ownership = Ownership::settle(&key, self.grants.cover(&key.pattern), &candidates, earlier);
+        // A proxy looks there for the grants of every port.
+        let grants = if *key.listener == *HostKey::MAIN_LISTENER { self.grants.of(&key.pattern) } else { Vec::new() };
+        let (host, losses) = hosts::compile(&key, grants, &ownership, &candidates);
+        self.stale.claims |= replace(&mut self.claims, &key, ownership.claim.clone()) != ownership.claim;
+        self.stale.verdicts.extend(losses.keys().cloned());
+        let old = replace(&mut self.losses, &key, Some(losses).filter(|losses| !losses.is_empty()));
+        self.stale.verdicts.extend(old.into_iter().flat_map(Losses::into_keys));
+        Change::Host(key, host.map(Arc::new))
     }
 }

@@ -1,66 +1,97 @@
 //! Who may route what on one host pattern: its grantees, and for the rest one claimant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use evenkeel_config::{HostPattern, Name};
+use evenkeel_config::{HostKey, HostPattern, Name};
 
 use super::grants::Cover;
-use super::hosts::Served;
-use super::tenancy::TenantId;
+use super::served::Served;
+use super::tenancy::{Tenancy, TenantId};
+use super::tuning::Tuning;
 use crate::objects::{Problem, Reason};
 
 /// The namespace that serves each name. A claim follows its namespace from tenant to tenant.
-pub(crate) type Claims = BTreeMap<HostPattern, Name>;
+pub(crate) type Claims = BTreeMap<HostKey, Name>;
+
+/// A namespace, as one that may want a name.
+#[derive(Clone, PartialEq)]
+pub(super) struct Party {
+    pub(super) namespace: Name,
+    pub(super) tenant: TenantId,
+    /// Whether its tenant may route names that it was not granted.
+    pub(super) may_claim: bool,
+}
 
 pub(super) struct Ownership<'a> {
     pattern: &'a HostPattern,
     cover: Cover,
     pub(super) claimant: Option<&'a TenantId>,
+    /// The tenants whose routes are on a listener of the claimant's that has just this hostname.
+    pub(super) lodgers: BTreeSet<&'a TenantId>,
     /// What to remember until the next compilation.
     pub(super) claim: Option<Name>,
 }
 
+impl Party {
+    pub(super) fn of(namespace: &Name, tenancy: &Tenancy, tuning: &Tuning<'_>) -> Self {
+        let tenant = tenancy.tenant_of(namespace);
+        Self { namespace: namespace.clone(), may_claim: tuning.may_claim(&tenant), tenant }
+    }
+}
+
 impl<'a> Ownership<'a> {
-    /// `earlier` is the last claim and its tenant now. That tenant keeps the name for as long as it routes it;
-    /// otherwise the oldest of `candidates` gets it.
+    /// `earlier` is the last claim and its tenant now. That tenant keeps the name for as long as it, or a lodger of
+    /// its, routes it; otherwise the oldest of `candidates` gets it.
     pub(super) fn settle(
-        pattern: &'a HostPattern,
+        host: &'a HostKey,
         cover: Cover,
         candidates: &[&'a Served],
         earlier: Option<(&Name, TenantId)>,
     ) -> Self {
-        let eligible = || candidates.iter().copied().filter(|served| served.may_claim);
-        let wanting = || eligible().filter(|served| served.keys_on(pattern).any(|key| cover.grantee(key).is_none()));
+        let pattern = &host.pattern;
+        let eligible = || candidates.iter().copied().filter(|served| served.party.may_claim);
+        let wanting = || eligible().filter(|served| served.keys_on(host).any(|key| cover.grantee(key).is_none()));
+        let lodging_with = |tenant: &'a TenantId| {
+            wanting().filter(move |served| served.landlord(host).is_some_and(|landlord| landlord.tenant == *tenant))
+        };
         let keeper = earlier.and_then(|(namespace, tenant)| {
-            wanting().filter(|served| served.tenant == tenant).min_by_key(|served| served.name.namespace != *namespace)
+            let parties = wanting().flat_map(|served| [&served.party].into_iter().chain(served.landlord(host)));
+            parties.filter(|party| party.tenant == tenant).min_by_key(|party| party.namespace != *namespace)
         });
-        let holder = keeper.or_else(|| wanting().next());
+        // Whoever attaches to another's listener by its own hostname shares it, unless an Ingress still needs it.
+        let holder = keeper.or_else(|| Some(&wanting().next()?.party)).map(|party| {
+            let own = || wanting().filter(|served| served.party.tenant == party.tenant);
+            let yields = lodging_with(&party.tenant).next().is_none() && own().all(|served| served.ingress().is_none());
+            own().find_map(|served| served.landlord(host)).filter(|_| yields).unwrap_or(party)
+        });
         // A default backend beside other rules takes the hosts that nobody routes only while nobody asks for them.
-        let stand_in =
-            || eligible().find(|served| *pattern == HostPattern::Any && served.ingress.default_backend.is_some());
-        let claimant = holder.or_else(stand_in).map(|served| &served.tenant);
+        let has_default = |served: &&Served| served.ingress().is_some_and(|ingress| ingress.default_backend.is_some());
+        let stand_in = || Some(&eligible().find(has_default).filter(|_| *pattern == HostPattern::Any)?.party);
+        let claimant = holder.or_else(stand_in).map(|party| &party.tenant);
+        let lodgers = claimant.into_iter().flat_map(lodging_with).map(|served| &served.party.tenant).collect();
         // A grantee's is recorded too, so that it keeps the name if the grant is withdrawn.
         let is_grantee =
-            |served: &&Served| served.keys_on(pattern).any(|key| cover.grantee(key) == Some(&served.tenant));
-        let holder = holder.or_else(|| candidates.iter().copied().find(is_grantee));
-        Self { pattern, claimant, claim: holder.map(|served| served.name.namespace.clone()), cover }
+            |served: &&Served| served.keys_on(host).any(|key| cover.grantee(key) == Some(&served.party.tenant));
+        let holder = holder.or_else(|| Some(&candidates.iter().copied().find(is_grantee)?.party));
+        Self { pattern, claimant, lodgers, claim: holder.map(|party| party.namespace.clone()), cover }
     }
 
     /// Why `served` may not route the path with this match key, if it may not.
     pub(super) fn refusal(&self, served: &Served, key: &[u8]) -> Option<Problem> {
         let pattern = self.pattern;
         match (self.cover.grantee(key), self.claimant) {
-            (Some(owner), _) | (None, Some(owner)) if *owner == served.tenant => None,
+            (Some(owner), _) | (None, Some(owner)) if *owner == served.party.tenant => None,
+            (None, _) if served.attached().is_some() && self.lodgers.contains(&served.party.tenant) => None,
             (Some(grantee), _) => {
                 let path = if self.cover.grantee(b"") == Some(grantee) { "".into() } else { String::from_utf8_lossy(key) };
                 Some(Reason::HostTaken.because(format!("{pattern}{path} is not routed here, because it is granted to {}", grantee.name())))
             }
-            (None, Some(claimant)) if served.may_claim => Some(Reason::HostTaken.because(format!(
+            (None, Some(claimant)) if served.party.may_claim => Some(Reason::HostTaken.because(format!(
                 "host {pattern} is not routed here, because {} already serves it", claimant.name(),
             ))),
             (None, _) => Some(Reason::HostNotAllowed.because(format!(
                 "a rule for {pattern} is not routed, because it is outside the hostnames of {}, whose otherHostnames is Deny",
-                served.tenant.name(),
+                served.party.tenant.name(),
             ))),
         }
     }

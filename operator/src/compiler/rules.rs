@@ -2,6 +2,7 @@ use evenkeel_config::{Settings, StripLists, Timeouts};
 use evenkeel_crds::HeaderPattern;
 use ipnet::IpNet;
 
+use super::GatewayRules;
 use crate::objects::ObjectName;
 
 /// What holds for the whole installation.
@@ -29,12 +30,14 @@ pub(crate) struct Rules {
     /// Write a line of JSON for each request to the proxy's standard output.
     #[arg(long)]
     access_log: bool,
-    /// Count traffic for each Ingress too, with its namespace and name as labels.
+    /// Count traffic for each Ingress and route too, with its namespace and name as labels.
     #[arg(long)]
     pub(super) route_metrics: bool,
     /// Never in a cluster, where loopback is the node's own.
     #[arg(skip)]
     pub(crate) allow_loopback: bool,
+    #[command(flatten)]
+    pub(crate) gateways: GatewayRules,
 }
 
 impl Rules {

@@ -97,6 +97,11 @@ impl Tenancy {
         self.winner(namespace).cloned().map_or_else(|| TenantId::Namespace(namespace.clone()), TenantId::Policy)
     }
 
+    pub(super) fn labels_of(&self, namespace: &Name) -> &Labels {
+        static NONE: Labels = Labels::new();
+        self.labels.get(namespace).unwrap_or(&NONE)
+    }
+
     pub(super) fn conflict_of(&self, policy: &Name) -> Option<Problem> {
         let lost = self.namespaces_wanted_by.get(policy).filter_map(|namespace| {
             self.winner(namespace)

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use evenkeel_config::KeyPair;
 
-use super::hosts::Served;
 use super::index::replace;
-use super::{Compiler, Verdict};
+use super::served::{Routing, Served};
+use super::{Compiler, Standing, Verdict};
 use crate::objects::{Kind, ObjectId, ObjectName, Problem, Reason, Secret};
 
 /// Each becomes an Event, so one object can cause only so many. The gravest come first.
@@ -26,14 +26,22 @@ impl Compiler {
             ),
             Kind::TimeoutProfile if self.profiles.contains_key(&name.name) => Some(Vec::new()),
             Kind::Secret => self.secret_in_use(name).map(|secret| Vec::from_iter(fault_of(name, secret))),
-            Kind::Ingress => self.served.get(name).map(|served| self.problems_of(served)),
-            _ => None,
+            Kind::Gateway => {
+                self.gateways.layouts.get(name).map(|layout| Vec::from_iter(layout.gateway.warning.clone()))
+            }
+            _ => self.served.get(id).map(|served| self.problems_of(served)),
         };
         let invalid = self.invalid.get(id).map(|error| Reason::Invalid.because(error));
-        if found.is_none() && invalid.is_none() {
+        let standing = self.standings.get(id);
+        if found.is_none() && invalid.is_none() && standing.is_none() {
             return None;
         }
-        let mut problems: Vec<_> = found.into_iter().flatten().chain(invalid).collect();
+        let mut problems: Vec<_> = found
+            .into_iter()
+            .flatten()
+            .chain(invalid)
+            .chain(standing.into_iter().flat_map(Standing::problems))
+            .collect();
         problems.sort();
         problems.dedup();
         problems.truncate(MAX_PROBLEMS);
@@ -44,7 +52,7 @@ impl Compiler {
     pub(super) fn rejudge(&mut self, id: ObjectId) -> Option<(ObjectId, Verdict)> {
         let verdict = self.judge(&id);
         let earlier = replace(&mut self.verdicts, &id, verdict.clone());
-        if id.kind == Kind::Ingress {
+        if id.kind.is_route() {
             for reason in Reason::REFUSALS {
                 let has_it =
                     |verdict: &Verdict| i64::from(verdict.iter().flatten().any(|problem| problem.reason == reason));
@@ -67,24 +75,23 @@ impl Compiler {
     }
 
     fn problems_of(&self, served: &Served) -> Vec<Problem> {
-        let losses = served.ingress.hosts().filter_map(|host| self.losses.get(host)?.get(&served.name)).flatten();
-        let backends = served.backends().filter_map(|backend| self.backend_problems.get(&backend));
+        let own = match &served.routing {
+            Routing::Ingress(ingress) => &ingress.problems,
+            Routing::Gateway(attached) => &attached.route.problems,
+        };
+        let losses = served
+            .hosts()
+            .into_iter()
+            .filter_map(|host| self.losses.get(&host)?.get(&served.id))
+            .flat_map(|loss| &loss.problems);
+        let backends = served.backends().into_iter().filter_map(|backend| self.backend_problems.get(&backend));
         let secrets = served.secrets().filter_map(|name| match self.secrets.get(&name) {
             Some(secret) => fault_of(&name, secret),
             None => Some(Reason::SecretNotFound.because(format!(
                 "there is no Secret {name} of type kubernetes.io/tls; until there is, its hosts have the default certificate"
             ))),
         });
-        served
-            .ingress
-            .problems
-            .iter()
-            .chain(served.profile.as_ref().err())
-            .chain(losses)
-            .chain(backends)
-            .cloned()
-            .chain(secrets)
-            .collect()
+        own.iter().chain(served.profile.as_ref().err()).chain(losses).chain(backends).cloned().chain(secrets).collect()
     }
 }
 

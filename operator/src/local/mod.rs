@@ -11,13 +11,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use evenkeel_config::Entrance;
 use evenkeel_proxy::{CacheOptions, Options, Proxy, PublicPorts, Succession, termination};
 
 use self::files::Files;
 use self::manifests::Objects;
 use crate::compiler::{Claims, Compiler, Rules};
 use crate::metrics::METRICS;
-use crate::objects::{self, Class, Kind, Labels, Object, Reason};
+use crate::objects::{self, Class, GatewayClass, Kind, Labels, Object, Reason};
 use crate::resolver::Resolver;
 
 #[derive(clap::Args)]
@@ -54,6 +55,12 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
     let stop = termination()?;
     let files = Files::open(arguments.paths)?;
+    let public = &arguments.public_ports;
+    let https = arguments.https.map(|address| (public.https().unwrap_or(address.port()), Entrance::Https));
+    let main_ports = [(public.http().unwrap_or(arguments.http.port()), Entrance::Http)]
+        .into_iter()
+        .chain(https)
+        .filter(|(port, _)| *port != 0);
     let proxy = Proxy::start(Options {
         http: arguments.http,
         https: arguments.https,
@@ -68,6 +75,9 @@ pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
     })
     .await?;
     arguments.rules.allow_loopback = true;
+    // A Gateway that was written for a cluster asks for 80 and 443.
+    let usual = [(80, Entrance::Http)].into_iter().chain(arguments.https.map(|_| (443, Entrance::Https)));
+    arguments.rules.gateways.main_ports = Some(main_ports.chain(usual).collect());
     proxy.add_metrics(METRICS.registry());
     proxy.run(feed(&proxy, files, Compiler::new(arguments.rules, Claims::new())), stop).await
 }
@@ -115,7 +125,7 @@ async fn compile(proxy: &Proxy, compiler: &mut Compiler) -> Result<()> {
     Ok(())
 }
 
-/// Adds what a cluster with the chart installed would have: the namespaces, and the IngressClass.
+/// Adds what a cluster with the chart installed would have: the namespaces, and the classes.
 pub(crate) fn with_implied(mut objects: Objects) -> Objects {
     let namespaces: Vec<_> =
         objects.keys().filter(|id| id.kind.is_namespaced()).map(|id| id.name.namespace.clone()).collect();
@@ -126,5 +136,7 @@ pub(crate) fn with_implied(mut objects: Objects) -> Objects {
     }
     let class = Object::IngressClass(Class { is_ours: true, is_default: false });
     objects.entry(Kind::IngressClass.cluster_id(&"evenkeel".into())).or_insert(Ok(class));
+    let class = Object::GatewayClass(GatewayClass { is_ours: true, has_own_addresses: false, refusal: None });
+    objects.entry(Kind::GatewayClass.cluster_id(&"evenkeel".into())).or_insert(Ok(class));
     objects
 }

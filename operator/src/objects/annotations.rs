@@ -1,4 +1,4 @@
-//! An Ingress's annotations: Evenkeel's own, and those brought from ingress-nginx, which have no effect here.
+//! A route's annotations: Evenkeel's own, and those brought from ingress-nginx, which have no effect here.
 
 use evenkeel_config::Name;
 
@@ -17,6 +17,16 @@ pub(crate) struct Annotations {
 }
 
 impl Annotations {
+    /// Such a route redirects with a filter, if at all.
+    pub(super) fn of_gateway_route(annotations: &Labels, problems: &mut Vec<Problem>) -> Self {
+        if annotations.contains_key(REDIRECT) {
+            problems.push(
+                Reason::IgnoredAnnotation.because(format!("{REDIRECT} has no effect; use a RequestRedirect filter")),
+            );
+        }
+        Self { allows_http: true, ..Self::read(annotations, problems) }
+    }
+
     pub(super) fn read(annotations: &Labels, problems: &mut Vec<Problem>) -> Self {
         let mut read = Self::default();
         let (mut ignored, mut guards) = (Vec::new(), Vec::new());

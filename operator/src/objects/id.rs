@@ -6,7 +6,9 @@ use evenkeel_crds::{TenantPolicy, TimeoutProfile};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
-use kube::api::ApiResource;
+use kube::api::{ApiResource, GroupVersionKind};
+
+use super::gateway_api::GROUP;
 
 /// The platform team's kinds sort first, so that no number of Ingresses can delay their statuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,10 +17,15 @@ pub(crate) enum Kind {
     TimeoutProfile,
     Namespace,
     IngressClass,
+    GatewayClass,
+    ReferenceGrant,
+    Gateway,
     Secret,
     Service,
     EndpointSlice,
     Ingress,
+    HttpRoute,
+    GrpcRoute,
 }
 
 /// The namespace is empty for a cluster-scoped object.
@@ -35,18 +42,35 @@ pub(crate) struct ObjectId {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::TenantPolicy,
         Self::TimeoutProfile,
         Self::Namespace,
         Self::IngressClass,
+        Self::GatewayClass,
+        Self::ReferenceGrant,
+        Self::Gateway,
         Self::Secret,
         Self::Service,
         Self::EndpointSlice,
         Self::Ingress,
+        Self::HttpRoute,
+        Self::GrpcRoute,
     ];
+    pub(crate) const GATEWAY_ROUTES: [Self; 2] = [Self::HttpRoute, Self::GrpcRoute];
+
+    /// As a manifest has it.
+    pub(crate) fn name(self) -> String {
+        match self {
+            Self::HttpRoute => "HTTPRoute".to_owned(),
+            Self::GrpcRoute => "GRPCRoute".to_owned(),
+            other => format!("{other:?}"),
+        }
+    }
 
     pub(crate) fn resource(self) -> ApiResource {
+        let of_gateway_api =
+            |plural| ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, "v1", &self.name()), plural);
         match self {
             Self::TenantPolicy => ApiResource::erase::<TenantPolicy>(&()),
             Self::TimeoutProfile => ApiResource::erase::<TimeoutProfile>(&()),
@@ -56,15 +80,30 @@ impl Kind {
             Self::Service => ApiResource::erase::<Service>(&()),
             Self::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
             Self::Ingress => ApiResource::erase::<Ingress>(&()),
+            Self::GatewayClass => of_gateway_api("gatewayclasses"),
+            Self::ReferenceGrant => of_gateway_api("referencegrants"),
+            Self::Gateway => of_gateway_api("gateways"),
+            Self::HttpRoute => of_gateway_api("httproutes"),
+            Self::GrpcRoute => of_gateway_api("grpcroutes"),
         }
     }
 
     pub(crate) fn has_version(self, api_version: &str) -> bool {
-        self.resource().api_version == api_version
+        let has_beta = self.is_gateway_api() && self != Self::GrpcRoute;
+        self.resource().api_version == api_version || has_beta && api_version.strip_prefix(GROUP) == Some("/v1beta1")
+    }
+
+    /// A cluster need not have these.
+    pub(crate) fn is_gateway_api(self) -> bool {
+        matches!(self, Self::GatewayClass | Self::ReferenceGrant | Self::Gateway | Self::HttpRoute | Self::GrpcRoute)
+    }
+
+    pub(crate) fn is_route(self) -> bool {
+        matches!(self, Self::Ingress | Self::HttpRoute | Self::GrpcRoute)
     }
 
     pub(crate) fn is_namespaced(self) -> bool {
-        matches!(self, Self::Secret | Self::Service | Self::EndpointSlice | Self::Ingress)
+        !(self.is_custom() || matches!(self, Self::Namespace | Self::IngressClass | Self::GatewayClass))
     }
 
     /// Evenkeel's own kinds, which have conditions.
@@ -112,6 +151,6 @@ impl fmt::Display for ObjectName {
 
 impl fmt::Display for ObjectId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{:?} {}", self.kind, self.name)
+        write!(out, "{} {}", self.kind.name(), self.name)
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::networking::v1 as api;
 use super::annotations::Annotations;
 use super::{Problem, Reason, port_number};
 
-const MAX_PATH: usize = 1024;
+pub(super) const MAX_PATH: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Ingress {

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod custom;
+mod gateway_api;
 mod id;
 mod ingress;
 mod problem;
@@ -18,11 +19,17 @@ use k8s_openapi::api::networking::v1::IngressClass;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub(crate) use self::annotations::Annotations;
+pub(crate) use self::gateway_api::{
+    Admits, BackendRef, Effect, GROUP, Gateway, GatewayClass, Listener, Match, ParentRef, ReferenceGrant, Route, Rule,
+};
 pub(crate) use self::id::{Kind, ObjectId, ObjectName};
 pub(crate) use self::ingress::{Destination, Ingress, Port, host_pattern};
 pub(crate) use self::problem::{Problem, Reason};
 pub(crate) use self::secret::{Secret, TLS_TYPE};
-pub(crate) use self::service::{EndpointSlice, Readiness, Service, ServicePort};
+pub(crate) use self::service::{
+    EndpointSlice, GATEWAY_OF_SERVICE, GatewayService, Readiness, Service, ServicePort, addresses_of,
+};
 
 pub(crate) const CONTROLLER: &str = "evenkeel.io/controller";
 
@@ -38,6 +45,10 @@ pub(crate) enum Object {
     Service(Service),
     EndpointSlice(EndpointSlice),
     Ingress(Arc<Ingress>),
+    GatewayClass(GatewayClass),
+    ReferenceGrant(ReferenceGrant),
+    Gateway(Arc<Gateway>),
+    Route(Arc<Route>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +70,10 @@ pub(crate) fn decode(id: &ObjectId, manifest: &Value) -> Decoded {
         Kind::Service => Object::Service(Service::decode(typed(manifest)?)?),
         Kind::EndpointSlice => Object::EndpointSlice(EndpointSlice::decode(typed(manifest)?)?),
         Kind::Ingress => Object::Ingress(Ingress::decode(typed(manifest)?)?.into()),
+        Kind::GatewayClass => Object::GatewayClass(GatewayClass::decode(manifest)),
+        Kind::ReferenceGrant => Object::ReferenceGrant(ReferenceGrant::decode(manifest)?),
+        Kind::Gateway => Object::Gateway(Gateway::decode(&id.name, manifest)?.into()),
+        Kind::HttpRoute | Kind::GrpcRoute => Object::Route(Route::decode(id, manifest)?.into()),
     })
 }
 

@@ -17,6 +17,20 @@ pub(crate) enum Reason {
     HostNotAllowed,
     PathTaken,
     TooManyRoutes,
+    InvalidParameters,
+    UnsupportedAddress,
+    UnsupportedProtocol,
+    UnsupportedValue,
+    PortUnavailable,
+    ProtocolConflict,
+    HostnameConflict,
+    NoMatchingParent,
+    NotAllowedByListeners,
+    NoMatchingListenerHostname,
+    RefNotPermitted,
+    InvalidKind,
+    InvalidRouteKinds,
+    InvalidCertificateRef,
     UnsupportedBackend,
     ServiceNotFound,
     PortNotFound,
@@ -28,13 +42,14 @@ pub(crate) enum Reason {
     ProfileNotAllowed,
     NamespaceTaken,
     IgnoredAnnotation,
+    IgnoredField,
     SurgeBlocked,
     ConfigurationRejected,
 }
 
 impl Reason {
-    /// Those for which some of an Ingress's requests do not reach its backends.
-    pub(crate) const REFUSALS: [Self; 10] = [
+    /// Those for which some of a route's requests do not reach its backends.
+    pub(crate) const REFUSALS: [Self; 16] = [
         Self::Invalid,
         Self::UnsafeAnnotation,
         Self::HostTaken,
@@ -45,6 +60,12 @@ impl Reason {
         Self::ServiceNotFound,
         Self::PortNotFound,
         Self::BackendRefused,
+        Self::UnsupportedValue,
+        Self::NoMatchingParent,
+        Self::NotAllowedByListeners,
+        Self::NoMatchingListenerHostname,
+        Self::RefNotPermitted,
+        Self::InvalidKind,
     ];
 
     /// The message may quote a tenant's text, so it is kept short and free of control characters.

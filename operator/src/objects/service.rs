@@ -1,10 +1,14 @@
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use evenkeel_config::{BackendProtocol, Name, host};
 use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::port_number;
+use super::{ObjectName, port_number};
 
+/// On a Service that the operator has made: the operator's name prefix, a space, and the Gateway.
+pub(crate) const GATEWAY_OF_SERVICE: &str = "evenkeel.io/gateway";
 const AUTHORITIES: &str = "evenkeel.io/backend-ca-secret";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +19,18 @@ pub(crate) struct Service {
     pub(crate) prefers_ipv6: bool,
     /// The TLS Secret whose `ca.crt` vouches for the pods.
     pub(crate) authorities: Option<Name>,
+    /// What it says that it is, which counts only in the operator's namespace.
+    pub(crate) of_gateway: Option<Box<GatewayService>>,
+}
+
+/// A Gateway's own address.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct GatewayService {
+    pub(crate) maker: String,
+    pub(crate) gateway: ObjectName,
+    /// With the host port of each.
+    pub(crate) ports: BTreeMap<u16, u16>,
+    pub(crate) addresses: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,6 +57,7 @@ pub(crate) enum Readiness {
 
 impl Service {
     pub(super) fn decode(service: core::Service) -> Result<Self, String> {
+        let of_gateway = GatewayService::decode(&service).map(Box::new);
         let spec = service.spec.unwrap_or_default();
         let ports = spec.ports.into_iter().flatten().filter(|port| is_tcp(&port.protocol)).map(ServicePort::decode);
         let external_name = spec.external_name.filter(|_| spec.type_.as_deref() == Some("ExternalName"));
@@ -50,10 +67,42 @@ impl Service {
         };
         Ok(Self {
             ports: ports.collect::<Result<_, _>>().map_err(|error| format!("spec.ports: {error}"))?,
+            of_gateway,
             external_name: external_name.map(checked).transpose()?,
             prefers_ipv6: spec.ip_families.iter().flatten().next().is_some_and(|family| family == "IPv6"),
             authorities: service.metadata.annotations.unwrap_or_default().remove(AUTHORITIES).map(Name::from),
         })
+    }
+}
+
+impl GatewayService {
+    fn decode(service: &core::Service) -> Option<Self> {
+        let (maker, gateway) = service.metadata.annotations.as_ref()?.get(GATEWAY_OF_SERVICE)?.split_once(' ')?;
+        let ports = service.spec.as_ref()?.ports.iter().flatten().filter_map(|port| match port.target_port {
+            Some(IntOrString::Int(target)) => port_number(port.port).ok().zip(port_number(target).ok()),
+            _ => None,
+        });
+        Some(Self {
+            maker: maker.to_owned(),
+            gateway: gateway.parse().ok()?,
+            ports: ports.collect(),
+            addresses: addresses_of(service),
+        })
+    }
+}
+
+/// The IP addresses or names at which clients reach it.
+pub(crate) fn addresses_of(service: &core::Service) -> Vec<String> {
+    let Some(spec) = &service.spec else { return Vec::new() };
+    let external = spec.external_ips.iter().flatten();
+    if spec.type_.as_deref() == Some("LoadBalancer") {
+        let balancers =
+            service.status.iter().filter_map(|status| status.load_balancer.as_ref()?.ingress.as_ref()).flatten();
+        balancers.filter_map(|it| it.ip.as_ref().or(it.hostname.as_ref())).chain(external).cloned().collect()
+    } else if external.clone().count() > 0 {
+        external.cloned().collect()
+    } else {
+        spec.cluster_ips.iter().flatten().filter(|address| *address != "None").cloned().collect()
     }
 }
 

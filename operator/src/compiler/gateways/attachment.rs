@@ -1,0 +1,130 @@
+//! Which listeners take a route, and under which host names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use evenkeel_config::{HostKey, HostPattern, Name, WildcardDepth};
+
+use super::{Gateways, Layout, covers};
+use crate::compiler::ownership::Party;
+use crate::objects::{Admits, Kind, Labels, Listener, ObjectId, ObjectName, ParentRef, Problem, Reason, Route};
+
+/// A route with at least one parent in our classes.
+#[derive(PartialEq)]
+pub(in crate::compiler) struct Attached {
+    pub(in crate::compiler) route: Arc<Route>,
+    pub(in crate::compiler) parents: Vec<Parent>,
+    pub(in crate::compiler) hosts: BTreeMap<HostKey, Attachment>,
+    /// The Services that it names and may not use.
+    pub(in crate::compiler) forbidden: BTreeMap<ObjectName, Problem>,
+}
+
+#[derive(PartialEq)]
+pub(in crate::compiler) struct Parent {
+    pub(in crate::compiler) reference: ParentRef,
+    pub(in crate::compiler) listeners: Result<Vec<Name>, Problem>,
+    pub(in crate::compiler) hosts: BTreeSet<HostKey>,
+}
+
+#[derive(Default, PartialEq)]
+pub(in crate::compiler) struct Attachment {
+    /// With whether each speaks TLS.
+    pub(in crate::compiler) listeners: BTreeMap<Name, bool>,
+    /// Another tenant whose listener has just this hostname, and so shares it with the routes that it admits.
+    pub(in crate::compiler) landlord: Option<Party>,
+}
+
+impl Gateways {
+    /// `labels` are those of the route's namespace.
+    pub(in crate::compiler) fn attach(
+        &self,
+        id: &ObjectId,
+        route: &Arc<Route>,
+        party: &Party,
+        labels: &Labels,
+    ) -> Option<Attached> {
+        let services = route.backends().filter_map(|backend| Some(&backend.service.as_ref().ok()?.0));
+        let forbidden =
+            services.filter_map(|it| Some((it.clone(), self.permits(id, &Kind::Service.id(it.clone())).err()?)));
+        let mut attached = Attached {
+            route: route.clone(),
+            parents: Vec::new(),
+            hosts: BTreeMap::new(),
+            forbidden: forbidden.collect(),
+        };
+        for reference in &route.parents {
+            if let Some(layout) = self.layouts.get(&reference.gateway) {
+                let admits = |listener: &Listener| {
+                    listener.kinds.contains(&id.kind)
+                        && match &listener.admits {
+                            Admits::Same => reference.gateway.namespace == id.name.namespace,
+                            Admits::All => true,
+                            Admits::Selected(selector) => selector.matches(labels),
+                        }
+                };
+                attached.add_parent(reference, layout, party, admits);
+            }
+        }
+        Some(attached).filter(|attached| !attached.parents.is_empty())
+    }
+}
+
+impl Attached {
+    fn add_parent(
+        &mut self,
+        reference: &ParentRef,
+        layout: &Layout,
+        party: &Party,
+        admits: impl Fn(&Listener) -> bool,
+    ) {
+        let named = layout.gateway.listeners.iter().zip(&layout.listeners).filter(|(listener, _)| {
+            reference.section.as_ref().is_none_or(|section| *section == listener.name)
+                && reference.port.is_none_or(|port| port == listener.port)
+        });
+        let admitting = named.clone().filter(|(listener, _)| admits(listener));
+        let (mut listeners, mut hosts) = (Vec::new(), BTreeSet::new());
+        for (listener, placed) in admitting.clone() {
+            let patterns = intersection(&listener.hostname, &self.route.hostnames);
+            listeners.extend((!patterns.is_empty()).then(|| placed.name.clone()));
+            let Ok(place) = &placed.place else { continue };
+            for pattern in patterns {
+                let is_lent =
+                    pattern == listener.hostname && layout.owner.may_claim && layout.owner.tenant != party.tenant;
+                for key in keys(&place.hosts, pattern) {
+                    let attachment = self.hosts.entry(key.clone()).or_default();
+                    attachment.listeners.insert(placed.name.clone(), listener.over_tls);
+                    attachment.landlord = attachment.landlord.take().or_else(|| is_lent.then(|| layout.owner.clone()));
+                    hosts.insert(key);
+                }
+            }
+        }
+        let refuse = |reason: Reason, why| Err(reason.because(format!("Gateway {} has no {why}", reference.gateway)));
+        let listeners = if named.count() == 0 {
+            refuse(Reason::NoMatchingParent, "listener with that sectionName and port")
+        } else if admitting.count() == 0 {
+            refuse(Reason::NotAllowedByListeners, "listener whose allowedRoutes admit this kind from this namespace")
+        } else if listeners.is_empty() {
+            refuse(Reason::NoMatchingListenerHostname, "listener for any of these hostnames")
+        } else {
+            Ok(listeners)
+        };
+        self.parents.push(Parent { reference: reference.clone(), listeners, hosts });
+    }
+}
+
+fn intersection(listener: &HostPattern, route: &[HostPattern]) -> BTreeSet<HostPattern> {
+    let narrower = |own| [(listener, own), (own, listener)].into_iter().find(|(wide, narrow)| covers(wide, narrow));
+    let route = if route.is_empty() { &[HostPattern::Any] } else { route };
+    route.iter().filter_map(narrower).map(|(_, narrow)| narrow.clone()).collect()
+}
+
+/// An Ingress's wildcard is one label deep and so comes first. Being filed there too, a route vies with it as an equal.
+fn keys(table: &Name, pattern: HostPattern) -> impl Iterator<Item = HostKey> {
+    let shallow = match &pattern {
+        HostPattern::Wildcard { suffix, .. } if &**table == HostKey::MAIN_LISTENER => {
+            Some(HostPattern::Wildcard { suffix: suffix.clone(), depth: WildcardDepth::OneLabel })
+        }
+        _ => None,
+    };
+    shallow.into_iter().chain([pattern]).map(|pattern| HostKey { listener: table.clone(), pattern })
+}

@@ -1,0 +1,119 @@
+//! Works out what each Ingress and route amounts to, and keeps the index of what it depends on.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::sync::Arc;
+
+use evenkeel_config::{Change, HostKey, Name};
+
+use super::Compiler;
+use super::backends::BackendId;
+use super::gateways::Surroundings;
+use super::index::{Index, in_namespace};
+use super::ownership::Party;
+use super::served::{Routing, Served};
+use super::tenancy::TenantId;
+use super::tuning::Tuning;
+use crate::objects::{Ingress, Kind, ObjectId, ObjectName};
+
+/// Ingresses are routes too, here.
+#[derive(Default)]
+pub(super) struct RoutesBy {
+    pub(super) host: Index<HostKey, ObjectId>,
+    pub(super) backend: Index<BackendId, ObjectId>,
+    pub(super) secret: Index<ObjectName, ObjectId>,
+    pub(super) profile: Index<Name, ObjectId>,
+    pub(super) tenant: Index<TenantId, ObjectId>,
+    /// All that name it, ours or not.
+    pub(super) gateway: Index<ObjectName, ObjectId>,
+    /// Those that it has accepted.
+    pub(super) listener: Index<Name, ObjectId>,
+}
+
+impl Compiler {
+    pub(super) fn touch_gateway_routes_in(&mut self, namespace: &Name) {
+        for (kind, routes) in &self.gateway_routes {
+            self.stale.routes.extend(in_namespace(routes, namespace).map(|(name, _)| kind.id(name.clone())));
+        }
+    }
+
+    /// Returns the changes to listeners and ports.
+    pub(super) fn lay_out_gateways(&mut self) -> Vec<Change> {
+        let around = Surroundings {
+            rules: &self.rules.gateways,
+            tenancy: &self.tenancy,
+            tuning: Tuning { policies: &self.tenancy.policies, profiles: &self.profiles },
+            grants: &self.grants,
+            secrets: &self.secrets,
+        };
+        let secrets = take(&mut self.gateways.secrets);
+        for name in self.gateways.lay_out(&around) {
+            self.stale.routes.extend(self.routes_by.gateway.get(&name).cloned());
+            self.stale.verdicts.insert(Kind::Gateway.id(name));
+        }
+        self.stale.secrets.extend(secrets.symmetric_difference(&self.gateways.secrets).cloned());
+        self.gateways.changes_to(&self.config)
+    }
+
+    pub(super) fn is_ours(&self, ingress: &Ingress) -> bool {
+        match &ingress.class {
+            Some(name) => self.classes.get(name).is_some_and(|class| class.is_ours),
+            None => self.classes.values().any(|class| class.is_ours && class.is_default),
+        }
+    }
+
+    /// Returns the change to its metric labels, where routes have those.
+    pub(super) fn serve(&mut self, id: ObjectId) -> Option<Change> {
+        let new = self.served_form(&id);
+        if self.served.get(&id) == new.as_ref() {
+            return None;
+        }
+        let labels = || Change::Source(Served::source_name(&id), new.as_ref().map(|new| Arc::new(new.source())));
+        let source = self.rules.route_metrics.then(labels);
+        if let Some(old) = self.served.remove(&id) {
+            self.index(&old, false);
+        }
+        if let Some(new) = new {
+            self.index(&new, true);
+            self.served.insert(id, new);
+        }
+        source
+    }
+
+    fn served_form(&self, id: &ObjectId) -> Option<Served> {
+        let party = Party::of(&id.name.namespace, &self.tenancy, &self.tuning());
+        let routing = if id.kind == Kind::Ingress {
+            Routing::Ingress(self.ingresses.get(&id.name).filter(|ingress| self.is_ours(ingress))?.clone())
+        } else {
+            let (route, labels) =
+                (self.gateway_routes.get(&id.kind)?.get(&id.name)?, self.tenancy.labels_of(&party.namespace));
+            Routing::Gateway(Box::new(self.gateways.attach(id, route, &party, labels)?))
+        };
+        let profile = routing.annotations().profile.as_ref();
+        let profile = profile.map_or(Ok(None), |profile| self.tuning().route_profile(&party.tenant, profile));
+        Some(Served { id: id.clone(), routing, party, profile })
+    }
+
+    /// Enters or strikes out all that a route depends on, and marks it stale.
+    fn index(&mut self, served: &Served, is_present: bool) {
+        fn mark<K: Ord + Clone>(
+            index: &mut Index<K, ObjectId>,
+            stale: &mut BTreeSet<K>,
+            keys: impl IntoIterator<Item = K>,
+            (id, is_present): (&ObjectId, bool),
+        ) {
+            for key in keys {
+                index.set(&key, id, is_present);
+                stale.insert(key);
+            }
+        }
+        let (by, stale, entry) = (&mut self.routes_by, &mut self.stale, (&served.id, is_present));
+        let tenants = served.landlords().chain([&served.party]).map(|party| party.tenant.clone());
+        mark(&mut by.host, &mut stale.hosts, served.hosts(), entry);
+        mark(&mut by.backend, &mut stale.backends, served.backends(), entry);
+        mark(&mut by.secret, &mut stale.secrets, served.secrets(), entry);
+        mark(&mut by.profile, &mut stale.profiles, served.routing.annotations().profile.clone(), entry);
+        mark(&mut by.tenant, &mut stale.tenants, tenants, entry);
+        stale.verdicts.insert(served.id.clone());
+    }
+}

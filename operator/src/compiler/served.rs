@@ -1,0 +1,220 @@
+//! An Ingress of our class or a route of our Gateways, with what its namespace makes of it.
+
+use std::sync::Arc;
+
+use evenkeel_config::{Action, Conditions, Filters, HostKey, Name, PathEdit, Redirect, Route, Share, Source, Target};
+
+use super::backends::BackendId;
+use super::gateways::Attached;
+use super::ownership::Party;
+use crate::objects::{
+    Annotations, BackendRef, Destination, Effect, Ingress, Kind, Match, ObjectId, ObjectName, Port, Problem, Rule,
+};
+
+/// What a route takes in a host's configuration besides the text of its rule.
+const ROUTE_BYTES: usize = 256;
+
+#[derive(PartialEq)]
+pub(super) struct Served {
+    pub(super) id: ObjectId,
+    pub(super) routing: Routing,
+    pub(super) party: Party,
+    pub(super) profile: Result<Option<Name>, Problem>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Routing {
+    Ingress(Arc<Ingress>),
+    Gateway(Box<Attached>),
+}
+
+/// One route that an object asks for on a host.
+pub(super) struct Wish<'a> {
+    pub(super) key: &'a [u8],
+    pub(super) route: Route,
+    /// About what it adds to the configuration, where rules can multiply that.
+    pub(super) bytes: usize,
+}
+
+impl Routing {
+    pub(super) fn annotations(&self) -> &Annotations {
+        match self {
+            Self::Ingress(ingress) => &ingress.annotations,
+            Self::Gateway(attached) => &attached.route.annotations,
+        }
+    }
+}
+
+impl Served {
+    pub(super) fn ingress(&self) -> Option<&Ingress> {
+        if let Routing::Ingress(ingress) = &self.routing { Some(ingress) } else { None }
+    }
+
+    pub(super) fn attached(&self) -> Option<&Attached> {
+        if let Routing::Gateway(attached) = &self.routing { Some(attached) } else { None }
+    }
+
+    pub(super) fn created(&self) -> i64 {
+        match &self.routing {
+            Routing::Ingress(ingress) => ingress.created,
+            Routing::Gateway(attached) => attached.route.created,
+        }
+    }
+
+    /// Every host that it has a say in.
+    pub(super) fn hosts(&self) -> Vec<HostKey> {
+        match &self.routing {
+            Routing::Ingress(ingress) => ingress.hosts().cloned().map(HostKey::main).collect(),
+            Routing::Gateway(attached) => attached.hosts.keys().cloned().collect(),
+        }
+    }
+
+    /// Whether it asks for the host outright.
+    pub(super) fn routes(&self, host: &HostKey) -> bool {
+        self.ingress().is_none_or(|ingress| ingress.routes(&host.pattern))
+    }
+
+    pub(super) fn landlord(&self, host: &HostKey) -> Option<&Party> {
+        self.attached()?.hosts.get(host)?.landlord.as_ref()
+    }
+
+    pub(super) fn landlords(&self) -> impl Iterator<Item = &Party> {
+        self.attached().into_iter().flat_map(|it| it.hosts.values()).filter_map(|it| it.landlord.as_ref())
+    }
+
+    pub(super) fn backends(&self) -> Vec<BackendId> {
+        match &self.routing {
+            Routing::Ingress(ingress) => ingress.destinations().filter_map(|it| self.ingress_backend(it)).collect(),
+            Routing::Gateway(attached) => attached.route.backends().filter_map(|it| self.route_backend(it)).collect(),
+        }
+    }
+
+    pub(super) fn secrets(&self) -> impl Iterator<Item = ObjectName> {
+        let tls = self.ingress().into_iter().flat_map(|ingress| &ingress.tls);
+        tls.filter_map(|tls| Some(self.id.name.sibling(tls.secret.as_ref()?)))
+    }
+
+    /// The match keys of what it asks for on a host. A default backend, or a rule with no paths, asks for all of it.
+    pub(super) fn keys_on(&self, host: &HostKey) -> impl Iterator<Item = &[u8]> {
+        let paths = self.ingress().and_then(|ingress| ingress.rules.get(&host.pattern)).map_or(&[][..], Vec::as_slice);
+        let wants_all = self.ingress().is_some_and(|ingress| {
+            ingress.routes(&host.pattern) && (paths.is_empty() || ingress.default_backend.is_some())
+        });
+        let matches = self.matches().map(|(_, matched)| &matched.key[..]);
+        paths.iter().map(|path| &path.key[..]).chain(wants_all.then_some(&[][..])).chain(matches)
+    }
+
+    /// `seniority` is its place among all that want the host.
+    pub(super) fn wishes(&self, host: &HostKey, seniority: u32) -> impl Iterator<Item = Wish<'_>> {
+        let paths = self.ingress().and_then(|ingress| ingress.rules.get(&host.pattern)).into_iter().flatten();
+        let paths = paths.map(|path| {
+            let target = self.ingress_target(&path.destination);
+            let route = Route { path: path.path.clone(), matching: path.matching, target, conditions: None };
+            Wish { key: &path.key, route, bytes: 0 }
+        });
+        let attachment = self.attached().and_then(|attached| attached.hosts.get(host));
+        let listeners: Vec<_> = attachment.into_iter().flat_map(|it| it.listeners.keys().cloned()).collect();
+        paths.chain(self.matches().map(move |(rule, matched)| {
+            let conditions = Conditions { listeners: listeners.clone(), seniority, ..matched.conditions.clone() };
+            let route = Route {
+                path: matched.path.clone(),
+                matching: matched.matching,
+                target: self.route_target(rule, matched),
+                conditions: Some(Box::new(conditions)),
+            };
+            Wish { key: &matched.key, route, bytes: bytes_of(rule, matched, &listeners) }
+        }))
+    }
+
+    /// What its routes take on all its hosts together.
+    pub(super) fn bytes(&self) -> usize {
+        let hosts = self.attached().into_iter().flat_map(|attached| attached.hosts.values());
+        let on_each: usize = self.matches().map(|(rule, matched)| bytes_of(rule, matched, &[])).sum();
+        hosts
+            .map(|it| on_each + self.matches().count() * it.listeners.keys().map(|name| name.len()).sum::<usize>())
+            .sum()
+    }
+
+    /// An Ingress's has no kind in it.
+    pub(super) fn source_name(id: &ObjectId) -> Name {
+        format!("{}/{}", id.name.namespace, label_of(id)).into()
+    }
+
+    pub(super) fn source(&self) -> Source {
+        let (tenant, namespace) = (self.party.tenant.name(), self.id.name.namespace.clone());
+        Source { tenant, namespace, name: label_of(&self.id).into() }
+    }
+
+    pub(super) fn ingress_target(&self, destination: &Destination) -> Target {
+        let action = self.ingress_backend(destination).map_or(Action::Refuse, |it| Action::Forward(it.name()));
+        self.target(action, None)
+    }
+
+    fn matches(&self) -> impl Iterator<Item = (&Rule, &Match)> {
+        let rules = self.attached().into_iter().flat_map(|attached| &attached.route.rules);
+        rules.flat_map(|rule| rule.matches.iter().map(move |matched| (rule, matched)))
+    }
+
+    fn ingress_backend(&self, destination: &Destination) -> Option<BackendId> {
+        let Destination::Service(service, port) = destination else { return None };
+        self.backend(self.id.name.sibling(service), port.clone())
+    }
+
+    fn route_backend(&self, backend: &BackendRef) -> Option<BackendId> {
+        let (service, port) = backend.service.as_ref().ok()?;
+        let is_permitted = !self.attached()?.forbidden.contains_key(service);
+        self.backend(service.clone(), Port::Number(*port)).filter(|_| is_permitted)
+    }
+
+    fn backend(&self, service: ObjectName, port: Port) -> Option<BackendId> {
+        let id =
+            BackendId { tenant: self.party.tenant.clone(), service, port, is_grpc: self.id.kind == Kind::GrpcRoute };
+        Some(id).filter(|_| !self.routing.annotations().is_unsafe)
+    }
+
+    fn route_target(&self, rule: &Rule, matched: &Match) -> Target {
+        let for_match = |edit: &Option<PathEdit>| match edit.clone()? {
+            PathEdit::Prefix { with, .. } => {
+                let segments = matched.key.split(|byte| *byte == b'/').filter(|segment| !segment.is_empty()).count();
+                Some(PathEdit::Prefix { segments, with })
+            }
+            whole => Some(whole),
+        };
+        let share = |backend: &BackendRef| Share {
+            weight: backend.weight,
+            backend: self.route_backend(backend).map(|id| id.name()),
+            filters: backend.filters.clone(),
+        };
+        let action = match &rule.effect {
+            _ if self.routing.annotations().is_unsafe => Action::Refuse,
+            Effect::Forward(backends) => Action::Split(backends.iter().map(share).collect()),
+            Effect::Redirect(to) => Action::Redirect(Box::new(Redirect { path: for_match(&to.path), ..to.clone() })),
+            Effect::Unsupported => Action::Split(Box::default()),
+        };
+        let filters = Filters { path: for_match(&rule.filters.path), ..rule.filters.clone() };
+        self.target(action, Some(filters).filter(|filters| *filters != Filters::default()))
+    }
+
+    fn target(&self, action: Action, filters: Option<Filters>) -> Target {
+        Target {
+            action,
+            profile: self.profile.clone().unwrap_or_default(),
+            allows_http: self.routing.annotations().allows_http,
+            source: Self::source_name(&self.id),
+            filters: filters.map(Arc::new),
+        }
+    }
+}
+
+fn label_of(id: &ObjectId) -> String {
+    match id.kind {
+        Kind::Ingress => id.name.name.to_string(),
+        kind => format!("{}/{}", kind.name().to_lowercase(), id.name.name),
+    }
+}
+
+fn bytes_of(rule: &Rule, matched: &Match, listeners: &[Name]) -> usize {
+    let pairs = matched.conditions.headers.iter().chain(&matched.conditions.query);
+    let texts = pairs.map(|(name, value)| name.len() + value.len()).chain(listeners.iter().map(|name| name.len()));
+    ROUTE_BYTES + rule.bytes + matched.path.len() + texts.sum::<usize>()
+}

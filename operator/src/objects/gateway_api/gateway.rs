@@ -1,0 +1,200 @@
+use std::num::NonZeroU16;
+
+use evenkeel_config::{HostPattern, Name};
+use evenkeel_crds::NamespaceSelector;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{GROUP, created, hostname, referent, spec_of};
+use crate::objects::{Kind, Labels, ObjectName, Problem, Reason};
+
+const MAX_LISTENERS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Gateway {
+    pub(crate) created: i64,
+    pub(crate) class: Name,
+    pub(crate) listeners: Vec<Listener>,
+    /// Why this version cannot be served at all.
+    pub(crate) refusal: Option<Problem>,
+    /// Names the fields that have no effect.
+    pub(crate) warning: Option<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Listener {
+    pub(crate) name: Name,
+    pub(crate) port: u16,
+    pub(crate) hostname: HostPattern,
+    pub(crate) over_tls: bool,
+    pub(crate) refusal: Option<Problem>,
+    pub(crate) certificates: Vec<Result<ObjectName, Problem>>,
+    /// Those of the kinds of route that it admits that are supported, and a word on the rest.
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) unknown_kinds: Option<Problem>,
+    pub(crate) admits: Admits,
+}
+
+/// The namespaces whose routes may attach.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Admits {
+    Same,
+    All,
+    Selected(NamespaceSelector),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    gateway_class_name: Name,
+    listeners: Vec<ListenerSpec>,
+    #[serde(default)]
+    addresses: Vec<Value>,
+    #[serde(default)]
+    infrastructure: Value,
+    #[serde(default)]
+    allowed_listeners: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ListenerSpec {
+    name: Name,
+    port: NonZeroU16,
+    protocol: String,
+    #[serde(default)]
+    hostname: String,
+    #[serde(default)]
+    tls: TlsSpec,
+    #[serde(default)]
+    allowed_routes: AllowedRoutes,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TlsSpec {
+    mode: Option<String>,
+    certificate_refs: Vec<SecretSpec>,
+    options: Labels,
+}
+
+#[derive(Deserialize)]
+struct SecretSpec {
+    group: Option<String>,
+    kind: Option<String>,
+    namespace: Option<String>,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AllowedRoutes {
+    namespaces: NamespacesSpec,
+    kinds: Vec<KindSpec>,
+}
+
+#[derive(Default, Deserialize)]
+struct NamespacesSpec {
+    from: Option<String>,
+    selector: Option<NamespaceSelector>,
+}
+
+#[derive(Deserialize)]
+struct KindSpec {
+    group: Option<String>,
+    kind: String,
+}
+
+impl Gateway {
+    pub(in crate::objects) fn decode(name: &ObjectName, manifest: &Value) -> Result<Self, String> {
+        let (spec, unknown) = spec_of::<Spec>(manifest)?;
+        if spec.listeners.len() > MAX_LISTENERS {
+            return Err(format!("spec.listeners: there may be {MAX_LISTENERS}"));
+        }
+        let refusal = if !spec.infrastructure["parametersRef"].is_null() {
+            Some(Reason::InvalidParameters.because("spec.infrastructure.parametersRef is not supported"))
+        } else if !spec.addresses.is_empty() {
+            Some(Reason::UnsupportedAddress.because("spec.addresses is not supported; the GatewayClass decides them"))
+        } else {
+            // One of them is spec.tls, which asks for client certificates, so they cannot just be passed over.
+            (!unknown.is_empty()).then(|| Reason::Invalid.because(format!("not supported: {}", unknown.join(", "))))
+        };
+        let has = |value: &Value| value.as_object().is_some_and(|fields| !fields.is_empty());
+        let idle_fields = [
+            ("spec.infrastructure.labels", has(&spec.infrastructure["labels"])),
+            ("spec.infrastructure.annotations", has(&spec.infrastructure["annotations"])),
+            (
+                "spec.allowedListeners",
+                spec.allowed_listeners["namespaces"]["from"].as_str().is_some_and(|it| it != "None"),
+            ),
+            ("tls.options", spec.listeners.iter().any(|listener| !listener.tls.options.is_empty())),
+        ];
+        let idle: Vec<_> = idle_fields.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect();
+        let mut listeners = Vec::<Listener>::new();
+        for (index, listener) in spec.listeners.into_iter().enumerate() {
+            if listeners.iter().any(|earlier| earlier.name == listener.name) {
+                return Err(format!("spec.listeners[{index}].name: {:?} is used twice", listener.name));
+            }
+            listeners
+                .push(Listener::decode(listener, name).map_err(|error| format!("spec.listeners[{index}].{error}"))?);
+        }
+        Ok(Self {
+            created: created(manifest),
+            class: spec.gateway_class_name,
+            listeners,
+            refusal,
+            warning: (!idle.is_empty())
+                .then(|| Reason::IgnoredField.because(format!("these have no effect: {}", idle.join(", ")))),
+        })
+    }
+}
+
+impl Listener {
+    fn decode(spec: ListenerSpec, gateway: &ObjectName) -> Result<Self, String> {
+        let over_tls = spec.protocol == "HTTPS";
+        let is_supported = over_tls || spec.protocol == "HTTP";
+        let refusal = if !is_supported {
+            Some(Reason::UnsupportedProtocol.because(format!("protocol {:?} must be HTTP or HTTPS", spec.protocol)))
+        } else if spec.tls.mode.as_ref().is_some_and(|mode| mode != "Terminate") {
+            Some(Reason::UnsupportedValue.because("tls.mode must be Terminate"))
+        } else {
+            let has_stray_certificates = !over_tls && !spec.tls.certificate_refs.is_empty();
+            has_stray_certificates.then(|| Reason::UnsupportedValue.because("tls needs the protocol HTTPS"))
+        };
+        let certificate = |it: &SecretSpec| {
+            referent(Kind::Secret, [&it.group, &it.kind, &it.namespace], &it.name, gateway)
+                .ok_or_else(|| Reason::InvalidCertificateRef.because(format!("{:?} must be a Secret", it.name)))
+        };
+        let mut certificates: Vec<_> = spec.tls.certificate_refs.iter().map(certificate).collect();
+        if over_tls && certificates.is_empty() {
+            certificates.push(Err(Reason::InvalidCertificateRef.because("tls.certificateRefs is empty")));
+        }
+
+        let AllowedRoutes { namespaces, kinds: listed } = spec.allowed_routes;
+        let names =
+            |it: &KindSpec, kind: Kind| it.kind == kind.name() && it.group.as_ref().is_none_or(|it| it == GROUP);
+        let mut kinds = if is_supported { Kind::GATEWAY_ROUTES.to_vec() } else { Vec::new() };
+        kinds.retain(|kind| listed.is_empty() || listed.iter().any(|it| names(it, *kind)));
+        let unknown_kinds = listed.iter().find(|it| !kinds.iter().any(|kind| names(it, *kind))).map(|it| {
+            Reason::InvalidRouteKinds
+                .because(format!("{:?} is not a kind of route that this listener can serve", it.kind))
+        });
+        let admits = match (namespaces.from.as_deref(), namespaces.selector) {
+            (None | Some("Same"), _) => Admits::Same,
+            (Some("All"), _) => Admits::All,
+            (Some("Selector"), Some(selector)) => Admits::Selected(selector),
+            _ => return Err("allowedRoutes.namespaces.from: must be Same, All, or Selector with a selector".to_owned()),
+        };
+        Ok(Self {
+            name: spec.name,
+            port: spec.port.get(),
+            hostname: hostname(&spec.hostname).map_err(|error| format!("hostname: {error}"))?,
+            over_tls,
+            refusal,
+            certificates,
+            kinds,
+            unknown_kinds,
+            admits,
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! The matches of both kinds of route, as a path and conditions.
+
+use evenkeel_config::{Conditions, PathMatch, path};
+use http::HeaderName;
+use serde::Deserialize;
+
+use crate::objects::ingress::MAX_PATH;
+
+const MAX_CONDITIONS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Match {
+    pub(crate) path: String,
+    pub(crate) matching: PathMatch,
+    /// The same for every spelling of the path.
+    pub(crate) key: Vec<u8>,
+    pub(crate) conditions: Conditions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct HttpMatch {
+    path: PathSpec,
+    method: Option<String>,
+    headers: Vec<Pair>,
+    query_params: Vec<Pair>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct GrpcMatch {
+    method: MethodSpec,
+    headers: Vec<Pair>,
+}
+
+#[derive(Default, Deserialize)]
+struct PathSpec {
+    r#type: Option<String>,
+    value: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct MethodSpec {
+    r#type: Option<String>,
+    service: Option<String>,
+    method: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Pair {
+    r#type: Option<String>,
+    name: String,
+    value: String,
+}
+
+impl TryFrom<HttpMatch> for Match {
+    type Error = String;
+
+    fn try_from(spec: HttpMatch) -> Result<Self, String> {
+        let matching = match spec.path.r#type.as_deref() {
+            None | Some("PathPrefix") => PathMatch::Prefix,
+            Some("Exact") => PathMatch::Exact,
+            Some(other) => return Err(format!("path.type {other:?} must be Exact or PathPrefix")),
+        };
+        let (headers, query) = (headers(spec.headers)?, exact_pairs("queryParams", spec.query_params)?);
+        let conditions = Conditions { method: spec.method, headers, query, ..Conditions::default() };
+        Self::new(spec.path.value.unwrap_or_else(|| "/".to_owned()), matching, conditions)
+    }
+}
+
+impl TryFrom<GrpcMatch> for Match {
+    type Error = String;
+
+    fn try_from(GrpcMatch { method: spec, headers: pairs }: GrpcMatch) -> Result<Self, String> {
+        exactly("method", &spec.r#type)?;
+        let (path, matching, last_segment) = match [spec.service, spec.method].map(|it| it.filter(|it| !it.is_empty()))
+        {
+            [Some(service), Some(method)] => (format!("/{service}/{method}"), PathMatch::Exact, None),
+            [Some(service), None] => (format!("/{service}"), PathMatch::Prefix, None),
+            [None, method] => ("/".to_owned(), PathMatch::Prefix, method),
+        };
+        Self::new(path, matching, Conditions { last_segment, headers: headers(pairs)?, ..Conditions::default() })
+    }
+}
+
+impl Match {
+    fn new(path: String, matching: PathMatch, conditions: Conditions) -> Result<Self, String> {
+        let key = (path.starts_with('/') && path.len() <= MAX_PATH).then(|| path::route_key(&path, matching).ok());
+        let key = key.flatten().ok_or_else(|| {
+            format!("path {path:?} must begin with a slash, be at most {MAX_PATH} bytes and hide no dot segment")
+        })?;
+        Ok(Self { path, matching, key, conditions })
+    }
+}
+
+fn headers(mut pairs: Vec<Pair>) -> Result<Vec<(String, String)>, String> {
+    for pair in &mut pairs {
+        pair.name = header_name(&pair.name)?;
+    }
+    exact_pairs("headers", pairs)
+}
+
+/// In lower case.
+pub(super) fn header_name(text: &str) -> Result<String, String> {
+    HeaderName::try_from(text).map(|name| name.to_string()).map_err(|_| format!("{text:?} is not a header's name"))
+}
+
+/// Only the first of each name counts.
+fn exact_pairs(field: &str, pairs: Vec<Pair>) -> Result<Vec<(String, String)>, String> {
+    if pairs.len() > MAX_CONDITIONS {
+        return Err(format!("there may be {MAX_CONDITIONS} {field}"));
+    }
+    let mut kept = Vec::<(String, String)>::new();
+    for pair in pairs {
+        exactly(field, &pair.r#type)?;
+        if kept.iter().all(|(name, _)| *name != pair.name) {
+            kept.push((pair.name, pair.value));
+        }
+    }
+    Ok(kept)
+}
+
+fn exactly(field: &str, kind: &Option<String>) -> Result<(), String> {
+    match kind.as_deref() {
+        None | Some("Exact") => Ok(()),
+        Some(other) => Err(format!("{field}.type {other:?} must be Exact")),
+    }
+}

@@ -1,0 +1,136 @@
+//! Gateway API's kinds. Only the fields that are honoured have types here, and any other is reported.
+
+mod filters;
+mod gateway;
+mod matches;
+mod route;
+
+use evenkeel_config::{HostPattern, Name, WildcardDepth};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub(crate) use self::gateway::{Admits, Gateway, Listener};
+pub(crate) use self::matches::Match;
+pub(crate) use self::route::{BackendRef, Effect, ParentRef, Route, Rule};
+use super::{CONTROLLER, Kind, ObjectId, ObjectName, Problem, Reason, host_pattern};
+
+pub(crate) const GROUP: &str = "gateway.networking.k8s.io";
+const ADDRESS: &str = "evenkeel.io/address";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct GatewayClass {
+    pub(crate) is_ours: bool,
+    /// Each of its Gateways gets a Service, in place of a share of the nodes' ports.
+    pub(crate) has_own_addresses: bool,
+    pub(crate) refusal: Option<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct ReferenceGrant {
+    from: Vec<Referrer>,
+    to: Vec<Referent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+struct Referrer {
+    group: String,
+    kind: String,
+    namespace: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+struct Referent {
+    group: String,
+    kind: String,
+    name: Option<Name>,
+}
+
+impl GatewayClass {
+    pub(super) fn decode(manifest: &Value) -> Self {
+        let address = manifest["metadata"]["annotations"][ADDRESS].as_str();
+        let refusal = if !manifest["spec"]["parametersRef"].is_null() {
+            Some("spec.parametersRef is not supported; the chart's values configure Evenkeel".to_owned())
+        } else {
+            let is_known = matches!(address, None | Some("nodes" | "service"));
+            (!is_known).then(|| format!("the annotation {ADDRESS} must be \"nodes\" or \"service\""))
+        };
+        Self {
+            is_ours: manifest["spec"]["controllerName"] == CONTROLLER,
+            has_own_addresses: address == Some("service"),
+            refusal: refusal.map(|why| Reason::InvalidParameters.because(why)),
+        }
+    }
+}
+
+impl ReferenceGrant {
+    /// A misspelled `name` would widen it, so here an unknown field is an error.
+    pub(super) fn decode(manifest: &Value) -> Result<Self, String> {
+        let (grant, unknown) = spec_of(manifest)?;
+        if unknown.is_empty() { Ok(grant) } else { Err(format!("{}: unknown field", unknown.join(", "))) }
+    }
+
+    pub(crate) fn referring_namespaces(&self) -> impl Iterator<Item = &Name> {
+        self.from.iter().map(|referrer| &referrer.namespace)
+    }
+
+    /// `to` is a Service or a Secret in the grant's own namespace.
+    pub(crate) fn permits(&self, from: &ObjectId, to: &ObjectId) -> bool {
+        let is_from = |referrer: &Referrer| {
+            referrer.group == GROUP && referrer.kind == from.kind.name() && referrer.namespace == from.name.namespace
+        };
+        let is_to = |referent: &Referent| {
+            referent.group.is_empty()
+                && referent.kind == to.kind.name()
+                && referent.name.as_ref().is_none_or(|name| *name == to.name.name)
+        };
+        self.from.iter().any(is_from) && self.to.iter().any(is_to)
+    }
+}
+
+/// With the paths of the fields that `S` does not know, such as `spec.rules.0.retry`.
+fn spec_of<S: DeserializeOwned>(manifest: &Value) -> Result<(S, Vec<String>), String> {
+    let mut unknown = Vec::new();
+    let mut note = |path: serde_ignored::Path<'_>| unknown.push(format!("spec.{path}").replace(".?", ""));
+    let spec = without_nulls(&manifest["spec"]);
+    let spec = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&spec, &mut note));
+    let spec = spec.map_err(|error| format!("spec.{}: {}", error.path(), error.inner()).replace("spec..", "spec"))?;
+    Ok((spec, unknown))
+}
+
+/// The API server drops them, and a file may have them.
+fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let fields = fields.iter().filter(|(_, value)| !value.is_null());
+            Value::Object(fields.map(|(name, value)| (name.clone(), without_nulls(value))).collect())
+        }
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        other => other.clone(),
+    }
+}
+
+/// In seconds. One from a file, which has no age, counts as the newest.
+fn created(manifest: &Value) -> i64 {
+    let time = manifest["metadata"]["creationTimestamp"].as_str().and_then(|time| time.parse().ok());
+    time.map_or(i64::MAX, k8s_openapi::jiff::Timestamp::as_second)
+}
+
+fn hostname(text: &str) -> Result<HostPattern, String> {
+    Ok(match host_pattern(text)? {
+        HostPattern::Wildcard { suffix, .. } => HostPattern::Wildcard { suffix, depth: WildcardDepth::AnyLabels },
+        other => other,
+    })
+}
+
+/// The object that a reference names, if it is of the `wanted` kind, which is also the default.
+fn referent(
+    wanted: Kind,
+    [group, kind, namespace]: [&Option<String>; 3],
+    name: &str,
+    from: &ObjectName,
+) -> Option<ObjectName> {
+    let is_wanted = group.as_ref().is_none_or(|group| *group == wanted.resource().group)
+        && kind.as_ref().is_none_or(|kind| *kind == wanted.name());
+    is_wanted.then(|| ObjectName::new(namespace.as_deref().unwrap_or(&from.namespace), name))
+}
