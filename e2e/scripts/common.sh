@@ -47,3 +47,12 @@ podman_build() { quietly podman build --network host --ulimit nofile=20000:20000
 build_image() {
   if [[ $(cat "$CACHE/engine") == podman ]]; then podman_build "$@"; else quietly docker build "$@"; fi
 }
+
+# Into every node.
+load_image() {
+  local archive=$CACHE/image.tar
+  rm -f "$archive"
+  quietly engine save --output "$archive" "$1"
+  quietly in_cluster_network kind load image-archive "$archive" --name "$CLUSTER"
+  rm "$archive"
+}

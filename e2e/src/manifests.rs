@@ -90,3 +90,29 @@ pub fn site(namespace: &str, address: SocketAddr) -> Vec<Value> {
     let name = format!("{namespace}/web");
     vec![ingress(&name, &format!("{namespace}.test"), &[("/", "web")]), service(&name, "http"), slice(&name, address)]
 }
+
+pub fn gateway_api(kind: &str, name: &str, spec: Value) -> Value {
+    object("gateway.networking.k8s.io/v1", kind, name).with("spec", spec)
+}
+
+pub fn gateway(name: &str, listeners: &[Value]) -> Value {
+    gateway_api("Gateway", name, json!({"gatewayClassName": "evenkeel", "listeners": listeners}))
+}
+
+/// For plain HTTP, any hostname and every namespace.
+pub fn listener(name: &str, port: u16) -> Value {
+    json!({"name": name, "port": port, "protocol": "HTTP", "allowedRoutes": {"namespaces": {"from": "All"}}})
+}
+
+pub fn secure_listener(name: &str, port: u16, secret: &str) -> Value {
+    listener(name, port).with("protocol", json!("HTTPS")).with("tls/certificateRefs", json!([{"name": secret}]))
+}
+
+pub fn http_route(name: &str, gateway: &str, hostnames: &[&str], rules: &[Value]) -> Value {
+    let parent = object("", "", gateway)["metadata"].take();
+    gateway_api("HTTPRoute", name, json!({"parentRefs": [parent], "hostnames": hostnames, "rules": rules}))
+}
+
+pub fn rule(prefix: &str, service: &str) -> Value {
+    json!({"matches": [{"path": {"value": prefix}}], "backendRefs": [{"name": service, "port": 80}]})
+}

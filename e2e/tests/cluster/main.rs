@@ -4,6 +4,7 @@ mod api;
 mod chart;
 mod cluster;
 mod daemonset;
+mod gateways;
 mod isolation;
 mod outages;
 mod retuning;

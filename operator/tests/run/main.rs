@@ -6,6 +6,8 @@ mod cache_rules;
 mod cache_storage;
 mod files;
 mod framing;
+mod gateway_listeners;
+mod gateway_routes;
 mod handover;
 mod headers;
 mod hostnames;

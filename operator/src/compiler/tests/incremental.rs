@@ -5,7 +5,10 @@ use std::sync::LazyLock;
 
 use evenkeel_config::Config;
 use evenkeel_e2e::certificates::{Authority, Pair};
-use evenkeel_e2e::manifests::{backend, ingress, object, policy, profile, secret, service, slice, with_tls};
+use evenkeel_e2e::manifests::{
+    backend, gateway, gateway_api, http_route, ingress, listener, object, policy, profile, rule, secret,
+    secure_listener, service, slice, with_tls,
+};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
@@ -56,9 +59,57 @@ fn ingresses() -> impl Strategy<Value = Value> {
     )
 }
 
+fn gateways() -> impl Strategy<Value = Value> {
+    let admits = select(vec![
+        json!({"from": "All"}),
+        json!({"from": "Same"}),
+        json!({"from": "Selector", "selector": {"matchLabels": {"team": "x"}}}),
+    ]);
+    let one = (select(&[80, 443, 81]), maybe(&["a.test", "*.test"]), namespaced(), admits).prop_map(
+        |(port, hostname, secret, admits)| {
+            let secure =
+                secure_listener("", port, "").with("tls/certificateRefs/0", object("", "", &secret)["metadata"].take());
+            (if port == 443 { secure } else { listener("", port) })
+                .with("hostname", hostname)
+                .with("allowedRoutes/namespaces", admits)
+        },
+    );
+    (namespaced(), prop::array::uniform2(one), select(&["evenkeel", "evenkeel", "own", "other"]), 1..3u8).prop_map(
+        |(name, [first, second], class, day)| {
+            let listeners = [first.with("name", json!("x")), second.with("name", json!("y"))];
+            created(gateway(&name, &listeners), day).with("spec/gatewayClassName", json!(class))
+        },
+    )
+}
+
+fn routes() -> impl Strategy<Value = Value> {
+    let hosts = subsequence(&["a.test", "x.b.test", "*.test"], 0..2);
+    (namespaced(), namespaced(), hosts, select(&["/", "/api"]), namespaced(), maybe(NAMES), 1..4u8).prop_map(
+        |(name, parent, hosts, path, service, profile, day)| {
+            let backend = object("", "", &service)["metadata"].take().with("port", json!(80));
+            let route =
+                created(http_route(&name, &parent, &hosts, &[rule(path, "").with("backendRefs/0", backend)]), day);
+            profile.as_str().into_iter().fold(route, |it, name| it.annotated("evenkeel.io/timeout-profile", name))
+        },
+    )
+}
+
+fn reference_grants() -> impl Strategy<Value = Value> {
+    (namespaced(), select(NAMESPACES), select(&[["Gateway", "Secret"], ["HTTPRoute", "Service"]])).prop_map(
+        |(name, namespace, [from, to])| {
+            let from = json!({"group": "gateway.networking.k8s.io", "kind": from, "namespace": namespace});
+            gateway_api("ReferenceGrant", &name, json!({"from": [from], "to": [{"group": "", "kind": to}]}))
+        },
+    )
+}
+
 fn objects() -> impl Strategy<Value = Value> {
     prop_oneof![
         4 => ingresses(),
+        4 => gateways(),
+        5 => routes(),
+        1 => reference_grants(),
+        1 => Just(gateways::own_class()),
         3 => policies(),
         2 => (select(NAMES), maybe(&["1s", "2s"])).prop_map(|(name, total)| profile(name, json!({"total": total}))),
         1 => (select(NAMESPACES), select(NAMES))
@@ -90,12 +141,13 @@ proptest! {
         batches in prop::collection::vec(prop::collection::vec((objects(), prop::bool::weighted(0.8)), 1..4), 1..30),
     ) {
         let mut present = local::with_implied(Objects::new());
-        let mut rules = Rules::default();
+        // With so wide a range, no Gateway's port depends on which came first.
+        let mut rules = gateways::own_address_rules(1024..=u16::MAX, 64);
 rules.route_metrics = true;
 let mut compiler = Compiler::new(rules.clone(), Default::default());
         present.iter().for_each(|(id, object)| compiler.set(id, Some(object.clone())));
         // As a proxy and the reporter know them: from the changes alone.
-        let (mut config, mut verdicts) = (Config::default(), BTreeMap::new());
+        let (mut config, mut verdicts, mut standings) = (Config::default(), BTreeMap::new(), BTreeMap::new());
         for batch in batches {
             for (manifest, exists) in batch {
                 let (id, object) = decoded(&[manifest]).pop_first().unwrap();
@@ -109,6 +161,9 @@ prop_assert_eq!(compiled.claims_changed, claims != *compiler.claims());
             for change in &compiled.changes {
                 prop_assert!(config.apply(change), "{:?} changes nothing", change);
             }
+            for (id, standing) in compiled.standings {
+                super::super::replace(&mut standings, &id, standing);
+            }
             for (id, verdict) in compiled.verdicts {
                 super::super::replace(&mut verdicts, &id, verdict);
             }
@@ -118,6 +173,7 @@ prop_assert_eq!(compiled.claims_changed, claims != *compiler.claims());
             fresh.compile();
             prop_assert_eq!(&config, &fresh.config);
             prop_assert_eq!(&verdicts, &fresh.verdicts);
+            prop_assert_eq!(&standings, &fresh.standings);
             prop_assert_eq!(compiler.claims(), fresh.claims());
             let refused = |compiler: &Compiler| Reason::REFUSALS.map(|reason| *compiler.refused_routes().get(&reason).unwrap_or(&0));
             prop_assert_eq!(refused(&compiler), refused(&fresh));

@@ -1,4 +1,5 @@
 mod backends;
+mod gateways;
 mod hostnames;
 mod hosts;
 mod incremental;
