@@ -3,16 +3,58 @@ image:
   repository: localhost/evenkeel
   # Empty means the chart's appVersion.
   tag: ""
+  # Such as sha256:0123... With one, the nodes pull exactly that image, whatever the tag now names.
+  digest: ""
   pullPolicy: IfNotPresent
+# For a private registry: Secrets in the release's namespace, such as [{name: registry}].
+imagePullSecrets: []
 
 # error, warn, info or debug.
 logLevel: info
+# text or json.
+logFormat: text
 
 ingressClass:
   # Empty means the same start as the other objects' names: evenkeel, for a release of that name.
   name: ""
   # Also serve Ingresses that name no class.
   default: false
+
+# A Service in front of the proxies, for a cloud's load balancer. It has proxy.publicPorts and gateway.ports, and sends
+# traffic only to the node that it arrives on, which keeps the client's address.
+service:
+  enabled: false
+  # LoadBalancer, NodePort or ClusterIP.
+  type: LoadBalancer
+  annotations: {}
+  # SingleStack, PreferDualStack or RequireDualStack.
+  ipFamilyPolicy: SingleStack
+  loadBalancerClass: ""
+  loadBalancerSourceRanges: []
+  # 0 lets Kubernetes choose.
+  nodePorts:
+    http: 0
+    https: 0
+
+# The addresses that go in an Ingress's status.
+publish:
+  # nodes: those with a ready proxy. service: a Service's. fixed: the list below. none: nothing.
+  mode: nodes
+  # With the mode service: NAMESPACE/NAME. Empty means the Service above.
+  service: ""
+  # With the mode fixed: IP addresses or DNS names.
+  addresses: []
+
+monitoring:
+  # How Prometheus finds the proxies and the operator: none, ServiceMonitor (for the Prometheus Operator), or
+  # annotations (prometheus.io/scrape, on Services). It needs proxy.metricsAddress.
+  scrape: none
+  # A PrometheusRule with monitoring/alerts.yaml. It needs scrape.
+  alerts: false
+  # A ConfigMap with monitoring/dashboard.json, labelled for Grafana's sidecar.
+  dashboard: false
+  # For those objects, so that your Prometheus and Grafana select them.
+  labels: {}
 
 # Gateway API is served wherever its CRDs are installed. The chart does not install them.
 gateway:
@@ -64,6 +106,14 @@ proxy:
   ports:
     http: 80
     https: 443
+  # The ports that clients dial, where a load balancer leads from those to the ones above. They go in redirects and
+  # X-Forwarded-Port, and are the ones that a Gateway's listeners name. 0 means the same as above.
+  publicPorts:
+    http: 0
+    https: 0
+  # Where the ports open. "[::]" is every address, IPv4 too. "$(NODE_IP)" is each node's own, or "[$(NODE_IP)]" if that
+  # is IPv6. Any other address must exist on every node, and a Service does not lead to it.
+  bindAddress: "[::]"
   # Where to serve Prometheus metrics on the node, such as "[::]:9145". Empty switches them off.
   metricsAddress: ""
   # Where to answer a load balancer's health checks on the node, such as "[::]:9146". Empty switches that off.
@@ -93,6 +143,8 @@ proxy:
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
+  # Such as system-node-critical, so that a full node makes room for a proxy.
+  priorityClassName: ""
 
 operator:
   # One leads, and the rest stand by.
@@ -106,3 +158,4 @@ operator:
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
+  priorityClassName: ""

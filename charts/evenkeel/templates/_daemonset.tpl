@@ -13,7 +13,6 @@
 
 {{- define "evenkeel.daemonSet" -}}
 {{- $proxy := .Values.proxy -}}
-{{- if eq (int $proxy.ports.http) (int $proxy.ports.https) }}{{ fail "proxy.ports.http and proxy.ports.https must differ" }}{{ end -}}
 {{- $delay := ternary (int $proxy.shutdownDelaySeconds) 0 (ne $proxy.healthAddress "") -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -52,6 +51,12 @@ spec:
       securityContext: {{- include "evenkeel.podSecurity" . | nindent 8 }}
       nodeSelector: {{ $proxy.nodeSelector | toJson }}
       tolerations: {{ $proxy.tolerations | toJson }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with $proxy.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       initContainers:
         # The kubelet creates a hostPath for root. This gives each to the proxy's user, and does nothing else.
         - name: prepare
@@ -96,9 +101,14 @@ spec:
             {{- end }}
             - --cache-size-mib={{ int $proxy.cache.sizeMiB }}
             - --cache-memory-mib={{ int $proxy.cache.memoryMiB }}
-            - --http=[::]:{{ int $proxy.ports.http }}
+            - --http={{ $proxy.bindAddress }}:{{ int $proxy.ports.http }}
             {{- with $proxy.ports.https }}
-            - --https=[::]:{{ int . }}
+            - --https={{ $proxy.bindAddress }}:{{ int . }}
+            {{- end }}
+            {{- range $scheme, $port := $proxy.publicPorts }}
+            {{- if and $port (ne (int $port) (int (get $proxy.ports $scheme))) }}
+            - --public-{{ $scheme }}-port={{ int $port }}
+            {{- end }}
             {{- end }}
             {{- with $proxy.metricsAddress }}
             - --metrics={{ . }}
@@ -112,8 +122,10 @@ spec:
             {{- if not $proxy.pinWorkers }}
             - --no-pin
             {{- end }}
-          env:
-            - {name: EVENKEEL_LOG, value: {{ .Values.logLevel }}}
+          env: {{- include "evenkeel.logEnv" . | nindent 12 }}
+            {{- if contains "NODE_IP" $proxy.bindAddress }}
+            - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            {{- end }}
           resources: {{ include "evenkeel.proxyResources" . }}
           # Only so that a new pod is found ready within a second.
           startupProbe:

@@ -1,3 +1,4 @@
+{{- include "evenkeel.fillValues" . }}
 {{- if and .Values.gateway.createClasses (.Capabilities.APIVersions.Has "gateway.networking.k8s.io/v1/GatewayClass") }}
 {{- $classes := dict (include "evenkeel.class" .) "nodes" }}
 {{- if .Values.gateway.ownAddress.enabled }}

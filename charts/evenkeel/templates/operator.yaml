@@ -1,4 +1,4 @@
-{{- if and .Values.proxyProtocol (not .Values.trustedCIDRs) }}{{ fail "proxyProtocol needs trustedCIDRs" }}{{ end }}
+{{- include "evenkeel.fillValues" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
@@ -19,6 +19,12 @@ spec:
       {{- with .Values.operator.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.operator.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -32,18 +38,28 @@ spec:
           args:
             - operator
             - --name-prefix={{ include "evenkeel.prefix" . }}
-            {{- if ne (int .Values.proxy.ports.http) 80 }}
-            - --http-port={{ int .Values.proxy.ports.http }}
+            {{- if ne (include "evenkeel.publicHttp" .) "80" }}
+            - --http-port={{ include "evenkeel.publicHttp" . }}
             {{- end }}
-            {{- if ne (int .Values.proxy.ports.https) 443 }}
-            - --https-port={{ int .Values.proxy.ports.https }}
+            {{- if ne (include "evenkeel.publicHttps" .) "443" }}
+            - --https-port={{ include "evenkeel.publicHttps" . }}
+            {{- end }}
+            {{- with .Values.publish }}
+            {{- if ne .mode "nodes" }}
+            - --publish={{ .mode }}
+            {{- end }}
+            {{- if eq .mode "service" }}
+            - --publish-service={{ .service | default (printf "%s/%s" $.Release.Namespace (include "evenkeel.proxy" $)) }}
+            {{- end }}
+            {{- range .addresses }}
+            - {{ printf "--publish-address=%s" . | quote }}
+            {{- end }}
             {{- end }}
             {{- range .Values.gateway.ports }}
             - --gateway-port={{ int . }}
             {{- end }}
             {{- with .Values.gateway.ownAddress }}
             {{- if .enabled }}
-            {{- if gt (int .firstHostPort) (int .lastHostPort) }}{{ fail "gateway.ownAddress.firstHostPort must not be above lastHostPort" }}{{ end }}
             - --gateway-host-ports={{ int .firstHostPort }}-{{ int .lastHostPort }}
             - --gateway-ports-per-tenant={{ int .portsPerTenant }}
             - --gateway-service-type={{ .serviceType }}
@@ -76,8 +92,7 @@ spec:
             {{- range .Values.headers.stripResponse }}
             - --strip-response-header={{ . }}
             {{- end }}
-          env:
-            - {name: EVENKEEL_LOG, value: {{ .Values.logLevel }}}
+          env: {{- include "evenkeel.logEnv" . | nindent 12 }}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
@@ -106,6 +121,9 @@ spec:
 apiVersion: v1
 kind: Service
 metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+  {{- if eq .Values.monitoring.scrape "annotations" }}
+  annotations: {{- include "evenkeel.scrapeAnnotations" 9090 | nindent 4 }}
+  {{- end }}
 spec:
   selector: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
   ports:

@@ -1,3 +1,4 @@
+{{- include "evenkeel.fillValues" . }}
 {{- $daemonSet := include "evenkeel.daemonSet" . | fromYaml }}
 {{- with $daemonSet.Error }}{{ fail . }}{{ end }}
 {{- $checksum := dict "evenkeel.io/checksum" ($daemonSet | toJson | sha256sum) }}

@@ -1,3 +1,4 @@
+{{- include "evenkeel.fillValues" . }}
 {{- $operator := include "evenkeel.operator" . }}
 {{- $proxy := include "evenkeel.proxy" . }}
 apiVersion: v1

@@ -1,0 +1,50 @@
+{{/*
+`helm upgrade --reuse-values` puts the old chart's values.yaml in place of this one's. So each value that an earlier
+chart lacks has its default here too, and each template that reads one includes evenkeel.fillValues first.
+*/}}
+{{- define "evenkeel.laterValues" -}}
+image: {digest: ""}
+imagePullSecrets: []
+logFormat: text
+service:
+  enabled: false
+  type: LoadBalancer
+  annotations: {}
+  ipFamilyPolicy: SingleStack
+  loadBalancerClass: ""
+  loadBalancerSourceRanges: []
+  nodePorts: {http: 0, https: 0}
+publish: {mode: nodes, service: "", addresses: []}
+monitoring: {scrape: none, alerts: false, dashboard: false, labels: {}}
+gateway:
+  createClasses: true
+  ports: []
+  ownAddress:
+    enabled: false
+    serviceType: LoadBalancer
+    serviceAnnotations: {}
+    firstHostPort: 20000
+    lastHostPort: 20999
+    portsPerTenant: 32
+proxy:
+  publicPorts: {http: 0, https: 0}
+  bindAddress: "[::]"
+  priorityClassName: ""
+operator: {priorityClassName: ""}
+{{- end -}}
+
+{{- define "evenkeel.fillValues" -}}
+{{- include "evenkeel.fill" (list .Values (include "evenkeel.laterValues" . | fromYaml)) -}}
+{{- end -}}
+
+{{/* Unlike `merge`, this keeps a value that is false or 0. */}}
+{{- define "evenkeel.fill" -}}
+{{- $values := first . -}}
+{{- range $key, $default := last . -}}
+{{- if not (hasKey $values $key) -}}
+{{- $_ := set $values $key $default -}}
+{{- else if kindIs "map" $default -}}
+{{- include "evenkeel.fill" (list (get $values $key) $default) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

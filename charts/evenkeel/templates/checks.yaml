@@ -1,0 +1,52 @@
+{{- /* Refuses values that are each valid, but do not work together. It renders nothing. */}}
+{{- include "evenkeel.fillValues" . }}
+{{- $proxy := .Values.proxy }}
+
+{{- if and .Values.proxyProtocol (not .Values.trustedCIDRs) }}{{ fail "proxyProtocol needs trustedCIDRs" }}{{ end }}
+
+{{- $ports := dict "ports.http" $proxy.ports.http "ports.https" $proxy.ports.https }}
+{{- range $name := list "healthAddress" "metricsAddress" }}
+{{- $_ := set $ports $name (include "evenkeel.portOf" (get $proxy $name)) }}
+{{- end }}
+{{- $taken := dict }}
+{{- range $name, $port := $ports }}
+{{- with int $port }}
+{{- if gt . 65535 }}{{ fail (printf "the port of proxy.%s must not be above 65535" $name) }}{{ end }}
+{{- with get $taken (toString .) }}{{ fail (printf "proxy.%s and proxy.%s must have different ports" . $name) }}{{ end }}
+{{- $_ := set $taken (toString .) $name }}
+{{- end }}
+{{- end }}
+
+{{- if and $proxy.publicPorts.https (not $proxy.ports.https) }}{{ fail "proxy.publicPorts.https needs proxy.ports.https" }}{{ end }}
+{{- if eq (include "evenkeel.publicHttp" .) (include "evenkeel.publicHttps" .) }}
+{{- if ne (int $proxy.ports.http) (int $proxy.ports.https) }}{{ fail "proxy.publicPorts gives HTTP and HTTPS the same port" }}{{ end }}
+{{- end }}
+
+{{- with .Values.gateway.ownAddress }}
+{{- if and .enabled (gt (int .firstHostPort) (int .lastHostPort)) }}{{ fail "gateway.ownAddress.firstHostPort must not be above lastHostPort" }}{{ end }}
+{{- end }}
+
+{{- with .Values.service }}
+{{- if and (ne .type "LoadBalancer") (or .loadBalancerClass .loadBalancerSourceRanges) }}
+{{- fail "service.loadBalancerClass and service.loadBalancerSourceRanges need service.type LoadBalancer" }}
+{{- end }}
+{{- if and (eq .type "ClusterIP") (or .nodePorts.http .nodePorts.https) }}{{ fail "service.nodePorts needs service.type LoadBalancer or NodePort" }}{{ end }}
+{{- if and .nodePorts.https (not $proxy.ports.https) }}{{ fail "service.nodePorts.https needs proxy.ports.https" }}{{ end }}
+{{- end }}
+
+{{- with .Values.publish }}
+{{- if and (eq .mode "fixed") (not .addresses) }}{{ fail "publish.mode fixed needs publish.addresses" }}{{ end }}
+{{- if and .addresses (ne .mode "fixed") }}{{ fail "publish.addresses needs publish.mode fixed" }}{{ end }}
+{{- if and .service (ne .mode "service") }}{{ fail "publish.service needs publish.mode service" }}{{ end }}
+{{- if and (eq .mode "service") (not .service) (not $.Values.service.enabled) }}{{ fail "publish.mode service needs service.enabled or publish.service" }}{{ end }}
+{{- end }}
+
+{{- with .Values.monitoring }}
+{{- if ne .scrape "none" }}
+{{- if or (not (int $ports.metricsAddress)) (regexMatch `^(127\.|\[::1\])` $proxy.metricsAddress) }}
+{{- fail "monitoring.scrape needs a proxy.metricsAddress that Prometheus can reach, such as [::]:9145" }}
+{{- end }}
+{{- else if .alerts }}
+{{- fail "monitoring.alerts needs monitoring.scrape" }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,47 @@
+{{- include "evenkeel.fillValues" . }}
+{{- $scrape := .Values.monitoring.scrape }}
+{{- if ne $scrape "none" }}
+{{- $port := include "evenkeel.portOf" .Values.proxy.metricsAddress }}
+# The proxy pods declare no ports, so this names the metrics port for Prometheus.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "evenkeel.prefix" . }}-metrics
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+    app.kubernetes.io/component: metrics
+  {{- if eq $scrape "annotations" }}
+  annotations: {{- include "evenkeel.scrapeAnnotations" $port | nindent 4 }}
+  {{- end }}
+spec:
+  clusterIP: None
+  selector:
+    evenkeel.io/proxy: {{ include "evenkeel.proxy" . }}
+  ports:
+    - {name: metrics, port: {{ $port }}, targetPort: {{ $port }}}
+{{- end }}
+{{- if eq $scrape "ServiceMonitor" }}
+{{- range $component := list "metrics" "operator" }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "evenkeel.prefix" $ }}-{{ $component }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "evenkeel.monitoringLabels" $ | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "evenkeel.labels" $ | nindent 6 }}
+      app.kubernetes.io/component: {{ $component }}
+  endpoints:
+    - port: metrics
+      {{- if eq $component "metrics" }}
+      # A route's series have a namespace of their own.
+      honorLabels: true
+      relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+        # In a surge two pods share one port. Without their names they are one target, and are not counted twice.
+        - {action: labeldrop, regex: pod}
+      {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,46 @@
+{{- include "evenkeel.fillValues" . }}
+{{- $service := .Values.service }}
+{{- if $service.enabled }}
+{{- $public := dict "http" (include "evenkeel.publicHttp" .) "https" (include "evenkeel.publicHttps" .) }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "evenkeel.proxy" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+    app.kubernetes.io/component: proxy
+  {{- with $service.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  type: {{ $service.type }}
+  ipFamilyPolicy: {{ $service.ipFamilyPolicy }}
+  {{- if ne $service.type "ClusterIP" }}
+  externalTrafficPolicy: Local
+  {{- end }}
+  {{- with $service.loadBalancerClass }}
+  loadBalancerClass: {{ quote . }}
+  {{- end }}
+  {{- with $service.loadBalancerSourceRanges }}
+  loadBalancerSourceRanges: {{ toJson . }}
+  {{- end }}
+  selector:
+    evenkeel.io/proxy: {{ include "evenkeel.proxy" . }}
+  # The targets are numbers, because a pod that declared its ports could not be surged.
+  ports:
+    {{- range $scheme, $port := .Values.proxy.ports }}
+    {{- if $port }}
+    - name: {{ $scheme }}
+      port: {{ get $public $scheme }}
+      targetPort: {{ int $port }}
+      {{- with get $service.nodePorts $scheme }}
+      nodePort: {{ int . }}
+      {{- end }}
+    {{- end }}
+    {{- end }}
+    {{- range $port := .Values.gateway.ports | uniq }}
+    {{- if not (has (toString (int $port)) (values $public)) }}
+    - {name: gateway-{{ int $port }}, port: {{ int $port }}, targetPort: {{ int $port }}}
+    {{- end }}
+    {{- end }}
+{{- end }}
