@@ -4,9 +4,11 @@ SCRIPTS := .ci/run e2e/with-cluster e2e/node/root/usr/local/bin/entrypoint $(wil
 ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
 IMAGE ?= localhost/evenkeel:$(shell sed -n 's/^appVersion: //p' charts/evenkeel/Chart.yaml)
 FUZZ_SECONDS ?= 180
+TEST_TOOLS := curl h2load helm helm3 openssl prometheus
+LINT_TOOLS := actionlint cargo-deny helm shellcheck
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
 
-.PHONY: help demo down check test bench fuzz local-tests cluster-tests lint crds binaries image cluster
+.PHONY: help demo down check test bench fuzz local-tests cluster-tests lint crds binaries image dist cluster
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -23,7 +25,7 @@ check: lint local-tests ## The linters, and every test that needs no cluster
 
 # Preparing the cluster and testing on it mostly wait, so each has a build beside it.
 test: ## Every test, on kind too; removes the cluster if they pass
-	$(NEED) curl h2load helm openssl shellcheck
+	$(NEED) $(TEST_TOOLS) $(LINT_TOOLS)
 	e2e/scripts/cluster prepare & other=$$!; $(MAKE) binaries; status=$$?; wait $$other && exit $$status
 	$(MAKE) local-tests demo
 	$(MAKE) lint & other=$$!; $(MAKE) cluster-tests; status=$$?; wait $$other && exit $$status
@@ -42,14 +44,14 @@ fuzz: ## Fuzz each parser for FUZZ_SECONDS
 	done
 
 local-tests:
-	$(NEED) curl h2load openssl
+	$(NEED) $(TEST_TOOLS)
 	cargo test --locked --workspace
 
 cluster-tests:
 	e2e/with-cluster cargo test --locked --workspace --test cluster -- --test-threads 1
 
 lint:
-	$(NEED) helm shellcheck
+	$(NEED) $(LINT_TOOLS)
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test cluster -- -D warnings
@@ -57,15 +59,21 @@ lint:
 	cargo clippy --manifest-path fuzz/Cargo.toml --locked --no-default-features -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	helm lint --strict --quiet charts/evenkeel
+	actionlint .github/workflows/*.yaml
+	cargo-deny --locked check licenses sources
 
-crds: ## Regenerate the chart's CRDs from the Rust types
-	REWRITE_CRDS=1 cargo test --locked --workspace --test manifests
+crds: ## Regenerate the chart's CRDs and the API reference from the Rust types
+	REWRITE_CRDS=1 cargo test --locked --workspace --test manifests --test reference
 
 binaries: ## Static release builds in dist/bin
 	scripts/build-static dist/bin evenkeel evenkeel-proxy origin
 
 image: ## The container image, compiled inside the build; name it with IMAGE=
 	$(ENGINE) build --tag $(IMAGE) .
+
+dist: binaries ## The programs, the image and the chart as archives in dist/release; name the image with IMAGE=
+	$(NEED) helm
+	scripts/dist $(ENGINE) $(IMAGE)
 
 cluster: binaries
 	e2e/scripts/cluster up

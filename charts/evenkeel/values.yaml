@@ -1,5 +1,5 @@
 image:
-  # No image is published. `make image` builds this one; push it to your registry and name it here.
+  # Build the image with `make dist IMAGE=...` and push it. The chart that this packs names it here.
   repository: localhost/evenkeel
   # Empty means the chart's appVersion.
   tag: ""
