@@ -62,12 +62,78 @@ async fn each_worker_has_one_core_of_the_pods_set_and_under_the_static_manager_t
 }
 
 #[tokio::test]
+async fn helm_test_passes_only_when_its_route_is_served() {
+    let closed = [policy("default", json!({"otherHostnames": "Deny"}))];
+    program(&closed).await;
+    let refused = try_run(&format!("helm test evenkeel {SYSTEM} --timeout 8s"), "").await;
+    delete(&closed).await;
+    assert!(refused.is_err(), "{refused:?}");
+    run(&format!("helm test evenkeel {SYSTEM} --timeout 90s")).await;
+    assert_eq!(fetch(&format!("ingress evenkeel-test {SYSTEM}")).await, Value::Null);
+}
+
+#[tokio::test]
+async fn the_service_keeps_the_clients_address_and_an_ingress_shows_the_addresses_that_are_chosen() {
+    let shows = async |expected: Value| {
+        let shown =
+            async || fetch("ingress web --namespace balanced").await["status"]["loadBalancer"]["ingress"].take();
+        until(&format!("the Ingress shows {expected}"), async || shown().await == expected).await;
+    };
+    site("balanced").await;
+    install("--set service.enabled=true,service.nodePorts.http=30080,publish.mode=service").await;
+    // kind has no load balancer to write this.
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"hostname": "balancer.test"}]}}});
+    kubectl(&format!("patch service evenkeel-proxy {SYSTEM} --subresource status --type merge --patch {status}")).await;
+    shows(json!([{"hostname": "balancer.test"}])).await;
+    for proxy in proxies().await {
+        let node_port = (proxy.address, 30080);
+        let socket =
+            eventually("the node port is open", async || tokio::net::TcpStream::connect(node_port).await.ok()).await;
+        let client = socket.local_addr().unwrap().ip().to_string();
+        let seen = Client::over(socket, "balanced.test", Protocol::Http1).await.get("/").await.seen();
+        assert_eq!(seen["headers"]["x-real-ip"], client);
+    }
+
+    install("--set publish.mode=fixed,publish.addresses={192.0.2.7}").await;
+    shows(json!([{"ip": "192.0.2.7"}])).await;
+    install("").await;
+    remove("balanced").await;
+}
+
+/// With no release installed.
+async fn install_from_rendered_manifests_and_remove() {
+    let tag = std::fs::read_to_string(format!("{}/image-tag", std::env::var("CACHE").unwrap())).unwrap();
+    let values = format!("--values {REPOSITORY}/e2e/values.yaml --set image.tag={tag} --set publish.mode=none");
+    let manifests =
+        run(&format!("helm template evenkeel {REPOSITORY}/charts/evenkeel {SYSTEM} --skip-tests {values}")).await;
+    try_run("kubectl apply --filename -", &manifests).await.unwrap();
+    let route = [ingress("default/rendered", "rendered.test", &[("/", "missing")])];
+    apply(&route).await;
+    run(&format!("{REPOSITORY}/e2e/scripts/await-rollout")).await;
+    until_answered("rendered.test", "/", 503).await;
+
+    // A second apply must not wipe the keys that the operator has put in the chart's empty Secret.
+    let keys = async || fetch(&format!("secret evenkeel-operator {SYSTEM}")).await["data"].take();
+    let before = keys().await;
+    try_run("kubectl apply --filename -", &manifests).await.unwrap();
+    assert!(before.is_object() && keys().await == before);
+    assert_eq!(fetch("ingress rendered --namespace default").await["status"]["loadBalancer"]["ingress"], Value::Null);
+
+    delete(&route).await;
+    let kinds = "deployments,pdb,services,configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,ingressclasses";
+    run(&format!("kubectl delete {kinds} {SYSTEM} --selector app.kubernetes.io/name=evenkeel")).await;
+    until("the proxies are gone", async || items(&format!("daemonsets,pods {SYSTEM}")).await.is_empty()).await;
+}
+
+#[tokio::test]
 async fn uninstalling_keeps_the_crds_and_policies_and_an_upgrade_upgrades_the_crds() {
     let kept = [policy("kept", json!({"budget": {"weight": 42}}))];
     program(&kept).await;
     run(&format!("helm uninstall evenkeel {SYSTEM}")).await;
     until("the proxies are gone", async || items(&format!("daemonsets,pods {SYSTEM}")).await.is_empty()).await;
     assert_eq!(fetch("tenantpolicy kept").await["spec"], kept[0]["spec"]);
+    // Here, because a second uninstall would be slow.
+    install_from_rendered_manifests_and_remove().await;
 
     // An older chart, whose CRD lacks a field.
     let older = tempfile::tempdir().unwrap();
