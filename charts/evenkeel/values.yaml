@@ -38,7 +38,7 @@ service:
 
 # The addresses that go in an Ingress's status.
 publish:
-  # nodes: those with a ready proxy. service: a Service's. fixed: the list below. none: nothing.
+  # nodes: those with a ready proxy. service: a Service's. fixed: the list below. none: they are left alone.
   mode: nodes
   # With the mode service: NAMESPACE/NAME. Empty means the Service above.
   service: ""
@@ -86,14 +86,14 @@ proxyProtocol: false
 allowExternalNames: false
 # Write a line of JSON for each request to the proxy's standard output.
 accessLog: false
-# Count traffic for each Ingress too, with its namespace and name as labels.
+# Count traffic for each Ingress and route too, with its namespace and name as labels.
 routeMetrics: false
 # Removed for every tenant. Letter case does not matter, `_` equals `-`, and a trailing * matches a prefix.
 headers:
   stripRequest: []
   stripResponse: []
 
-# A change here replaces the proxy pods.
+# A change here, except to updateStrategy, replaces the proxy pods.
 proxy:
   # Workers on each node. 0 means one for each core that the pod may use.
   cores: 0

@@ -47,6 +47,7 @@ async fn the_alerts_pass_their_tests_under_a_releases_own_names() {
     let tests = std::fs::read_to_string(format!("{CHART}/monitoring/alerts.test.yaml")).unwrap();
     for alert in rules.split("\"alert\":\"").skip(1).filter_map(|rest| rest.split('"').next()) {
         assert!(tests.contains(&format!("- alertname: {alert}\n")), "no test makes {alert} fire");
+        assert!(include_str!("../../../docs/alerts.md").contains(&format!("`{alert}`")), "the manual lacks {alert}");
     }
     let directory = tempfile::tempdir().unwrap();
     let [rules_file, tests_file] =
