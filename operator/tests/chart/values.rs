@@ -59,6 +59,31 @@ async fn each_publish_mode_becomes_the_operators_flags() {
 }
 
 #[tokio::test]
+async fn the_operator_takes_every_flag_that_the_chart_can_give_it() {
+    let values = json!({
+        "service": {"enabled": true},
+        "gateway": {"ports": [9000], "ownAddress": {"enabled": true, "serviceAnnotations": {"cloud.test/a": "b=c d"}}},
+        "defaultCertificate": "front/tls",
+        "trustedCIDRs": ["192.0.2.0/24"],
+        "proxyProtocol": true,
+        "allowExternalNames": true,
+        "accessLog": true,
+        "routeMetrics": true,
+        "headers": {"stripRequest": ["x-internal-*"], "stripResponse": ["server"]},
+        "proxy": {"ports": {"http": 8080, "https": 0}},
+    });
+    for publish in [json!({"mode": "service"}), json!({"mode": "fixed", "addresses": ["2001:db8::", "edge.test"]})] {
+        let operator = Release::of(values.clone().with("publish", publish)).await.operator();
+        // With no environment but this, it gets as far as looking for a cluster, and finds none.
+        let mut line =
+            vec!["-i", "KUBECONFIG=/missing", "POD_NAME=a", "POD_NAMESPACE=b", env!("CARGO_BIN_EXE_evenkeel")];
+        line.extend(operator["spec"]["containers"][0]["args"].as_array().unwrap().iter().filter_map(Value::as_str));
+        let error = command("env", &line, "").await.unwrap_err();
+        assert!(error.contains("cannot find a cluster"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn the_service_leads_from_public_ports_to_numbered_ones_that_no_pod_declares() {
     let release = Release::of(json!({
         "service": {
