@@ -8,7 +8,7 @@ TEST_TOOLS := curl h2load helm helm3 openssl prometheus
 LINT_TOOLS := actionlint cargo-deny helm shellcheck
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
 
-.PHONY: help demo down check test bench fuzz local-tests cluster-tests lint crds binaries image dist cluster
+.PHONY: help demo down check test conformance bench fuzz local-tests cluster-tests lint crds binaries image dist cluster
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -26,16 +26,22 @@ check: lint local-tests ## The linters, and every test that needs no cluster
 # Preparing the cluster and testing on it mostly wait, so each has a build beside it.
 test: ## Every test, on kind too; removes the cluster if they pass
 	$(NEED) $(TEST_TOOLS) $(LINT_TOOLS)
-	e2e/scripts/cluster prepare & other=$$!; $(MAKE) binaries; status=$$?; wait $$other && exit $$status
+	{ e2e/scripts/cluster prepare && e2e/scripts/conformance prepare; } & other=$$!; \
+	  $(MAKE) binaries; status=$$?; wait $$other && exit $$status
 	$(MAKE) local-tests demo
 	$(MAKE) lint & other=$$!; $(MAKE) cluster-tests; status=$$?; wait $$other && exit $$status
+	e2e/scripts/conformance run
 	$(MAKE) down
 
-bench: binaries down ## The benchmarks, beside HAProxy and nginx; removes the cluster first
-	$(NEED) haproxy nginx etcd kube-apiserver ip
+conformance: cluster ## Gateway API's official suite, on kind; its output and its report go in dist
+	e2e/scripts/conformance prepare
+	e2e/scripts/conformance run
+
+bench: binaries down ## The benchmarks, beside HAProxy, nginx and others; removes the cluster first
+	$(NEED) haproxy nginx traefik etcd kube-apiserver ip
 	scripts/build-static dist/bin bench
 	cargo bench --locked --package evenkeel-microbench
-	scripts/bench $(BENCH_OPTIONS)
+	scripts/bench --charts dist/charts $(BENCH_OPTIONS)
 
 fuzz: ## Fuzz each parser for FUZZ_SECONDS
 	$(NEED) cargo-fuzz
@@ -48,6 +54,7 @@ local-tests:
 	cargo test --locked --workspace
 
 cluster-tests:
+	e2e/scripts/conformance prepare
 	e2e/with-cluster cargo test --locked --workspace --test cluster -- --test-threads 1
 
 lint:

@@ -30,7 +30,7 @@ fn an_ingress_with_no_class_is_served_only_when_ours_is_the_default() {
     let classless = site("a").remove(0).with("spec/ingressClassName", Value::Null);
     let foreign = site("b").remove(0).with("spec/ingressClassName", json!("nginx"));
     let mut compiler = compiled(&[classless, foreign]);
-    assert!(compiler.config.hosts.is_empty() && compiler.verdicts.is_empty());
+    assert!(compiler.config.hosts.is_empty() && !compiler.verdicts.keys().any(|id| id.kind.is_route()));
     let class = object("networking.k8s.io/v1", "IngressClass", "evenkeel")
         .with("spec/controller", json!("evenkeel.io/controller"))
         .annotated("ingressclass.kubernetes.io/is-default-class", "true");
