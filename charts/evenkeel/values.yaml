@@ -58,7 +58,7 @@ monitoring:
 
 # Gateway API is served wherever its CRDs are installed. The chart does not install them.
 gateway:
-  # If the CRDs are there, make a GatewayClass named as the IngressClass is, and with ownAddress NAME-own-address too.
+  # Have the operator make a GatewayClass named as the IngressClass is, and with ownAddress NAME-own-address too.
   createClasses: true
   # Ports that Gateways may open on the nodes, besides proxy.ports.
   ports: []

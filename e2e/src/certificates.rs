@@ -58,13 +58,17 @@ impl Authority {
 }
 
 pub fn trusting(authority: &str, protocol: Protocol) -> Arc<ClientConfig> {
+    Arc::new(trusting_with(aws_lc_rs::default_provider(), authority, protocol))
+}
+
+pub fn trusting_with(provider: rustls::crypto::CryptoProvider, authority: &str, protocol: Protocol) -> ClientConfig {
     let mut roots = RootCertStore::empty();
     roots.add(der(authority)).expect("a valid certificate");
-    let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider));
     let builder = builder.with_safe_default_protocol_versions().expect("the default versions");
     let mut config = builder.with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![if protocol == Protocol::Http2 { "h2" } else { "http/1.1" }.into()];
-    Arc::new(config)
+    config
 }
 
 pub async fn handshake(

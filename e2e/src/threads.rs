@@ -23,7 +23,15 @@ pub fn status(pid: u32, name: &str) -> String {
 }
 
 pub fn peak_memory(pid: u32) -> usize {
-    status(pid, "VmHWM").trim_end_matches(" kB").parse::<usize>().expect("a number") << 10
+    memory(pid, "VmHWM")
+}
+
+pub fn resident_memory(pid: u32) -> usize {
+    memory(pid, "VmRSS")
+}
+
+fn memory(pid: u32, name: &str) -> usize {
+    status(pid, name).trim_end_matches(" kB").parse::<usize>().expect("a number") << 10
 }
 
 fn field<'a>(status: &'a str, name: &str) -> &'a str {

@@ -13,12 +13,13 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
+use tokio_util::io::poll_read_buf;
 
 use crate::limits::scarcity::Descriptor;
 
 /// The kernel holds no more than this unsent, so a slow reader costs little memory and its progress shows.
 const MAX_UNSENT: u32 = 128 << 10;
-const READ_SIZE: usize = 16 << 10;
+pub(crate) const READ_SIZE: usize = 16 << 10;
 
 pub(crate) struct Socket {
     state: State,
@@ -118,6 +119,24 @@ impl Stream {
         unread.extend_from_slice(buffer.filled());
         self.unread = unread.into();
         Poll::Ready(Ok(!buffer.filled().is_empty()))
+    }
+
+    /// Replaces `unread` with up to `size` bytes, without the copy that `poll_fill` makes to save memory.
+    pub(crate) fn poll_refill(&mut self, size: usize, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        let mut buffer = Vec::with_capacity(size);
+        let count = ready!(poll_read_buf(Pin::new(&mut self.transport), cx, &mut buffer))?;
+        self.unread = buffer.into();
+        Poll::Ready(Ok(count > 0))
+    }
+
+    /// Whether it has nothing to read, not even its end. If so, `cx` is woken when it has.
+    pub(crate) fn is_quiet(&mut self, cx: &mut Context<'_>) -> bool {
+        let has_buffered = matches!(&self.transport, Transport::Tls(tls) if !tls.get_ref().1.wants_read());
+        !has_buffered
+            && self
+                .socket()
+                .attached()
+                .is_ok_and(|socket| socket.poll_peek(cx, &mut ReadBuf::new(&mut [0])).is_pending())
     }
 
     /// Whether more arrived.

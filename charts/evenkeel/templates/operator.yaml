@@ -55,6 +55,9 @@ spec:
             - {{ printf "--publish-address=%s" . | quote }}
             {{- end }}
             {{- end }}
+            {{- if .Values.gateway.createClasses }}
+            - --gateway-class={{ include "evenkeel.class" . }}
+            {{- end }}
             {{- range .Values.gateway.ports }}
             - --gateway-port={{ int . }}
             {{- end }}

@@ -24,6 +24,12 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gatewayclasses/status, gateways/status, grpcroutes/status, httproutes/status]
     verbs: [patch]
+  {{- if .Values.gateway.createClasses }}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses]
+    resourceNames: [{{ include "evenkeel.class" . | quote }}, {{ printf "%s-own-address" (include "evenkeel.class" .) | quote }}]
+    verbs: [create, patch]
+  {{- end }}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 ---

@@ -142,7 +142,7 @@ async fn uninstalling_keeps_the_crds_and_policies_and_an_upgrade_upgrades_the_cr
     std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("backendIdle:", "older:")).unwrap();
     let values = format!("--values {REPOSITORY}/e2e/values.yaml");
     run(&format!("helm install evenkeel {} {SYSTEM} {values}", older.path().display())).await;
-    let has_field = async || fetch("crd timeoutprofiles.evenkeel.io").await.to_string().contains("backendIdle");
+    let has_field = async || fetch("crd timeoutprofiles.evenkeel.io").await["spec"].to_string().contains("backendIdle");
     assert!(!has_field().await);
     install("").await;
     assert!(has_field().await);

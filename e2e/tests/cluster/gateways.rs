@@ -2,7 +2,7 @@
 
 use evenkeel_e2e::certificates::Authority;
 use evenkeel_e2e::load::{Caller, Load, Reuse};
-use evenkeel_e2e::manifests::{gateway, gateway_api, http_route, listener, rule, secret};
+use evenkeel_e2e::manifests::{gateway, http_route, listener, rule, secret};
 
 use super::*;
 
@@ -26,8 +26,6 @@ async fn gateways_are_served_from_when_their_crds_appear_and_keep_their_ports_ac
 
     kubectl(&format!("apply --server-side {crds}")).await;
     kubectl("wait --for=condition=Established crd --all").await;
-    let class = |name| gateway_api("GatewayClass", name, json!({"controllerName": "evenkeel.io/controller"}));
-    apply(&[class("evenkeel"), class("own").annotated("evenkeel.io/address", "service")]).await;
     apply(&[secret("moving/moving-tls", &authority.issue("moving.test"))]).await;
     // The demo has the example's namespace.
     try_run("kubectl apply --filename -", &include_str!("../../../examples/gateway.yaml").replace("shop", "moving"))
@@ -48,7 +46,8 @@ async fn gateways_are_served_from_when_their_crds_appear_and_keep_their_ports_ac
     let patch = json!({"status": {"parents": [foreign]}});
     kubectl(&format!("patch --namespace moving httproute/extra --subresource status --type merge --patch {patch}"))
         .await;
-    let own = gateway("moving/own", &[listener("http", 80)]).with("spec/gatewayClassName", json!("own"));
+    let own =
+        gateway("moving/own", &[listener("http", 80)]).with("spec/gatewayClassName", json!("evenkeel-own-address"));
     apply(&[gateway("moving/extra", &[listener("http", 8080)]), own.clone()]).await;
     programmed("extra").await;
     let address = programmed("own").await["status"]["addresses"][0]["value"].clone();

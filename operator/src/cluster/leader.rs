@@ -24,7 +24,7 @@ use super::reporter::Reporter;
 use super::server::{Request, Server, Subscription, Update};
 use super::watches::{self, Observed};
 use super::writes::Writer;
-use super::{Arguments, claims, daemonset, identity, own_addresses, until_it_works};
+use super::{Arguments, claims, daemonset, gateway_classes, identity, own_addresses, until_it_works};
 use crate::compiler::Compiler;
 use crate::metrics::METRICS;
 use crate::objects::{self, Kind, ObjectName};
@@ -87,6 +87,7 @@ pub(super) async fn lead(
         never = store.follow(texts) => match never {},
         never = daemonset::maintain(client, arguments) => match never {},
         never = own_addresses::maintain(client, arguments, work) => match never {},
+        never = gateway_classes::maintain(client, arguments) => match never {},
         never = server.serve(listener) => match never {},
         failure = compile => failure,
     }

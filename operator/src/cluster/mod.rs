@@ -5,6 +5,7 @@ mod claims;
 mod conditions;
 mod daemonset;
 mod fleet;
+mod gateway_classes;
 mod gateway_status;
 mod identity;
 mod leader;
@@ -51,6 +52,9 @@ pub(crate) struct Arguments {
     /// Where to serve the operator's own Prometheus metrics.
     #[arg(long, value_name = "PORT", default_value_t = 9090)]
     metrics_port: u16,
+    /// Make a GatewayClass named as this IngressClass is, and NAME-own-address if Gateways may have Services.
+    #[arg(long, value_name = "NAME")]
+    gateway_class: Option<String>,
     /// The port by which a Gateway's listener asks for the proxies' own HTTP port.
     #[arg(long, value_name = "PORT", default_value_t = 80)]
     http_port: u16,

@@ -49,6 +49,10 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Options {
+    pub(super) fn are_allowed(&self) -> bool {
+        self.gateway_host_ports.is_some()
+    }
+
     pub(super) fn rules(&self, namespace: &str, prefix: &str) -> Option<OwnAddressRules> {
         Some(OwnAddressRules {
             namespace: namespace.into(),

@@ -15,7 +15,7 @@ use crate::metrics::METRICS;
 use crate::objects::{Kind, ObjectName, TLS_TYPE};
 
 /// How often to look for a CRD that is not installed.
-const LOOK_EVERY: Duration = Duration::from_secs(5);
+pub(super) const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) enum Observed {
     Present(ObjectName, Box<DynamicObject>),
@@ -79,7 +79,6 @@ pub(super) fn follow(api: Api<DynamicObject>, config: watcher::Config) -> impl S
 
 /// For a kind whose CRD may come and go. While there is none, there are no objects.
 fn follow_while_defined(api: Api<DynamicObject>) -> impl Stream<Item = Event<DynamicObject>> {
-    let is_undefined = |error: &kube::Error| matches!(error, kube::Error::Api(status) if status.code == 404);
     stream::repeat(api).flat_map(move |api| {
         let events = watcher::watcher(api.clone(), watcher::Config::default()).default_backoff().take_while(move |event| {
             ready(!matches!(
@@ -99,6 +98,11 @@ fn follow_while_defined(api: Api<DynamicObject>) -> impl Stream<Item = Event<Dyn
         let none = stream::iter([Event::Init, Event::InitDone]);
         logged(url, events).chain(none).chain(stream::once(until_defined).filter_map(ready))
     })
+}
+
+/// Of a list or a watch.
+pub(super) fn is_undefined(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 404)
 }
 
 fn logged<T>(url: String, events: impl Stream<Item = watcher::Result<T>>) -> impl Stream<Item = T> {

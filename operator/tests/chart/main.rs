@@ -22,8 +22,7 @@ impl Release {
     }
 
     async fn render(helm: &str, chart: &str, values: &Value) -> Result<Self, String> {
-        let gateway_api = "--api-versions=gateway.networking.k8s.io/v1/GatewayClass";
-        let arguments = ["template", "edge", chart, "--namespace=front", "--values=-", gateway_api];
+        let arguments = ["template", "edge", chart, "--namespace=front", "--values=-"];
         let text = command(helm, &arguments, &values.to_string()).await?;
         let objects = serde_yaml::Deserializer::from_str(&text).map(|document| Value::deserialize(document).unwrap());
         Ok(Self(objects.filter(|object| !object.is_null()).collect()))

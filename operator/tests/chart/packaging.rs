@@ -34,9 +34,9 @@ async fn the_first_charts_values_get_the_same_defaults_as_a_new_install() {
     command("cp", &["-r", &format!("{CHART}/."), chart], "").await.unwrap();
     std::fs::write(reused.path().join("values.yaml"), include_str!("../fixtures/first-values.yaml")).unwrap();
     let no_classes = json!({"gateway": {"createClasses": false}});
-    for (values, classes) in [(json!({}), 1), (everything_on(), 2), (no_classes, 0)] {
+    for (values, makes_classes) in [(json!({}), true), (everything_on(), true), (no_classes, false)] {
         let expected = Release::of(values.clone()).await;
-        assert_eq!(expected.0.iter().filter(|object| object["kind"] == "GatewayClass").count(), classes);
+        assert_eq!(expected.operator().to_string().contains("--gateway-class="), makes_classes);
         for helm in ["helm", "helm3"] {
             assert!(Release::render(helm, chart, &values).await.unwrap() == expected, "{helm} {values}");
         }

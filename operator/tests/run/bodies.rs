@@ -63,8 +63,10 @@ async fn bodies_cross_between_the_versions_with_one_socket_operation_a_turn() {
 async fn a_backend_may_answer_before_the_upload_ends() {
     let backend = Scripted::start().await;
     let run = start(&site("a", backend.address())).await;
-    let mut client = sent(run.http, "PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 999999\r\n\r\nstart").await;
-    drop(backend.answer("HTTP/1.1 413 Too Large\r\nconnection: close\r\ncontent-length: 2\r\n\r\nno").await);
-    let response = raw::until_closed(&mut client).await;
-    assert!(response.starts_with("HTTP/1.1 413") && response.ends_with("no"), "{response}");
+    for warning in ["connection: close\r\n", ""] {
+        let mut client = sent(run.http, "PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 999999\r\n\r\nstart").await;
+        drop(backend.answer(&format!("HTTP/1.1 413 Too Large\r\n{warning}content-length: 2\r\n\r\nno")).await);
+        let response = raw::until_closed(&mut client).await;
+        assert!(response.starts_with("HTTP/1.1 413") && response.ends_with("no"), "{response}");
+    }
 }

@@ -18,6 +18,12 @@ impl Instant {
         Self { nanos: time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64 }
     }
 
+    /// The worker's last reading, which is no older than the current poll, nor than its last socket operation.
+    #[inline]
+    pub fn recent() -> Self {
+        crate::turn::cached_clock()
+    }
+
     /// Zero when `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.nanos.saturating_sub(earlier.nanos))
@@ -28,7 +34,7 @@ impl Instant {
         self.nanos
     }
 
-    pub fn from_nanos(nanos: u64) -> Self {
+    pub const fn from_nanos(nanos: u64) -> Self {
         Self { nanos }
     }
 

@@ -6,7 +6,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -95,6 +95,10 @@ pub fn rouse_all() {
 impl Task {
     pub fn wake(self) {
         try_with_local(|local| local.tasks.wake(self.0));
+    }
+
+    pub fn waker(self) -> Waker {
+        Arc::new(TaskWaker { id: self.0, home: with_local(|local| local.remote.clone()) }).into()
     }
 
     /// Drops the task at once, on its tenant's time. A task cannot cancel itself.

@@ -17,11 +17,13 @@ struct Turn {
 }
 
 thread_local! {
-    static TURN: Turn = Turn {
-        polls_left: Cell::new(0),
-        ends: Cell::default(),
-        now: Cell::default(),
-        refused: Cell::new(false),
+    static TURN: Turn = const {
+        Turn {
+            polls_left: Cell::new(0),
+            ends: Cell::new(Instant::from_nanos(0)),
+            now: Cell::new(Instant::from_nanos(0)),
+            refused: Cell::new(false),
+        }
     };
 }
 

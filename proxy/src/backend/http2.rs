@@ -10,7 +10,7 @@ use evenkeel_runtime::{Alarm, Instant, Task, current_task, spawn};
 use hyper::client::conn::http2::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 
-use super::{Endpoint, LINK_BYTES};
+use super::Endpoint;
 use crate::client::MAX_HEAD;
 use crate::exchange::RequestBody;
 use crate::limits::{Held, Holding, Stage};
@@ -20,6 +20,8 @@ use crate::worker::{Tenant, Terms, deadline};
 /// Past this, or the backend's own limit, another connection is opened: a request never queues behind long streams.
 const MAX_STREAMS: usize = 100;
 const STREAM_WINDOW: u32 = 256 << 10;
+/// An estimate of what a connection with no request keeps in buffers.
+const LINK_BYTES: u64 = 32 << 10;
 
 pub(super) struct Link {
     pub(super) sender: RefCell<SendRequest<RequestBody>>,

@@ -5,19 +5,20 @@ use std::rc::Rc;
 
 use evenkeel_config::BackendProtocol;
 use futures_util::future::Either;
+use http::request::Parts;
 use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::client::conn::TrySendError;
-use tokio::sync::oneshot;
 
-use super::{Blueprint, Endpoint, http1, http2};
+use super::{BackendBody, Blueprint, Endpoint, http1, http2};
 use crate::exchange::RequestBody;
 use crate::failure::Failure;
 use crate::transport::Stream;
 use crate::worker::Terms;
 
-/// The error gives the request back if none of it was sent.
-type Sent = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>;
+pub(crate) struct Unanswered {
+    pub(crate) failure: Failure,
+    /// If none of it was sent, or if it may be sent twice.
+    pub(crate) request: Option<Box<(Parts, Option<RequestBody>)>>,
+}
 
 /// Counts towards an endpoint's load for as long as it lives.
 pub(crate) struct Claim(Rc<Endpoint>);
@@ -60,7 +61,7 @@ impl Claim {
     pub(crate) async fn connect(self, terms: &Terms) -> Result<Lease, Failure> {
         let stream = self.0.open().await?;
         let slot = match self.0.blueprint.protocol {
-            BackendProtocol::Http1 => http1::start(&self.0, stream, terms).await.map(Slot::Http1),
+            BackendProtocol::Http1 => Ok(Slot::Http1(http1::start(&self.0, stream, terms))),
             BackendProtocol::Http2 => http2::start(&self.0, stream, terms).await.map(Slot::Http2),
         };
         Ok(Lease { slot: slot.map_err(|_| Failure::ConnectFailed)?, claim: self, is_reused: false })
@@ -87,20 +88,29 @@ impl Lease {
         self.claim.0.blueprint.protocol == blueprint.protocol
     }
 
-    pub(crate) fn send(&self, request: Request<RequestBody>) -> impl Future<Output = Sent> + use<> {
-        match &self.slot {
-            Slot::Http1(slot) => Either::Left(slot.link.sender.borrow_mut().try_send_request(request)),
-            Slot::Http2(slot) => Either::Right(slot.link.sender.borrow_mut().try_send_request(request)),
-        }
+    /// The future does not hold the lease, and fails once that is dropped.
+    pub(crate) fn send(
+        &self,
+        mut head: Parts,
+        body: RequestBody,
+        may_repeat: bool,
+    ) -> impl Future<Output = Result<Response<BackendBody>, Unanswered>> + use<> {
+        let link = match &self.slot {
+            Slot::Http1(slot) => slot.link.clone(),
+            Slot::Http2(slot) => return Either::Right(Box::pin(send_over_http2(&slot.link, head, body, may_repeat))),
+        };
+        Either::Left(async move {
+            let sent = http1::send(&link, &mut head, body).await;
+            sent.map(|response| response.map(BackendBody::Http1)).map_err(|failure| {
+                let request = (may_repeat && failure == Failure::BackendClosed).then(|| Box::new((head, None)));
+                Unanswered { failure, request }
+            })
+        })
     }
 
-    /// Gets the connection itself if the backend switches protocols.
-    pub(crate) fn expect_upgrade(&self) -> oneshot::Receiver<Stream> {
-        let (sender, receiver) = oneshot::channel();
-        if let Slot::Http1(slot) = &self.slot {
-            slot.link.upgrade.replace(Some(sender));
-        }
-        receiver
+    /// The connection itself, once the backend has switched protocols.
+    pub(crate) fn take_stream(&self) -> Option<Stream> {
+        if let Slot::Http1(slot) = &self.slot { slot.link.take_stream() } else { None }
     }
 
     /// After a timeout: a shared connection may be dead without a word, so it gets no more requests.
@@ -119,5 +129,22 @@ impl Lease {
 
     pub(crate) fn note_no_answer(&self) {
         self.claim.0.note_no_answer();
+    }
+}
+
+fn send_over_http2(
+    link: &http2::Link,
+    head: Parts,
+    body: RequestBody,
+    may_repeat: bool,
+) -> impl Future<Output = Result<Response<BackendBody>, Unanswered>> + use<> {
+    let copy = may_repeat.then(|| (head.clone(), None));
+    let sent = link.sender.borrow_mut().try_send_request(Request::from_parts(head, body));
+    async move {
+        sent.await.map(|response| response.map(BackendBody::Http2)).map_err(|mut error| {
+            let failure = if error.error().is_parse() { Failure::MalformedResponse } else { Failure::BackendClosed };
+            let unsent = error.take_message().map(|request| request.map(Some).into_parts());
+            Unanswered { failure, request: unsent.or(copy.filter(|_| failure == Failure::BackendClosed)).map(Box::new) }
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! A backend's endpoints, the choice between them, and the connections kept to each.
 
+mod body;
 mod endpoint;
 mod http1;
 mod http2;
@@ -13,12 +14,10 @@ use std::sync::Arc;
 use evenkeel_config::{self as config, BackendProtocol, BackendTls};
 use foldhash::HashMap;
 
+pub(crate) use self::body::BackendBody;
 use self::endpoint::Endpoint;
-pub(crate) use self::lease::{Claim, Lease};
+pub(crate) use self::lease::{Claim, Lease, Unanswered};
 use crate::tls::Connector;
-
-/// An estimate of what a connection with no request keeps in buffers.
-const LINK_BYTES: u64 = 32 << 10;
 
 /// A backend's configuration, shared by the workers.
 #[derive(Default)]

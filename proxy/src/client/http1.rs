@@ -39,7 +39,7 @@ pub(super) async fn serve(client: &Rc<Client>, mut connection: Connection) -> Op
             None => break Outcome::Close,
         }
         payer.hold(Stage::Opening, ACTIVE_BYTES);
-        let (head_since, is_first) = (Instant::now(), connection.next == Next::FirstRequest);
+        let (head_since, is_first) = (Instant::recent(), connection.next == Next::FirstRequest);
         if is_first {
             let deadline = || payer.wait_until(head_since, |timeouts| timeouts.request_header);
             match alarm.limit(deadline, is_http2(&mut connection)).await {
@@ -65,7 +65,7 @@ pub(super) async fn serve(client: &Rc<Client>, mut connection: Connection) -> Op
             join(&tenant.account).await;
         }
         match Box::pin(loan::lend(client, &mut connection.stream, &mut alarm, head_since)).await {
-            Outcome::Idle => (connection.next, connection.since) = (Next::Request, Instant::now()),
+            Outcome::Idle => (connection.next, connection.since) = (Next::Request, Instant::recent()),
             outcome => break outcome,
         }
         connection.is_shared |= earlier.is_some_and(|earlier| !Rc::ptr_eq(&earlier, &payer.tenant()));

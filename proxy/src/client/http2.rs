@@ -191,7 +191,7 @@ impl Drop for OpenStream {
     fn drop(&mut self) {
         self.0.open.update(|open| open - 1);
         if self.0.open.get() == 0 {
-            self.0.idle_since.set(Instant::now());
+            self.0.idle_since.set(Instant::recent());
 
             self.0.client.payer.task.wake();
         }

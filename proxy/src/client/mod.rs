@@ -116,3 +116,17 @@ pub(crate) async fn serve(worker: Counted, Arrival { connection, moved, far_end 
         Box::pin(http2::serve(client, connection)).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every idle connection has one, so what is added to it is multiplied.
+    #[test]
+    fn a_connections_future_stays_small() {
+        fn size_of_future<F>(_: fn(Counted, Arrival) -> F) -> usize {
+            size_of::<F>()
+        }
+        assert!(size_of_future(serve) <= 1024, "{} bytes", size_of_future(serve));
+    }
+}

@@ -12,13 +12,14 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use super::progress::{Exchange, Phase, Upload};
 use super::rewrite;
 use super::valve::Valve;
+use crate::backend::BackendBody;
 use crate::failure::Failure;
 use crate::limits::Direction;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
-/// Polled by the backend connection's task.
+/// Polled by a task of the backend connection's.
 pub(crate) struct RequestBody {
     incoming: Option<Incoming>,
     exchange: Rc<Exchange>,
@@ -33,7 +34,7 @@ pub(crate) struct ResponseBody {
 }
 
 enum Source {
-    Backend(Incoming, Valve),
+    Backend(BackendBody, Valve),
     /// With how much is left, if that is known.
     Stream(LocalBoxStream<'static, Result<Bytes, Failure>>, Option<u64>, Valve),
     Memory(Bytes, Valve),
@@ -98,7 +99,7 @@ impl Body for RequestBody {
     }
 }
 
-/// hyper drops a body when it has sent all that it is going to.
+/// A body is dropped when all of it that is going to be sent has been.
 impl Drop for RequestBody {
     fn drop(&mut self) {
         let exchange = &self.exchange;
@@ -107,7 +108,7 @@ impl Drop for RequestBody {
             exchange.upload.set(Upload::Abandoned);
         }
         match exchange.phase.get() {
-            Phase::Sending => exchange.phase.set(Phase::Waiting { since: Instant::now() }),
+            Phase::Sending => exchange.phase.set(Phase::Waiting { since: Instant::recent() }),
             Phase::Responded => self.supervisor.wake(),
             _ => {}
         }
@@ -115,7 +116,7 @@ impl Drop for RequestBody {
 }
 
 impl ResponseBody {
-    pub(super) fn from_backend(incoming: Incoming, exchange: Rc<Exchange>) -> Self {
+    pub(super) fn from_backend(incoming: BackendBody, exchange: Rc<Exchange>) -> Self {
         let valve = Valve::for_body(Direction::Outward, &exchange, &incoming.size_hint());
         Self { source: Source::Backend(incoming, valve), exchange }
     }
@@ -152,7 +153,7 @@ impl Body for ResponseBody {
         let Self { source, exchange } = self.get_mut();
         let mut next = match source {
             Source::Backend(incoming, valve) => {
-                ready!(valve.poll_frame(exchange, || Pin::new(incoming).poll_frame(cx).map_err(Error::from)))
+                ready!(valve.poll_frame(exchange, || Pin::new(incoming).poll_frame(cx)))
             }
             Source::Stream(stream, left, valve) => ready!(valve.poll_frame(exchange, || {
                 let next = ready!(stream.as_mut().poll_next(cx));

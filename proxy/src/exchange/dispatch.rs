@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use evenkeel_cache::Shelf;
 use evenkeel_config::{Action, Name, Share, host, path};
-use http::header::{CONTENT_TYPE, HOST};
+use http::header::HOST;
 use http::{HeaderValue, Method, Request, Uri, Version};
 
 use super::filters::{Chain, with_query};
@@ -129,9 +129,7 @@ fn draw(shares: &[Share]) -> Option<&Share> {
 
 /// Gateway API asks for a 500, and of gRPC for UNAVAILABLE, which its clients make of a 503.
 fn without_backend<B>(request: &Request<B>) -> Failure {
-    let is_grpc =
-        request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-    if is_grpc { Failure::RouteRefused } else { Failure::InvalidBackend }
+    if headers::is_grpc(request.headers()) { Failure::RouteRefused } else { Failure::InvalidBackend }
 }
 
 /// RFC 9112 3.2: an absolute target overrides Host. RFC 9113 8.3.1: `:authority` and Host must agree.

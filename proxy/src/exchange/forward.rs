@@ -1,5 +1,6 @@
 //! Gets a request to an endpoint, trying again where that is safe.
 
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use hyper::body::{Body, Incoming};
 use super::body::{RequestBody, ResponseBody};
 use super::progress::{Exchange, Phase, Upload};
 use super::rewrite;
-use crate::backend::{Backend, Blueprint, Lease};
+use crate::backend::{Backend, BackendBody, Blueprint, Lease, Unanswered};
 use crate::failure::Failure;
 use crate::headers;
 
@@ -47,7 +48,7 @@ pub(super) async fn relay(
 }
 
 /// For a response that has been rewritten.
-pub(super) fn deliver(exchange: &Rc<Exchange>, mut response: Response<Incoming>) -> Response<ResponseBody> {
+pub(super) fn deliver(exchange: &Rc<Exchange>, mut response: Response<BackendBody>) -> Response<ResponseBody> {
     rewrite::clean_response(exchange, response.headers_mut());
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         headers::add_websocket_upgrade(response.headers_mut());
@@ -61,61 +62,52 @@ pub(super) async fn send(
     Destination { backend, blueprint }: &Destination,
     request: Request<Option<Incoming>>,
     is_websocket: bool,
-) -> Result<Response<Incoming>, Failure> {
+) -> Result<Response<BackendBody>, Failure> {
     let is_replayable = request.method().is_idempotent() && request.body().as_ref().is_none_or(Body::is_end_stream);
-    let mut request = request.map(|body| RequestBody::new(body, exchange.clone()));
+    let (mut head, body) = request.into_parts();
+    let mut body = RequestBody::new(body, exchange.clone());
 
     // A pooled connection may have gone stale. The second attempt is on a new one, so there is no third.
     let mut may_reuse = true;
-    let (response, upgraded) = loop {
+    loop {
         let lease = lease(exchange, backend, may_reuse).await?;
         if !lease.speaks(blueprint) {
             return Err(Failure::BackendClosed);
         }
-        let is_reused = lease.is_reused();
-        let replay = (is_reused && is_replayable).then(|| copy_of_head(&request));
-        let upgraded = is_websocket.then(|| lease.expect_upgrade());
         exchange.phase.set(Phase::Sending);
         exchange.note_progress();
         exchange.hold_socket(blueprint.protocol == BackendProtocol::Http1);
         if let Some(mut entry) = exchange.record.entry() {
-            entry.note_id(&request);
+            entry.note_id(&head.headers);
             entry.endpoint = Some(lease.address());
         }
-        let sent = lease.send(request);
+        let sent = pin!(lease.send(head, body, lease.is_reused() && is_replayable));
         exchange.lease.replace(Some(lease));
 
         let outcome = exchange.in_time(sent).await;
         let lease = exchange.lease.borrow();
         let lease = lease.as_ref().ok_or(Failure::BackendClosed)?;
-        let mut error = match outcome.inspect_err(|_| lease.retire())? {
+        let Unanswered { failure, request } = match outcome.inspect_err(|_| lease.retire())? {
             Ok(response) => {
                 lease.note_answer();
-                break (response, upgraded);
+                if is_websocket && response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                    exchange.tunnel.replace(Some(lease.take_stream().ok_or(Failure::BackendClosed)?));
+                }
+                return Ok(response);
             }
-            Err(error) => error,
+            Err(unanswered) => unanswered,
         };
         match exchange.upload.get() {
             Upload::Broken => return Err(Failure::MalformedRequest),
             Upload::TooLarge => return Err(Failure::BodyTooLarge),
             _ => {}
         }
-        let failure = if error.error().is_parse() { Failure::MalformedResponse } else { Failure::BackendClosed };
-        let replay = replay.filter(|_| failure == Failure::BackendClosed);
-        let replay = replay.map(|head| head.map(|()| RequestBody::new(None, exchange.clone())));
-        match error.take_message().filter(|_| may_reuse).or(replay) {
-            Some(again) => (request, may_reuse) = (again, false),
-            None => {
-                lease.note_no_answer();
-                return Err(failure);
-            }
-        }
-    };
-
-    if let Some(upgraded) = upgraded.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-        exchange.tunnel.replace(Some(exchange.in_time(upgraded).await?.map_err(|_| Failure::BackendClosed)?));
+        let Some(again) = request.filter(|_| may_reuse) else {
+            lease.note_no_answer();
+            return Err(failure);
+        };
+        (head, body, may_reuse) = (again.0, again.1.unwrap_or_else(|| RequestBody::new(None, exchange.clone())), false);
     }
-    Ok(response)
 }
 
 async fn lease(exchange: &Exchange, backend: &Backend, may_reuse: bool) -> Result<Lease, Failure> {
@@ -139,13 +131,4 @@ async fn lease(exchange: &Exchange, backend: &Backend, may_reuse: bool) -> Resul
         tried.push(endpoint.address);
     }
     Err(last_failure)
-}
-
-pub(super) fn copy_of_head<B>(request: &Request<B>) -> Request<()> {
-    let mut copy = Request::new(());
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.version_mut() = request.version();
-    *copy.headers_mut() = request.headers().clone();
-    copy
 }

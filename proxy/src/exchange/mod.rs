@@ -15,6 +15,7 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use evenkeel_runtime::join;
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
@@ -28,6 +29,7 @@ pub(crate) use self::progress::{Supervisor, Verdict};
 pub(crate) use self::valve::Valve;
 use crate::client::Client;
 use crate::failure::Failure;
+use crate::headers;
 use crate::worker::Tenant;
 
 type Answer = Pin<Box<dyn Future<Output = Result<Response<ResponseBody>, Infallible>>>>;
@@ -51,6 +53,8 @@ pub(crate) fn begin(
         exchange.start_holding(matches!(decision, Ok(Decision::Forward { .. })));
         join(&exchange.terms.tenant.account).await;
         let is_http1 = request.version() < Version::HTTP_2;
+        // Some gRPC clients would read an error's text as a broken message, and so miss its status.
+        let takes_text = is_http1 || !headers::is_grpc(request.headers());
         let local = |response: Response<_>| response.map(|bytes| ResponseBody::local(bytes, exchange.clone()));
         let outcome = match decision {
             Ok(Decision::Forward { destination, host, cache: None }) => {
@@ -69,7 +73,7 @@ pub(crate) fn begin(
             }
             Err(failure) => {
                 exchange.fail(failure);
-                local(failure.response())
+                local(failure.response().map(|text| if takes_text { text } else { Bytes::new() }))
             }
         };
         let is_last = exchange.start_responding(response.status(), has_seat);

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
 use hyper::body::{Body, Incoming};
 
 use super::progress::Exchange;
-use crate::backend::Blueprint;
+use crate::backend::{BackendBody, Blueprint};
 use crate::failure::Failure;
 use crate::headers::{self, HOP_BY_HOP, forwarded, strip};
 
@@ -22,7 +22,6 @@ pub(super) fn request(
         && backend.protocol == BackendProtocol::Http1
         && request.body().is_end_stream()
         && headers::is_websocket_upgrade(request.headers());
-    let length_is_unknown = !request.body().is_end_stream() && request.body().size_hint().exact().is_none();
     request.extensions_mut().clear();
     exchange.filters.edit_target(request.uri_mut())?;
 
@@ -58,10 +57,6 @@ pub(super) fn request(
     match backend.protocol {
         BackendProtocol::Http1 => {
             headers.insert(HOST, host);
-            // Left to itself, hyper would send a GET without its body.
-            if length_is_unknown {
-                headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-            }
             *request.version_mut() = Version::HTTP_11;
         }
         BackendProtocol::Http2 => {
@@ -83,7 +78,7 @@ pub(super) fn request_trailers(exchange: &Exchange, trailers: &mut HeaderMap) {
 }
 
 /// Leaves what a cache may store. `clean_response` comes after that, so a strip list cannot hide a `Set-Cookie` from it.
-pub(super) fn response(response: &mut Response<Incoming>, asked_for_websocket: bool) -> Result<(), Failure> {
+pub(super) fn response(response: &mut Response<BackendBody>, asked_for_websocket: bool) -> Result<(), Failure> {
     let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     *response.version_mut() = Version::HTTP_11;
     let headers = response.headers_mut();

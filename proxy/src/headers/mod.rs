@@ -8,7 +8,7 @@ mod trie_tests;
 use std::sync::LazyLock;
 
 use evenkeel_config::StripLists;
-use http::header::{CONNECTION, COOKIE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, CONTENT_TYPE, COOKIE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub(crate) use self::trie::{NameSet, strip};
@@ -56,6 +56,10 @@ pub(crate) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> b
 pub(crate) fn is_at_most_chunked(headers: &HeaderMap) -> bool {
     let mut codings = tokens(headers, TRANSFER_ENCODING);
     codings.next().is_none_or(|coding| coding.eq_ignore_ascii_case(b"chunked")) && codings.next().is_none()
+}
+
+pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
 /// No other upgrade is passed on: through one to h2c, a client could send requests that are never routed.

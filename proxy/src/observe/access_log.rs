@@ -9,8 +9,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use evenkeel_config::Name;
-use http::Request;
 use http::header::{HOST, USER_AGENT};
+use http::{HeaderMap, Request};
 use percent_encoding::{CONTROLS, percent_encode};
 use serde::Serialize;
 
@@ -117,13 +117,13 @@ impl Entry {
             bytes_out: 0,
             seconds: 0.0,
         };
-        entry.note_id(request);
+        entry.note_id(request.headers());
         entry
     }
 
     /// Again once the request is as the backend will see it.
-    pub(crate) fn note_id<B>(&mut self, request: &Request<B>) {
-        self.request_id = request.headers().get("x-request-id").map(|id| printable(id.as_bytes()));
+    pub(crate) fn note_id(&mut self, headers: &HeaderMap) {
+        self.request_id = headers.get("x-request-id").map(|id| printable(id.as_bytes()));
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use evenkeel_e2e::client::metric;
-use evenkeel_e2e::threads::status;
+use evenkeel_e2e::threads::resident_memory;
 use evenkeel_e2e::until;
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep};
@@ -110,7 +110,7 @@ async fn hits(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
             subject.serve_origins()?;
             fill(&subject, objects).await?;
             rounds.push(
-                1e6 / microseconds_each(&subject, 64, options.span(), || request(fastrand::usize(..objects))).await?,
+                1e6 / microseconds_each(&subject, 64, options.span(), |_| request(fastrand::usize(..objects))).await?,
             );
         }
         let [own, nginx] = [0, 1].map(|kind| median(rounds.iter().copied().skip(kind).step_by(2)));
@@ -124,13 +124,11 @@ async fn hits(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
 async fn starts(lab: &Lab) -> Result<()> {
     heading(&["Entries", "First hit after the start, ms", "Scan, s", "Memory an entry, bytes"]);
     let (directory, mut made) = (tempfile::tempdir()?, 1);
-    let memory = |subject: &Subject| {
-        status(subject.pid(), "VmRSS").trim_end_matches(" kB").parse::<usize>().map(|size| size << 10)
-    };
+
     let mut first = lab.start_caching(Kind::Evenkeel, Some(directory.path())).await?;
     first.serve_origins()?;
     fill(&first, 1).await?;
-    let empty = memory(&first)?;
+    let empty = resident_memory(first.pid());
     drop(first);
     let shelf = std::fs::read_dir(directory.path().join("v1"))?.next().context("nothing was stored")??.path();
     (0..=u8::MAX).try_for_each(|byte| std::fs::create_dir_all(shelf.join(format!("{byte:02x}"))))?;
@@ -151,7 +149,7 @@ async fn starts(lab: &Lab) -> Result<()> {
             "| {entries} | {} | {:.1} | {} |",
             hit.as_millis(),
             start.elapsed().as_secs_f64(),
-            memory(&subject)?.saturating_sub(empty) / entries
+            resident_memory(subject.pid()).saturating_sub(empty) / entries
         );
     }
     Ok(())

@@ -12,6 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 pub(crate) const SMALL: usize = 1 << 10;
+pub(crate) const MEBIBYTE: usize = 1 << 20;
 pub(crate) const BULK: usize = 16 << 20;
 
 static SMALL_RESPONSE: LazyLock<String> = LazyLock::new(|| head(SMALL) + &"x".repeat(SMALL));
@@ -56,7 +57,8 @@ async fn answer(mut socket: TcpStream) -> io::Result<()> {
         match request.get(4..9) {
             Some(b"/hang") => {}
             Some(b"/keep") => socket.write_all(object(&request).ok_or(ErrorKind::InvalidData)?.as_bytes()).await?,
-            Some(b"/bulk") => send_bulk(&mut socket).await?,
+            Some(b"/bulk") => send_bulk(&mut socket, BULK).await?,
+            Some(b"/mebi") => send_bulk(&mut socket, MEBIBYTE).await?,
             Some(b"/chat") => return listen_to_messages(socket).await,
             _ => socket.write_all(SMALL_RESPONSE.as_bytes()).await?,
         }
@@ -82,11 +84,11 @@ fn object(request: &[u8]) -> Option<String> {
     Some(format!("HTTP/1.1 200 OK\r\nCache-Control: max-age=3600\r\nContent-Length: {length}\r\n\r\n{mark}{filler}"))
 }
 
-async fn send_bulk(socket: &mut TcpStream) -> io::Result<()> {
-    socket.write_all(head(BULK).as_bytes()).await?;
+async fn send_bulk(socket: &mut TcpStream, length: usize) -> io::Result<()> {
+    socket.write_all(head(length).as_bytes()).await?;
     let mut sent = 0;
-    while sent < BULK as u64 {
-        let left = BULK - sent as usize;
+    while sent < length as u64 {
+        let left = length - sent as usize;
         let send = || Ok(rustix::fs::sendfile(&*socket, &*BULK_BODY, Some(&mut sent), left)?);
         socket.async_io(Interest::WRITABLE, send).await?;
     }

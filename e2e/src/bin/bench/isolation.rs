@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use tokio::time::sleep;
 
 use crate::Options;
+use crate::chart::Chart;
 use crate::flood::{Flood, Neighbour};
 use crate::quiet::{Latency, Quiet};
 use crate::report::{Report, heading, median};
@@ -66,7 +67,13 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
     if !options.no_peers {
         chosen.iter().for_each(|neighbour| judge(*neighbour, &figures, report));
     }
-    Ok(())
+    let mut chart =
+        Chart::new("isolation", "A quiet tenant's p99 while its neighbour floods on 1,000 connections", "ms");
+    for ((_, kind), figures) in figures.iter().filter(|((neighbour, _), _)| *neighbour == Some(Neighbour::Requests1000))
+    {
+        chart.add(&kind.to_string(), figures.quiet[0].p99);
+    }
+    chart.write(options.charts.as_deref())
 }
 
 async fn run(lab: &Lab, kind: Kind, neighbour: Option<Neighbour>, span: Duration) -> Result<Figures> {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod canned;
+mod chart;
 mod control_plane;
 mod cost;
 mod flood;
@@ -39,7 +40,13 @@ struct Options {
     /// Put only these beside the quiet tenant.
     #[arg(long, value_delimiter = ',')]
     neighbours: Vec<Neighbour>,
-    /// Leave out HAProxy and nginx, and so the targets.
+    /// Measure the cost of only these.
+    #[arg(long, value_delimiter = ',')]
+    works: Vec<cost::Work>,
+    /// Draw the docs' charts here.
+    #[arg(long, value_name = "DIR")]
+    charts: Option<PathBuf>,
+    /// Leave HAProxy and nginx out of the isolation, and so its targets; and the other peers out of the cost.
     #[arg(long)]
     no_peers: bool,
     /// Each figure is the median of this many interleaved rounds.

@@ -24,3 +24,16 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
+
+/// To about three digits.
+pub(crate) fn figure(value: f64) -> String {
+    let decimals = [100.0, 10.0].into_iter().filter(|bound| value < *bound).count();
+    format!("{value:.decimals$}")
+}
+
+/// The median, with the least and the most.
+pub(crate) fn spread(values: &[f64]) -> String {
+    let ends = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick).map(figure));
+    let [Some(least), Some(most)] = ends else { return String::new() };
+    format!("{} ({least}–{most})", figure(median(values.iter().copied())))
+}

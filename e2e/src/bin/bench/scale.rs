@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use evenkeel_e2e::client::{Client, Protocol, assert_alive, tcp};
 use evenkeel_e2e::manifests::{Edit, ingress, object, site};
 use evenkeel_e2e::origin::Origin;
-use evenkeel_e2e::threads::status;
+use evenkeel_e2e::threads::{peak_memory, resident_memory};
 use evenkeel_e2e::{eventually, until};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -64,7 +64,7 @@ pub(crate) async fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
             [0, 1].map(|program| (after[program] - before[program]).as_secs_f64() * 1000.0 / (2 * SAMPLES) as f64);
         times.sort_by(f64::total_cmp);
         let ([p50, p99], [operator, proxy]) =
-            ([50, 99].map(|percent| times[SAMPLES * percent / 100]), system.memory("VmRSS"));
+            ([50, 99].map(|percent| times[SAMPLES * percent / 100]), system.memory(resident_memory));
         println!(
             "| {} | {p50:.1} / {p99:.1} | {:.2} / {:.2} | {operator:.0} / {proxy:.0} | {:.2}% / {:.2}% | {writes} |",
             tenants * ROUTES_EACH,
@@ -100,7 +100,7 @@ async fn reload_many_times(system: &mut Installation, report: &mut Report) -> Re
             streams.push((client.download(&format!("{path}?drip=100000&every=1000")).await, client));
         }
         if reload == RELOADS / 10 || reload == RELOADS {
-            sizes.push(system.memory("VmRSS"));
+            sizes.push(system.memory(resident_memory));
         }
     }
     for (events, _) in &mut streams {
@@ -141,7 +141,7 @@ async fn feed_many_proxies(system: &mut Installation) -> Result<()> {
         "A change reaches all, ms",
         "Operator's peak MiB",
     ]);
-    let (change, peak) = (crate::report::median(times), system.memory("VmHWM")[0]);
+    let (change, peak) = (crate::report::median(times), system.memory(peak_memory)[0]);
     println!("| {SIMULATED} | {:.1} | {:.1} | {change:.0} | {peak:.0} |", loaded.as_secs_f64(), cpu.as_secs_f64());
     Ok(())
 }
@@ -260,9 +260,7 @@ impl Installation {
     }
 
     /// In MiB.
-    fn memory(&self, field: &str) -> [f64; 2] {
-        self.programs
-            .each_ref()
-            .map(|program| status(program.pid(), field).trim_end_matches(" kB").parse().unwrap_or(f64::NAN) / 1024.0)
+    fn memory(&self, size: fn(u32) -> usize) -> [f64; 2] {
+        self.programs.each_ref().map(|program| size(program.pid()) as f64 / f64::from(1 << 20))
     }
 }

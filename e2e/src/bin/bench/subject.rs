@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use evenkeel_e2e::certificates::{Authority, Pair, trusting};
+use evenkeel_e2e::certificates::{Authority, Pair, trusting_with};
 use evenkeel_e2e::client::Protocol;
 use evenkeel_e2e::manifests::{self, Edit};
 use rustls::ClientConfig;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
@@ -32,6 +33,8 @@ pub(crate) enum Kind {
     Nginx,
     /// With `aio threads`.
     NginxThreads,
+    Traefik,
+    Envoy,
 }
 
 pub(crate) struct Lab {
@@ -57,7 +60,9 @@ impl Lab {
     pub(crate) fn new(evenkeel: &Path, cores: Cores) -> Result<Self> {
         // With RSA a handshake costs the proxy far more than the client, as it must for one core to flood another.
         let (authority, key) = (Authority::default(), rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?);
-        let mut client_tls = Arc::unwrap_or_clone(trusting(&authority.pem(), Protocol::Http1));
+        // The one key exchange that all the peers have, so that each does the same work.
+        let provider = CryptoProvider { kx_groups: vec![aws_lc_rs::kx_group::X25519], ..aws_lc_rs::default_provider() };
+        let mut client_tls = trusting_with(provider, &authority.pem(), Protocol::Http1);
         client_tls.resumption = rustls::client::Resumption::disabled();
         let pair = authority.issue_for_key(NOISY, &key.serialize_pem());
         Ok(Self { evenkeel: evenkeel.canonicalize()?, cores, pair, client_tls: client_tls.into() })
@@ -65,6 +70,17 @@ impl Lab {
 
     pub(crate) async fn start(&self, kind: Kind) -> Result<Subject> {
         self.start_caching(kind, None).await
+    }
+
+    /// With its origins served on the calling thread.
+    pub(crate) async fn serving(&self, kind: Kind) -> Result<Subject> {
+        let mut subject = self.start(kind).await?;
+        subject.serve_origins()?;
+        // Traefik opens its ports before it has its routes.
+        let request = canned::request(NOISY, "/", 1);
+        let answers = async || canned::fetch_small(&mut canned::connect(subject.noisy.http).await?, &request).await;
+        evenkeel_e2e::until("it answers", async || answers().await.is_ok()).await;
+        Ok(subject)
     }
 
     /// With a directory, the noisy tenant has a cache there.
@@ -84,7 +100,7 @@ impl Lab {
         let (directory, noisy_origin, quiet_origin) = (tempfile::tempdir()?, canned::listener()?, canned::listener()?);
         let (noisy, quiet) = (noisy_origin.local_addr()?, quiet_origin.local_addr()?);
         let [http, https, metrics] = free_addresses()?;
-        let (config, pem) = (directory.path().join("config"), directory.path().join("pair.pem"));
+        let (config, pem) = (directory.path().join("config.yaml"), directory.path().join("pair.pem"));
         std::fs::write(&pem, format!("{}{}", self.pair.certificate, self.pair.key))?;
         let fill = |template: &str| {
             let addresses = [("HTTPS", https), ("HTTP", http), ("NOISY", noisy), ("QUIET", quiet)];
@@ -92,9 +108,10 @@ impl Lab {
                 .replace("@DIRECTORY", &directory.path().to_string_lossy())
                 .replace("@CACHE_ZONE", &zone)
                 .replace("@CACHE_USE", &usage);
-            addresses
-                .iter()
-                .fold(template, |text, (name, address)| text.replace(&format!("@{name}"), &address.to_string()))
+            addresses.iter().fold(template, |text, (name, address)| {
+                text.replace(&format!("@{name}_PORT"), &address.port().to_string())
+                    .replace(&format!("@{name}"), &address.to_string())
+            })
         };
 
         let mut sites = [manifests::site("noisy", noisy), manifests::site("quiet", quiet)].concat();
@@ -114,6 +131,12 @@ impl Lab {
             Kind::Nginx | Kind::NginxThreads => {
                 (Path::new("nginx"), "-e stderr -c".to_owned(), fill(include_str!("nginx.conf")))
             }
+            Kind::Traefik => (Path::new("traefik"), "--configFile".to_owned(), fill(include_str!("traefik.yaml"))),
+            Kind::Envoy => (
+                Path::new("envoy"),
+                "--concurrency 1 --disable-hot-restart --log-level error -c".to_owned(),
+                fill(include_str!("envoy.yaml")),
+            ),
             _ => (
                 &*self.evenkeel,
                 format!("run --http {http} --https {https} --metrics {metrics} {option}-f"),
@@ -162,8 +185,11 @@ impl Subject {
     }
 
     /// Evenkeel only.
-    pub(crate) fn set_policies(&self, policies: &[Value]) -> Result<()> {
-        Ok(std::fs::write(self.directory.path().join("config"), manifests::list(&[&self.sites, policies].concat()))?)
+    pub(crate) fn set_more_objects(&self, objects: &[Value]) -> Result<()> {
+        Ok(std::fs::write(
+            self.directory.path().join("config.yaml"),
+            manifests::list(&[&self.sites, objects].concat()),
+        )?)
     }
 }
 
@@ -171,6 +197,13 @@ impl Drop for Subject {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
+    }
+}
+
+impl Kind {
+    pub(crate) fn is_installed(self) -> bool {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        std::env::split_paths(&path).any(|directory| directory.join(self.to_string().to_lowercase()).is_file())
     }
 }
 
@@ -183,6 +216,8 @@ impl std::fmt::Display for Kind {
             Self::HaProxy => "HAProxy",
             Self::Nginx => "nginx",
             Self::NginxThreads => "nginx, aio threads",
+            Self::Traefik => "Traefik",
+            Self::Envoy => "Envoy",
         })
     }
 }

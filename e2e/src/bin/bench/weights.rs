@@ -46,7 +46,7 @@ async fn run(lab: &Lab, span: Duration) -> Result<Vec<[f64; 3]>> {
     let mut steps = Vec::new();
     for (_, weights, expected) in STEPS {
         let tuning = |index: usize| json!({"namespaces": [TENANTS[index]], "budget": {"weight": weights[index]}});
-        subject.set_policies(&[0, 1].map(|index| policy(TENANTS[index], tuning(index))))?;
+        subject.set_more_objects(&[0, 1].map(|index| policy(TENANTS[index], tuning(index))))?;
         floods.truncate(if expected < 1.0 { 2 } else { 1 });
         sleep(SETTLE).await;
         let (start, cpu, before) = (Instant::now(), subject.cpu_time()?, used(&subject, &floods).await);

@@ -16,7 +16,7 @@ pub(crate) use self::route::{BackendRef, Effect, ParentRef, Route, Rule};
 use super::{CONTROLLER, Kind, ObjectId, ObjectName, Problem, Reason, host_pattern};
 
 pub(crate) const GROUP: &str = "gateway.networking.k8s.io";
-const ADDRESS: &str = "evenkeel.io/address";
+pub(crate) const CLASS_ADDRESS: &str = "evenkeel.io/address";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct GatewayClass {
@@ -48,12 +48,12 @@ struct Referent {
 
 impl GatewayClass {
     pub(super) fn decode(manifest: &Value) -> Self {
-        let address = manifest["metadata"]["annotations"][ADDRESS].as_str();
+        let address = manifest["metadata"]["annotations"][CLASS_ADDRESS].as_str();
         let refusal = if !manifest["spec"]["parametersRef"].is_null() {
             Some("spec.parametersRef is not supported; the chart's values configure Evenkeel".to_owned())
         } else {
             let is_known = matches!(address, None | Some("nodes" | "service"));
-            (!is_known).then(|| format!("the annotation {ADDRESS} must be \"nodes\" or \"service\""))
+            (!is_known).then(|| format!("the annotation {CLASS_ADDRESS} must be \"nodes\" or \"service\""))
         };
         Self {
             is_ours: manifest["spec"]["controllerName"] == CONTROLLER,

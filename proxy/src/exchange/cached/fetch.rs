@@ -10,10 +10,11 @@ use evenkeel_cache::{Boarding, Fill, Head, Lead, Object, Reader, Shelf};
 use futures_util::future::{Either, select};
 use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE, TRAILER, TRANSFER_ENCODING};
 use http::{Method, Request, Response, StatusCode, Version};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 
 use super::reply::{Content, Report};
 use super::{Answer, Found, Query, within};
+use crate::backend::BackendBody;
 use crate::exchange::progress::{Exchange, Phase};
 use crate::exchange::{forward, rewrite};
 use crate::failure::Failure;
@@ -27,9 +28,9 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(1);
 const BUFFERED_BYTES: u64 = 768 << 10;
 
 enum Fetched {
-    Storable(Arc<Head>, Option<u64>, Fill, Reader, Incoming),
+    Storable(Arc<Head>, Option<u64>, Fill, Reader, BackendBody),
     Revalidated(Arc<Head>, Content),
-    Other(Response<Incoming>),
+    Other(Response<BackendBody>),
 }
 
 /// Refreshes a stale entry, unless that is already being done.
@@ -71,7 +72,7 @@ impl Query {
 
     /// A GET for the whole body, on no condition.
     pub(super) fn plain_request(&self) -> Request<()> {
-        let mut request = self.copy();
+        let mut request = self.request.clone();
         *request.method_mut() = Method::GET;
         for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_RANGE, RANGE] {
             request.headers_mut().remove(name);
@@ -83,7 +84,7 @@ impl Query {
         let (asked, earlier) = (self.request.headers(), found.object.as_ref());
         let mut to_validate = earlier.filter(|earlier| earlier.head.validators().next().is_some());
         loop {
-            let mut request = if earlier.is_some() { self.plain_request() } else { self.copy() };
+            let mut request = if earlier.is_some() { self.plain_request() } else { self.request.clone() };
             request.headers_mut().extend(to_validate.iter().flat_map(|earlier| earlier.head.validators()));
             let requested = SystemTime::now();
             let sent = forward::send(exchange, &self.destination, request.map(|()| None), false).await;
@@ -140,7 +141,7 @@ impl Query {
 }
 
 /// With `needs_reader`, it stops when the last client leaves.
-async fn pour(exchange: &Exchange, shelf: &Shelf, mut fill: Fill, mut body: Incoming, needs_reader: bool) {
+async fn pour(exchange: &Exchange, shelf: &Shelf, mut fill: Fill, mut body: BackendBody, needs_reader: bool) {
     exchange.phase.set(Phase::Responding);
     let (deserted, length) = (fill.deserted(), body.size_hint().exact());
     exchange.note_backlog(Direction::Outward, length.unwrap_or(u64::MAX).min(BUFFERED_BYTES));

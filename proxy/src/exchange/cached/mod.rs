@@ -175,7 +175,8 @@ impl Query {
     async fn miss(self: &Rc<Self>, exchange: &Rc<Exchange>, mut found: Found, directives: &Directives) -> Answer {
         let headers = self.request.headers();
         if self.request.method() == Method::HEAD || headers.contains_key(RANGE) || directives.no_store {
-            let mut response = forward::relay(exchange, &self.destination, self.copy().map(|()| None), false).await?;
+            let mut response =
+                forward::relay(exchange, &self.destination, self.request.clone().map(|()| None), false).await?;
             Report::forwarded(found.why_forwarded(), CacheResult::Miss).add_to(exchange, response.headers_mut());
             return Ok(response);
         }
@@ -213,10 +214,6 @@ impl Query {
             }
         }
         self.lead(exchange, self.shelf.lead_alone(found.key), &found).await
-    }
-
-    fn copy(&self) -> Request<()> {
-        forward::copy_of_head(&self.request)
     }
 }
 

@@ -10,11 +10,12 @@ use evenkeel_cache::{Body as Stored, Head, Piece};
 use futures_util::{Stream, stream};
 use http::header::{CONTENT_ENCODING, ETAG, LAST_MODIFIED};
 use http::{HeaderMap, HeaderValue, StatusCode};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::reply::Content;
 use super::{Query, from_disk};
+use crate::backend::BackendBody;
 use crate::exchange::forward;
 use crate::exchange::progress::{Exchange, Phase};
 use crate::failure::Failure;
@@ -35,7 +36,7 @@ pub(super) struct Transfer {
 
 enum Source {
     Cache(Content),
-    Backend(Incoming, Bytes),
+    Backend(BackendBody, Bytes),
 }
 
 /// What the client has been told of the body.
@@ -130,7 +131,7 @@ impl Transfer {
     }
 }
 
-async fn next_data(body: &mut Incoming) -> Result<Option<Bytes>, Failure> {
+async fn next_data(body: &mut BackendBody) -> Result<Option<Bytes>, Failure> {
     let frame =
         poll_fn(|cx| Pin::new(&mut *body).poll_frame(cx)).await.transpose().map_err(|_| Failure::BackendClosed)?;
     Ok(frame.and_then(|frame| frame.into_data().ok()))

@@ -84,7 +84,7 @@ fn stage(has_socket: bool) -> Stage {
 
 impl Exchange {
     pub(super) fn new(client: Rc<Client>, Case { terms, record, filters }: Case, has_no_body: bool) -> Self {
-        let started = Instant::now();
+        let started = Instant::recent();
         Self {
             client,
             terms,
@@ -148,7 +148,7 @@ impl Exchange {
     }
 
     pub(super) fn note_progress(&self) {
-        self.last_progress.set(Instant::now());
+        self.last_progress.set(Instant::recent());
     }
 
     pub(super) fn note_bytes(&self, direction: Direction, bytes: usize) {
@@ -213,7 +213,7 @@ impl Exchange {
                 // The backend's task ends this phase without waking the supervisor, which must be back by then.
                 [
                     idle(if client_stalled { Failure::BodyTimeout } else { Failure::StreamIdle }),
-                    response(Instant::now()),
+                    response(Instant::recent()),
                 ]
             }
             Phase::Waiting { since } => [response(since), None],
