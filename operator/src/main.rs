@@ -1,34 +1,85 @@
 //! `evenkeel`: the operator, and the commands for people.
 
+mod access;
+mod check;
 mod cluster;
 mod compiler;
+mod explain;
 mod local;
 mod metrics;
 mod objects;
+mod output;
 mod resolver;
+mod schema;
+mod sources;
+mod top;
 
-use clap::Parser;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+use evenkeel_proxy::start_logging;
+
+const AFTER_HELP: &str = "\
+Examples:
+  evenkeel check -f manifests/             Would these be served as written?
+  evenkeel explain https://shop.test/cart  Where does this request go, and on what terms?
+  evenkeel top                             Which tenant is noisy?
+  evenkeel run -f examples/local.yaml      Try it with no cluster
+
+Environment:
+  EVENKEEL_LOG         How much `operator` and `run` log: error, warn, info (the default) or debug
+  EVENKEEL_LOG_FORMAT  text (the default) or json
+  KUBECONFIG           Where `top` and `explain` find the cluster, as for kubectl
+  NO_COLOR             Set it for output with no colour";
+
+const COMPLETION_EXAMPLES: &str = "\
+Examples:
+  source <(evenkeel completions bash)
+  evenkeel completions zsh > \"${fpath[1]}/_evenkeel\"
+  evenkeel completions fish > ~/.config/fish/completions/evenkeel.fish";
 
 /// A Kubernetes ingress proxy that many tenants can share without feeling each other.
 #[derive(Parser)]
-#[command(
-    name = "evenkeel",
-    version,
-    after_help = "Set EVENKEEL_LOG to error, warn, info or debug to choose how much is logged."
-)]
+#[command(name = "evenkeel", version, after_help = AFTER_HELP)]
 enum Command {
-    /// Run the operator. The Helm chart does this.
-    Operator(cluster::Arguments),
+    /// Give the operator's verdict on manifest files, with no cluster.
+    Check(check::Arguments),
+    /// Show a request's route, tenant, endpoints, budget and timeouts, and where each came from.
+    Explain(explain::Arguments),
+    /// Watch what each tenant and each worker uses, across all nodes.
+    Top(top::Arguments),
     /// Run a proxy from manifest files, with no cluster, and reload them when they change.
     Run(local::Arguments),
+    /// Run the operator. The Helm chart does this.
+    Operator(cluster::Arguments),
+    /// Print a script that completes these commands in a shell.
+    #[command(after_help = COMPLETION_EXAMPLES)]
+    Completions { shell: Shell },
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> anyhow::Result<()> {
-    let command = Command::parse();
-    let _log = evenkeel_proxy::start_logging();
+async fn main() -> ExitCode {
+    run(Command::parse()).await.unwrap_or_else(|error| {
+        eprintln!("error: {}", output::printable(&output::causes(&error)));
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(command: Command) -> Result<ExitCode> {
+    let _log = matches!(command, Command::Run(_) | Command::Operator(_)).then(start_logging).transpose()?;
     match command {
-        Command::Operator(arguments) => cluster::run(arguments).await,
-        Command::Run(arguments) => local::run(arguments).await,
+        Command::Check(arguments) => return check::run(arguments),
+        Command::Explain(arguments) => explain::run(arguments).await?,
+        Command::Top(arguments) => top::run(arguments).await?,
+        Command::Run(arguments) => local::run(arguments).await?,
+        Command::Operator(arguments) => cluster::run(arguments).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "evenkeel", &mut script);
+            output::print(&String::from_utf8(script)?)?;
+        }
     }
+    Ok(ExitCode::SUCCESS)
 }

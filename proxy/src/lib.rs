@@ -13,6 +13,7 @@ mod limits;
 mod observe;
 mod router;
 mod tls;
+mod trace;
 mod transport;
 mod worker;
 
@@ -20,7 +21,8 @@ pub use control::feed::{Operator, follow_operator};
 pub use control::handover::make_private;
 pub use control::logging::start_logging;
 pub use control::options::{CacheOptions, Options, PublicPorts, Succession};
-pub use control::probes::{Probe, answer_probes, probe};
+pub use control::probes::{Probe, answer_probes, probe, read_metrics};
 pub use control::side_ports::SidePort;
 pub use control::{Proxy, termination};
 pub use tls::{check_authorities, check_key_pair};
+pub use trace::{Outcome, Trace, Tracer};

@@ -1,5 +1,6 @@
 //! `evenkeel-proxy`: what the DaemonSet runs.
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use anyhow::Result;
 use clap::{Args, Parser};
 use evenkeel_proxy::{
     CacheOptions, Operator, Options, Probe, Proxy, PublicPorts, Succession, answer_probes, follow_operator,
-    make_private, probe, start_logging, termination,
+    make_private, probe, read_metrics, start_logging, termination,
 };
 
 const PROBE_SOCKET: &str = "/run/evenkeel/probes.sock";
@@ -33,6 +34,12 @@ enum Command {
     /// Ask the proxy in this container about its health.
     Probe {
         probe: Probe,
+        /// Where the proxy answers probes.
+        #[arg(long, value_name = "PATH", default_value = PROBE_SOCKET)]
+        probe_socket: PathBuf,
+    },
+    /// Print the metrics of the proxy in this container. `evenkeel top` runs this when the metrics port is off.
+    Metrics {
         /// Where the proxy answers probes.
         #[arg(long, value_name = "PATH", default_value = PROBE_SOCKET)]
         probe_socket: PathBuf,
@@ -96,11 +103,14 @@ async fn main() -> Result<()> {
             directories.iter().try_for_each(|path| make_private(path, user))
         }
         Command::Probe { probe: kind, probe_socket } => probe(&probe_socket, kind).await,
+        Command::Metrics { probe_socket } => {
+            Ok(std::io::stdout().write_all(read_metrics(&probe_socket).await?.as_bytes())?)
+        }
     }
 }
 
 async fn serve(arguments: Serve) -> Result<()> {
-    let (_log, stop) = (start_logging(), termination()?);
+    let (_log, stop) = (start_logging()?, termination()?);
     let operator = Operator {
         address: arguments.operator,
         certificate_file: arguments.operator_certificate,

@@ -6,50 +6,109 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_config::host;
 use serde_json::Value;
 
-use super::yaml;
+pub(crate) use super::yaml::{Document, documents};
 use crate::objects::{self, Decoded, Kind, ObjectId, ObjectName, TLS_TYPE};
+use crate::schema::unknown_fields;
 
 pub(crate) type Objects = BTreeMap<ObjectId, Decoded>;
 
-/// An error means that it is not even known which objects the file holds.
+pub(crate) struct Manifest {
+    pub(crate) id: ObjectId,
+    pub(crate) value: Value,
+}
+
+/// An error means that it is not even known which objects the file holds. What would be passed over is logged.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Objects> {
     let mut objects = Objects::new();
-    for (index, document) in yaml::documents(bytes)?.iter().enumerate() {
-        collect(document, &mut objects).with_context(|| format!("document {}", index + 1))?;
+    for document in documents(bytes)? {
+        let number = document.number;
+        for key in &document.repeated_keys {
+            tracing::warn!("document {number}: {key:?} is given twice, and only the last counts");
+        }
+        for manifest in of_document(document).with_context(|| format!("document {number}"))? {
+            let object = manifest.decode();
+            for field in unknown_fields(manifest.id.kind, &manifest.value).iter().filter(|_| object.is_ok()) {
+                tracing::warn!("{}: {}", manifest.id, field.to_string().escape_debug());
+            }
+            // As with kubectl, the last one wins.
+            objects.insert(manifest.id, object);
+        }
     }
     Ok(objects)
 }
 
-fn collect(manifest: &Value, objects: &mut Objects) -> Result<()> {
-    let text = |field| manifest[field].as_str().with_context(|| format!("{field} is missing"));
-    let (api_version, kind_name) = (text("apiVersion")?, text("kind")?);
-    if let Some(items) = manifest["items"].as_array().filter(|_| kind_name.ends_with("List")) {
-        return items.iter().try_for_each(|item| collect(item, objects));
-    }
-    let group = api_version.split_once('/').map_or("", |(group, _)| group);
-    let Some(kind) =
-        Kind::ALL.into_iter().find(|kind| kind.resource().kind == kind_name && kind.resource().group == group)
-    else {
-        ensure!(
-            group != "evenkeel.io",
-            "{kind_name:?} is not a kind of evenkeel.io, which has TenantPolicy and TimeoutProfile"
-        );
-        return Ok(());
-    };
-    if kind == Kind::Secret && manifest["type"] != TLS_TYPE {
-        return Ok(());
-    }
+/// Those of Evenkeel's concern: one, none, or the items of a List.
+pub(crate) fn of_document(document: Document) -> Result<Vec<Manifest>> {
+    let is_repeated = |key: &str| document.repeated_keys.iter().any(|repeated| repeated == key);
+    ensure!(
+        !(is_repeated("apiVersion") && is_repeated("kind")),
+        "apiVersion and kind are given twice; put a line with --- between the objects"
+    );
+    let mut manifests = Vec::new();
+    collect(document.value, &mut manifests)?;
+    Ok(manifests)
+}
 
-    let namespace = if kind.is_namespaced() { name_in(manifest, "namespace")?.unwrap_or("default") } else { "" };
-    let id = kind.id(ObjectName::new(namespace, name_in(manifest, "name")?.context("metadata.name is missing")?));
-    let object = if kind.has_version(api_version) {
-        objects::decode(&id, manifest)
-    } else {
-        Err(format!("apiVersion must be {}", kind.resource().api_version))
+impl Manifest {
+    pub(crate) fn decode(&self) -> Decoded {
+        let (resource, api_version) = (self.id.kind.resource(), self.value["apiVersion"].as_str().unwrap_or_default());
+        if self.value["kind"] != resource.kind {
+            Err(format!("kind: must be {}", resource.kind))
+        } else if !self.id.kind.has_version(api_version) {
+            Err(format!("apiVersion: must be {}", resource.api_version))
+        } else {
+            objects::decode(&self.id, &self.value)
+        }
+    }
+}
+
+fn collect(mut value: Value, manifests: &mut Vec<Manifest>) -> Result<()> {
+    ensure!(value.is_object(), "it is not a Kubernetes object; give it apiVersion, kind and metadata");
+    let text = |field| {
+        value[field].as_str().map(str::to_owned).with_context(|| format!("{field} is missing; every object needs one"))
     };
-    // As with kubectl, the last one wins.
-    objects.insert(id, object);
+    let (api_version, kind_name) = (text("apiVersion")?, text("kind")?);
+    if let Some(item_kind) = kind_name.strip_suffix("List")
+        && let Some(items) = value.get_mut("items").and_then(Value::as_array_mut)
+    {
+        for (index, mut item) in std::mem::take(items).into_iter().enumerate() {
+            // The API server leaves these out of the items of an IngressList and the like.
+            if let Some(fields) = item.as_object_mut().filter(|_| !item_kind.is_empty()) {
+                fields.entry("apiVersion").or_insert_with(|| api_version.as_str().into());
+                fields.entry("kind").or_insert_with(|| item_kind.into());
+            }
+            collect(item, manifests).with_context(|| format!("items[{index}]"))?;
+        }
+        return Ok(());
+    }
+    let Some(kind) = kind_meant(&api_version, &kind_name)? else { return Ok(()) };
+    if kind == Kind::Secret && value["type"] != TLS_TYPE {
+        return Ok(());
+    }
+    let namespace = if kind.is_namespaced() { name_in(&value, "namespace")?.unwrap_or("default") } else { "" };
+    let name = name_in(&value, "name")?.with_context(|| format!("metadata.name is missing; name the {kind_name}"))?;
+    manifests.push(Manifest { id: kind.id(ObjectName::new(namespace, name)), value });
     Ok(())
+}
+
+/// A near miss counts, so that it is refused and not taken for someone else's kind. Knative's Service is no near miss.
+fn kind_meant(api_version: &str, name: &str) -> Result<Option<Kind>> {
+    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    let is_ours = group.starts_with("evenkeel");
+    let is_meant = |kind: &Kind| {
+        let resource = kind.resource();
+        if resource.group == group {
+            strsim::osa_distance(&resource.kind.to_lowercase(), &name.to_lowercase()) <= 1
+        } else {
+            resource.kind == name && (is_ours || !group.contains('.') || group == "networking.k8s.io")
+        }
+    };
+    let kind = Kind::ALL.into_iter().find(is_meant);
+    ensure!(
+        kind.is_some() || !is_ours || name.ends_with("List"),
+        "{name:?} is not a kind of evenkeel.io; use TenantPolicy or TimeoutProfile"
+    );
+    Ok(kind)
 }
 
 /// Names go into metric labels, and no API server has checked these.

@@ -5,13 +5,16 @@ use evenkeel_crds::{Resolution, TenantPolicySpec, Timeout, TimeoutProfileSpec};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::Kind;
+use crate::schema::unknown_fields;
+
 pub(super) fn policy(manifest: &Value) -> Result<TenantPolicySpec, String> {
-    let spec: TenantPolicySpec = spec_of(manifest)?;
+    let spec: TenantPolicySpec = spec_of(manifest, Kind::TenantPolicy)?;
     spec.validate().map(|()| spec)
 }
 
 pub(super) fn profile(manifest: &Value) -> Result<Profile, String> {
-    let spec: TimeoutProfileSpec = spec_of(manifest)?;
+    let spec: TimeoutProfileSpec = spec_of(manifest, Kind::TimeoutProfile)?;
     let connection = spec.connection.unwrap_or_default();
     let get = |timeout: Option<Timeout>| timeout.as_ref().map(Timeout::get);
     Ok(Profile {
@@ -27,18 +30,16 @@ pub(super) fn profile(manifest: &Value) -> Result<Profile, String> {
     })
 }
 
-fn spec_of<S: DeserializeOwned + Default>(manifest: &Value) -> Result<S, String> {
-    let mut fields = manifest.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
-    if let Some(name) = fields.find(|name| !["apiVersion", "kind", "metadata", "spec", "status"].contains(name)) {
-        return Err(format!("{name}: unknown field"));
+fn spec_of<S: DeserializeOwned + Default>(manifest: &Value, kind: Kind) -> Result<S, String> {
+    let unknown: Vec<_> = unknown_fields(kind, manifest).iter().map(ToString::to_string).collect();
+    if !unknown.is_empty() {
+        return Err(unknown.join("; "));
     }
     if manifest["spec"].is_null() {
         return Ok(S::default());
     }
-    let mut unknown = Vec::new();
-    // serde_ignored shows each `Option` on the way as a `?`.
-    let mut note = |path: serde_ignored::Path<'_>| unknown.push(format!("spec.{path}").replace(".?", ""));
-    let spec = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&manifest["spec"], &mut note));
-    let spec = spec.map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))?;
-    if unknown.is_empty() { Ok(spec) } else { Err(format!("{}: unknown field", unknown.join(", "))) }
+    serde_path_to_error::deserialize(&manifest["spec"]).map_err(|error| match error.path().iter().next() {
+        Some(_) => format!("spec.{}: {}", error.path(), error.inner()),
+        None => format!("spec: {}", error.inner()),
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use anyhow::Result;
 use evenkeel_cache::Statistics;
@@ -10,6 +11,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::Proxy;
 use crate::failure::Failure;
@@ -39,6 +41,9 @@ pub(super) async fn gather(proxy: &Proxy) -> Result<String> {
     sheet.add("sockets", "Open to clients and backends", vec![], Sample::Gauge(scarcity::open_sockets() as i64));
     let capacity = Sample::Gauge(scarcity::socket_capacity() as i64);
     sheet.add("sockets_limit", "What the limit on open files leaves for them", vec![], capacity);
+    // `top` divides by this, since the time that a scrape takes to reach it varies.
+    let clock = Duration::try_from(clock_gettime(ClockId::Monotonic))?.as_secs_f64();
+    sheet.add("clock_seconds", "The node's monotonic clock at this scrape", vec![], Sample::Seconds(clock));
 
     let (cores, exclusive) = (proxy.pinned_cores(), proxy.has_exclusive_cores());
     let (mut tenants, mut sources) = (BTreeMap::<_, TenantReport>::new(), BTreeMap::new());

@@ -1,18 +1,25 @@
 //! The kubelet's probes, over a Unix socket: on the host's network, a port could be answered by another pod.
+//!
+//! The socket gives out the metrics too, so that `evenkeel top` needs no port on the node.
 
 use std::convert::Infallible;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::{Proxy, sleep, within};
+use super::{Proxy, metrics, sleep, within};
 
 /// A worker that cannot answer between two turns in this long has stopped turning.
 const STALL: Duration = Duration::from_secs(3);
 const HEALTHY: &str = "ok";
+/// What a caller sends in place of a [`Probe`].
+const METRICS: u8 = b'm';
+const MAX_CALLERS: usize = 16;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Probe {
@@ -27,16 +34,25 @@ pub async fn answer_probes(proxy: &Proxy, socket: &Path) -> Result<Infallible> {
     #[expect(clippy::disallowed_methods, reason = "on the control thread")]
     let _ = std::fs::remove_file(socket);
     let listener = UnixListener::bind(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+    // Side by side, so that a slow reader of metrics cannot fail a probe.
+    let mut calls = FuturesUnordered::new();
     loop {
-        match listener.accept().await {
-            Ok((caller, _)) => drop(within(2 * STALL, answer(proxy, caller)).await),
-            Err(_) => sleep(Duration::from_millis(100)).await,
+        tokio::select! {
+            Some(_) = calls.next() => {}
+            accepted = listener.accept(), if calls.len() < MAX_CALLERS => match accepted {
+                Ok((caller, _)) => calls.push(within(2 * STALL, answer(proxy, caller))),
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            },
         }
     }
 }
 
-async fn answer(proxy: &Proxy, mut caller: UnixStream) -> std::io::Result<()> {
-    let wants_ready = caller.read_u8().await? == Probe::Ready as u8;
+async fn answer(proxy: &Proxy, mut caller: UnixStream) -> Result<()> {
+    let question = caller.read_u8().await?;
+    if question == METRICS {
+        return Ok(caller.write_all(metrics::gather(proxy).await?.as_bytes()).await?);
+    }
+    let wants_ready = question == Probe::Ready as u8;
     let verdict = if !matches!(within(STALL, proxy.ask_all(|_| ())).await, Some(Ok(_))) {
         "a worker has stopped turning"
     } else if wants_ready && !*proxy.is_ready.borrow() {
@@ -44,17 +60,29 @@ async fn answer(proxy: &Proxy, mut caller: UnixStream) -> std::io::Result<()> {
     } else {
         HEALTHY
     };
-    caller.write_all(verdict.as_bytes()).await
+    Ok(caller.write_all(verdict.as_bytes()).await?)
 }
 
 pub async fn probe(socket: &Path, probe: Probe) -> Result<()> {
-    let mut proxy =
-        UnixStream::connect(socket).await.with_context(|| format!("no proxy answers on {}", socket.display()))?;
-    proxy.write_u8(probe as u8).await?;
-    let mut verdict = String::new();
-    proxy.read_to_string(&mut verdict).await?;
+    let verdict = ask(socket, probe as u8).await?;
     ensure!(verdict == HEALTHY, "{verdict}");
     Ok(())
+}
+
+/// What the metrics port would serve, whether or not it is open.
+pub async fn read_metrics(socket: &Path) -> Result<String> {
+    let text = ask(socket, METRICS).await?;
+    ensure!(text.ends_with("# EOF\n"), "the proxy did not give all of its metrics in time");
+    Ok(text)
+}
+
+async fn ask(socket: &Path, question: u8) -> Result<String> {
+    let mut proxy =
+        UnixStream::connect(socket).await.with_context(|| format!("no proxy answers on {}", socket.display()))?;
+    proxy.write_u8(question).await?;
+    let mut answer = String::new();
+    proxy.read_to_string(&mut answer).await?;
+    Ok(answer)
 }
 
 #[cfg(test)]
@@ -93,6 +121,10 @@ mod tests {
             proxy.replace(&Config::default()).await.unwrap();
             probe(&socket, Probe::Ready).await.unwrap();
             tokio::net::TcpStream::connect(address).await.unwrap();
+
+            let _silent = UnixStream::connect(&socket).await.unwrap();
+            let metrics = within(STALL, read_metrics(&socket)).await.expect("a silent caller holds up no other");
+            assert!(metrics.unwrap().contains("evenkeel_worker_info{worker=\"0\""));
 
             let (release, released) = std::sync::mpsc::channel();
             let stalled = proxy.workers[0].ask(move |_| released.recv());

@@ -1,0 +1,118 @@
+//! Puts a request to the router with no connection and no worker, for `evenkeel explain`.
+
+use std::sync::Arc;
+
+use evenkeel_config::{Action, Config, KeyPair, Name, Route, Target, host, path};
+use http::{Method, Request, StatusCode};
+
+use crate::failure::Failure;
+use crate::headers::{StripSets, forwarded};
+use crate::router::{Asked, Gate, Host, Matches, Router};
+
+pub struct Tracer<'a> {
+    config: &'a Config,
+    router: Router,
+    strip: StripSets,
+}
+
+/// What becomes of a request from a peer that is not trusted.
+pub struct Trace {
+    pub tenant: Option<Name>,
+    pub target: Option<Target>,
+    /// `None` where the target is a fallback.
+    pub route: Option<Route>,
+    /// The first that could serve the host over TLS.
+    pub key_pair: Option<Name>,
+    /// With its dot segments resolved.
+    pub path: String,
+    pub outcome: Outcome,
+}
+
+pub enum Outcome {
+    /// The target's action is taken.
+    Routed,
+    SentToHttps,
+    Failed(StatusCode, &'static str),
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(config: &'a Config) -> Self {
+        let mut router = Router::default();
+        config.hosts.iter().for_each(|(key, host)| router.set_host(key, Some(Arc::new(Host::new(host.clone())))));
+        config.listeners.iter().for_each(|(name, listener)| router.set_listener(name, Some(listener.clone())));
+        config.ports.iter().for_each(|(number, port)| router.set_port(*number, Some(port.clone())));
+        Self { config, router, strip: StripSets::new(&config.settings.strip) }
+    }
+
+    /// The request has an absolute URI. It comes in on one of the configured ports, or with `None` on the proxy's own.
+    pub fn trace(&self, request: &Request<()>, port: Option<u16>, serves_https: bool) -> Trace {
+        let uri = request.uri();
+        let (over_tls, path) = (uri.scheme_str() == Some("https"), path::resolve_dots(uri.path()).into_owned());
+        let mut trace =
+            Trace { tenant: None, target: None, route: None, key_pair: None, path, outcome: Failure::BadHost.into() };
+        let sent_host = uri.authority().map_or("", |authority| authority.as_str());
+        let Some(host) = host::canonical(sent_host) else { return trace };
+        let gate = port.and_then(|number| Some(Gate::new(number, self.config.ports.get(&number)?)));
+        let matches = self.router.matches(gate, over_tls, &host);
+        trace.key_pair = self.key_pair(&self.router.matches(gate.filter(|_| over_tls), true, &host));
+        let Ok(path_key) = path::match_key(&trace.path).map(|key| key.to_vec()) else {
+            return Trace { tenant: matches.payer().cloned(), outcome: Failure::BadPath.into(), ..trace };
+        };
+
+        let is_hidden =
+            |name: &str| [&self.strip.request, &*forwarded::CLAIMS].iter().any(|set| set.contains(name.as_bytes()));
+        let asked = Asked { request, host: sent_host.as_bytes(), path_key: &path_key, is_hidden: &is_hidden };
+        let (tenant, target) = matches.route(&asked).unzip();
+        let tenant = tenant.or_else(|| matches.expected(&path_key).unwrap_or_else(|| matches.owner(&path_key)));
+        let sites = || tenant.into_iter().flat_map(|tenant| matches.sites(tenant));
+        let is_sent_to_https = !over_tls
+            && serves_https
+            && trace.key_pair.is_some()
+            && !target.is_some_and(|target| target.allows_http)
+            && sites().next().is_some_and(|site| site.prefers_https)
+            && !trace.path.starts_with("/.well-known/acme-challenge/");
+        trace.outcome = match target.map(|target| &target.action) {
+            _ if request.method() == Method::CONNECT => Failure::Unsupported.into(),
+            _ if is_sent_to_https => Outcome::SentToHttps,
+            None => Failure::NoRoute.into(),
+            Some(action) => self.outcome_of(action),
+        };
+        let is_chosen = |route: &&Route| target.is_some_and(|target| std::ptr::eq(target, &route.target));
+        let route = sites().flat_map(|site| &site.routes).find(is_chosen).cloned();
+        Trace { tenant: tenant.cloned(), target: target.cloned(), route, ..trace }
+    }
+
+    fn outcome_of(&self, action: &Action) -> Outcome {
+        let backends: Vec<_> = match action {
+            Action::Refuse => return Failure::RouteRefused.into(),
+            Action::Redirect(_) => return Outcome::Routed,
+            Action::Forward(name) => vec![name],
+            Action::Split(shares) => {
+                shares.iter().filter(|share| share.weight > 0).filter_map(|share| share.backend.as_ref()).collect()
+            }
+        };
+        let mut backends = backends.into_iter().filter_map(|name| self.config.backends.get(name)).peekable();
+        if backends.peek().is_none() && matches!(action, Action::Split(_)) {
+            Failure::InvalidBackend.into()
+        } else if backends.all(|backend| backend.endpoints.is_empty()) {
+            Failure::NoEndpoints.into()
+        } else {
+            Outcome::Routed
+        }
+    }
+
+    fn key_pair(&self, matches: &Matches<'_>) -> Option<Name> {
+        let is_usable = |name: &&Name| self.config.key_pairs.get(*name).is_some_and(|pair| **pair != KeyPair::Broken);
+        matches
+            .key_pairs()
+            .find(is_usable)
+            .or(self.config.settings.default_key_pair.as_ref().filter(is_usable))
+            .cloned()
+    }
+}
+
+impl From<Failure> for Outcome {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure.status(), failure.label())
+    }
+}
