@@ -8,11 +8,12 @@ use evenkeel_crds::{TenantPolicySpec, TimeoutProfileSpec};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
-use schemars::JsonSchema;
+use kube::api::ObjectMeta;
 use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::objects::Kind;
+use crate::objects::{Kind, spec_schema};
 
 /// Of two names, from 0 to 1. Below this a suggestion would be a guess.
 const MIN_LIKENESS: f64 = 0.8;
@@ -33,8 +34,12 @@ pub(crate) fn unknown_fields(kind: Kind, manifest: &Value) -> Vec<UnknownField> 
     found
 }
 
-pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let likeness = |name: &str| strsim::jaro_winkler(&word.to_lowercase(), &name.to_lowercase());
+fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |name: &str| {
+        let (word, name) = (word.to_lowercase(), name.to_lowercase());
+        // Jaro's measure misses a slip in a word as short as `tls`.
+        strsim::jaro_winkler(&word, &name).max(if strsim::osa_distance(&word, &name) == 1 { MIN_LIKENESS } else { 0.0 })
+    };
     let alike = known.into_iter().map(|name| (likeness(name), name)).filter(|(likeness, _)| *likeness >= MIN_LIKENESS);
     alike.max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, name)| name)
 }
@@ -49,6 +54,9 @@ fn schema_of(kind: Kind) -> Value {
         Kind::Service => generate::<Service>(),
         Kind::EndpointSlice => generate::<EndpointSlice>(),
         Kind::Ingress => generate::<Ingress>(),
+        Kind::GatewayClass | Kind::ReferenceGrant | Kind::Gateway | Kind::HttpRoute | Kind::GrpcRoute => {
+            with_spec(json!(spec_schema(kind, generator())))
+        }
     };
     // A cluster wrote it, and may be newer than these types.
     schema["properties"]["status"] = json!({});
@@ -56,12 +64,15 @@ fn schema_of(kind: Kind) -> Value {
 }
 
 fn generate<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    generator().into_root_schema_for::<T>().to_value()
+}
+
+fn generator() -> SchemaGenerator {
+    SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true).into_generator()
 }
 
 fn with_spec(spec: Value) -> Value {
-    json!({"properties": {"apiVersion": {}, "kind": {}, "metadata": {}, "spec": spec}})
+    json!({"properties": {"apiVersion": {}, "kind": {}, "metadata": generate::<ObjectMeta>(), "spec": spec}})
 }
 
 fn walk(schema: &Value, value: &Value, path: &str, found: &mut Vec<UnknownField>) {
@@ -91,6 +102,11 @@ impl UnknownField {
         let below = parent.map(|(parent, _)| format!("{parent}.{name}"));
         let nearest = below.or_else(|| nearest(name, known.keys().map(String::as_str)).map(str::to_owned));
         Self { path, nearest, known: known.keys().cloned().collect() }
+    }
+
+    /// A newer API server may add these to any object.
+    pub(crate) fn is_metadata(&self) -> bool {
+        self.path.starts_with("metadata.")
     }
 
     pub(crate) fn advice(&self) -> String {

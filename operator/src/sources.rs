@@ -15,7 +15,7 @@ pub(crate) struct Sources {
     pub(crate) paths: Vec<PathBuf>,
     /// Read the subdirectories of a directory too.
     #[arg(short = 'R', long, requires = "paths")]
-    pub(crate) recursive: bool,
+    recursive: bool,
 }
 
 impl Sources {

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::report::Severity::{self, Error, Warning};
 use crate::local::manifests::Manifest;
+use crate::local::unserved::Unserved;
 use crate::objects::{EndpointSlice, Object, Problem, Reason};
 use crate::schema::UnknownField;
 
@@ -41,8 +42,28 @@ pub(super) fn replaced(by_file: &str) -> Advice {
     Advice::new(Warning, "Repeated", Some("metadata.name"), &message, "rename or remove one of them")
 }
 
-pub(super) fn unknown(field: &UnknownField, severity: Severity) -> Advice {
-    Advice::new(severity, "UnknownField", Some(&field.path), "unknown field", &field.advice())
+/// Where the operator has complained of the field too, its complaint gains the suggestion.
+pub(super) fn add_unknown(field: &UnknownField, advice: &mut Vec<Advice>) {
+    // Gateway API's decoders write an index as `.0`.
+    let spellings = [field.path.clone(), field.path.replace('[', ".").replace(']', "")];
+    let is_named = |text: &str| text.split([' ', ',', ':', ';']).any(|word| spellings.iter().any(|path| path == word));
+    let is_about_it = |it: &Advice| {
+        it.severity == Error
+            && (is_named(&it.message)
+                || it.message.starts_with("unknown field") && it.field.as_deref().is_some_and(is_named))
+    };
+    let complaint = advice.iter().position(is_about_it).map(|index| advice.remove(index));
+    let is_refused = complaint.is_some() || advice.iter().any(|it| it.severity == Error && it.reason == "UnknownField");
+    let effect =
+        complaint.as_ref().filter(|it| it.reason == "UnsupportedValue").and_then(|it| it.message.rsplit_once("; "));
+    let message = effect.map_or("unknown field".to_owned(), |(_, effect)| format!("unknown field; {effect}"));
+    advice.push(Advice::new(
+        if is_refused { Error } else { Warning },
+        "UnknownField",
+        Some(&field.path),
+        &message,
+        &field.advice(),
+    ));
 }
 
 pub(super) fn loopback(slice: &EndpointSlice) -> Option<Advice> {
@@ -53,13 +74,8 @@ pub(super) fn loopback(slice: &EndpointSlice) -> Option<Advice> {
 
 /// For an object on which the compiler has no verdict, since it takes it for another controller's.
 pub(super) fn unserved(object: &Object) -> Option<Advice> {
-    let Object::Ingress(ingress) = object else { return None };
-    let message = match &ingress.class {
-        Some(class) => format!("it is not served, because the class {class:?} is not Evenkeel's"),
-        None => "it is not served, because it names no class".to_owned(),
-    };
-    let fix = "set `ingressClassName: evenkeel`, or add your IngressClass to the files";
-    Some(Advice::new(Warning, "NotServed", Some("spec.ingressClassName"), &message, fix))
+    let Unserved { field, why, fix } = Unserved::of(object)?;
+    Some(Advice::new(Warning, "NotServed", Some(field), &format!("it is not served: {why}"), fix))
 }
 
 pub(super) fn problem(problem: &Problem, manifest: &Manifest) -> Advice {
@@ -74,11 +90,13 @@ pub(super) fn problem(problem: &Problem, manifest: &Manifest) -> Advice {
 
 /// With the endings of the paths of the fields that can cause it.
 fn remedy(reason: Reason) -> (Severity, &'static [&'static str], &'static str) {
-    const HOSTS: &[&str] = &["host", "hostnames", "hostnames.name"];
+    const HOSTS: &[&str] = &["host", "hostnames", "hostnames.name", "listeners.hostname"];
     const SERVICES: &[&str] = &["service.name", "backendRefs.name"];
     const SECRETS: &[&str] = &["secretName", "certificateRefs.name", "service.name", "backendRefs.name"];
     const PATHS: &[&str] = &["path", "path.value", "defaultBackend.service.name"];
     const PROFILES: &[&str] = &["timeoutProfile", "allowedTimeoutProfiles", "evenkeel.io/timeout-profile"];
+    const LISTENERS: &[&str] = &["listeners.name"];
+    const PARENTS: &[&str] = &["parentRefs.name", "sectionName"];
     const ANNOTATIONS: &[&str] = &["annotations"];
     match reason {
         Reason::Invalid => (Error, PATHS, "give the field a value that it allows"),
@@ -113,6 +131,25 @@ fn remedy(reason: Reason) -> (Severity, &'static [&'static str], &'static str) {
         Reason::NamespaceTaken => {
             (Error, &["namespaces"], "leave the namespace to one of the policies, or raise this one's priority")
         }
+        Reason::InvalidParameters => {
+            (Error, &["parametersRef.name", "evenkeel.io/address"], "remove it; the chart's values configure Evenkeel")
+        }
+        Reason::UnsupportedAddress => (Error, &["addresses.value"], "remove spec.addresses"),
+        Reason::UnsupportedProtocol => (Error, &["protocol"], "use HTTP or HTTPS"),
+        Reason::UnsupportedValue => (Error, LISTENERS, "remove it, or use a value that is supported"),
+        Reason::PortUnavailable => (Error, &["port"], "use 80 or 443, or allow the port with --gateway-port"),
+        Reason::ProtocolConflict => (Error, LISTENERS, "give the listeners of one port the same protocol"),
+        Reason::HostnameConflict => (Error, LISTENERS, "give each listener of one port a hostname of its own"),
+        Reason::NoMatchingParent => (Error, PARENTS, "use the sectionName and port of one of the Gateway's listeners"),
+        Reason::NotAllowedByListeners => {
+            (Error, PARENTS, "admit this namespace and kind in the listener's allowedRoutes")
+        }
+        Reason::NoMatchingListenerHostname => (Error, HOSTS, "use a name that the listener's hostname covers"),
+        Reason::RefNotPermitted => (Error, SECRETS, "add a ReferenceGrant to the namespace that it refers to"),
+        Reason::InvalidKind => (Error, SERVICES, "name a Service instead"),
+        Reason::InvalidRouteKinds => (Error, &["kinds.kind"], "list only HTTPRoute and GRPCRoute"),
+        Reason::InvalidCertificateRef => (Error, SECRETS, "name a valid TLS Secret, and add it to the files"),
+        Reason::IgnoredField => (Warning, &[], "remove them"),
         Reason::SurgeBlocked | Reason::ConfigurationRejected => (Error, &[], "see the operator's log"),
     }
 }

@@ -9,8 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use self::advice::Advice;
-use self::report::{Finding, Report, Severity};
+use self::report::{Finding, Report};
 use crate::compiler::{Claims, Compiler, Rules};
 use crate::local::manifests::{self, Manifest, Objects};
 use crate::local::with_implied;
@@ -105,18 +104,12 @@ impl Check {
         let verdicts: BTreeMap<_, _> = compiler.compile().verdicts.into_iter().collect();
 
         for (id, (file, manifest)) in &self.manifests {
-            let unknown = unknown_fields(id.kind, &manifest.value);
-            // The operator refuses an object of its own kinds for such a field, and says no more of it.
-            let is_refused = id.kind.is_custom() && !unknown.is_empty();
-            let severity = if is_refused { Severity::Error } else { Severity::Warning };
-            let mut advice: Vec<Advice> = unknown.iter().map(|field| advice::unknown(field, severity)).collect();
-            match (verdicts.get(id).and_then(Option::as_ref), &objects[id]) {
-                (Some(_), _) if is_refused => {}
-                (Some(problems), _) => advice.extend(problems.iter().map(|problem| advice::problem(problem, manifest))),
-                (None, Ok(Object::EndpointSlice(slice))) => advice.extend(advice::loopback(slice)),
-                (None, Ok(object)) => advice.extend(advice::unserved(object)),
-                (None, Err(_)) => {}
-            }
+            let mut advice = match (verdicts.get(id).and_then(Option::as_ref), &objects[id]) {
+                (Some(problems), _) => problems.iter().map(|problem| advice::problem(problem, manifest)).collect(),
+                (None, Ok(Object::EndpointSlice(slice))) => Vec::from_iter(advice::loopback(slice)),
+                (None, object) => Vec::from_iter(object.as_ref().ok().and_then(advice::unserved)),
+            };
+            unknown_fields(id.kind, &manifest.value).iter().for_each(|field| advice::add_unknown(field, &mut advice));
             self.findings.extend(advice.into_iter().map(|advice| Finding::new(file, Some(id.to_string()), advice)));
         }
     }

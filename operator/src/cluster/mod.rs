@@ -7,6 +7,7 @@ mod daemonset;
 mod fleet;
 mod gateway_status;
 mod identity;
+pub(crate) mod installed;
 mod leader;
 mod lease;
 mod own_addresses;

@@ -66,12 +66,9 @@ impl Compiler {
         &self.refused_routes
     }
 
-    /// Ingresses that no controller is likely to serve.
-    pub(crate) fn classless_ingresses(&self) -> impl Iterator<Item = &ObjectName> {
-        self.ingresses
-            .iter()
-            .filter(|(_, ingress)| ingress.class.is_none() && !self.is_ours(ingress))
-            .map(|(name, _)| name)
+    /// Whether it had a verdict at the last compilation. Another controller's object has none.
+    pub(crate) fn is_judged(&self, id: &ObjectId) -> bool {
+        self.verdicts.contains_key(id)
     }
 
     fn problems_of(&self, served: &Served) -> Vec<Problem> {

@@ -7,6 +7,7 @@ mod text;
 mod world;
 
 use anyhow::Result;
+use clap::{Arg, Args};
 
 use self::explanation::Explanation;
 use self::request::Question;
@@ -24,11 +25,11 @@ Examples:
 
 It sends no request to the URL. The rules for all tenants go with -f: a cluster's come from its operator.";
 
-#[derive(clap::Args)]
+#[derive(Args)]
 #[command(
     after_help = EXAMPLES,
     mut_arg("paths", |paths| paths.required(false).conflicts_with_all(Access::FLAGS)),
-    mut_group("Rules", |rules| rules.requires("paths").conflicts_with_all(Access::FLAGS)),
+    mut_args(only_with_files),
 )]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -42,6 +43,12 @@ pub(crate) struct Arguments {
     access: Access,
     #[command(flatten)]
     rules: Rules,
+}
+
+fn only_with_files(flag: Arg) -> Arg {
+    let rules = Rules::augment_args(clap::Command::default());
+    let is_rule = rules.get_arguments().any(|rule| rule.get_id() == flag.get_id());
+    if is_rule { flag.requires("paths").conflicts_with_all(Access::FLAGS) } else { flag }
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<()> {

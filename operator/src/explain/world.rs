@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use evenkeel_config::{Config, host};
+use evenkeel_config::{Config, Entrance, host};
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::{DynamicObject, ListParams};
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 
 use crate::access::{Access, patiently};
+use crate::cluster::installed;
 use crate::compiler::{Claims, Compiler, Rules, Verdict};
 use crate::local::manifests::{self, Objects};
 use crate::local::with_implied;
@@ -45,10 +46,7 @@ impl World {
         let [operator] = &operators[..] else {
             bail!("Evenkeel is installed more than once; pick one with --namespace")
         };
-        let (rules, claims): (Rules, Claims) = {
-            let _ = operator;
-            (Rules::default(), Claims::new())
-        };
+        let (rules, claims) = installed::rules_and_claims(&client, operator).await?;
         let (mut objects, mut gaps) = (Objects::new(), Vec::new());
         for kind in Kind::ALL {
             let listed = list(&client, kind, &mut objects).await;
@@ -64,7 +62,11 @@ impl World {
     }
 
     fn compile(objects: Objects, rules: Rules, claims: Claims, gaps: Vec<String>) -> Self {
-        let (serves_https, allows_external_names) = (true, rules.allow_external_names);
+        let ports = rules.gateways.main_ports.as_ref();
+        let (serves_https, allows_external_names) = (
+            ports.is_none_or(|ports| ports.iter().any(|(_, entrance)| *entrance == Entrance::Https)),
+            rules.allow_external_names,
+        );
         let mut compiler = Compiler::new(rules, claims);
         objects.iter().for_each(|(id, object)| compiler.set(id, Some(object.clone())));
         let verdicts = compiler.compile().verdicts.into_iter().collect();
@@ -81,7 +83,10 @@ impl World {
 
     /// The object that a target names.
     pub(super) fn source(&self, name: &str) -> Option<ObjectId> {
-        Some(Kind::Ingress.id(name.parse().ok()?))
+        let (namespace, name) = name.split_once('/')?;
+        let (kind, name) = name.split_once('/').unwrap_or(("ingress", name));
+        let kind = Kind::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(kind))?;
+        Some(kind.id(ObjectName::new(namespace, name)))
     }
 
     /// What is wrong with the route, with others that ask for its host, and with any object that cannot be decoded.
@@ -90,6 +95,12 @@ impl World {
         for (id, object) in &self.objects {
             let asks_for_host = match object {
                 Ok(Object::Ingress(ingress)) => ingress.rules.keys().any(|pattern| pattern.matches(&host)),
+                Ok(Object::Route(route)) => route.hostnames.iter().any(|pattern| pattern.matches(&host)),
+                Ok(Object::Gateway(gateway)) => {
+                    route.is_none()
+                        && gateway.listeners.iter().any(|it| it.hostname.matches(&host))
+                        && self.compiler.is_judged(id)
+                }
                 _ => false,
             };
             let could_matter = object.is_err()
@@ -110,9 +121,21 @@ impl World {
     }
 }
 
-/// A kind that the cluster does not have has no objects.
+/// A kind that the cluster does not have has no objects. An older Gateway API has some only as v1beta1.
 async fn list(client: &Client, kind: Kind, objects: &mut Objects) -> Result<()> {
-    let api = Api::<DynamicObject>::all_with(client.clone(), &kind.resource());
+    let resource = kind.resource();
+    let (version, api_version) = ("v1beta1".to_owned(), format!("{}/v1beta1", resource.group));
+    let beta = kind.has_version(&api_version).then(|| ApiResource { version, api_version, ..resource.clone() });
+    for resource in [resource].into_iter().chain(beta) {
+        if list_version(Api::all_with(client.clone(), &resource), kind, objects).await? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether the cluster has that version.
+async fn list_version(api: Api<DynamicObject>, kind: Kind, objects: &mut Objects) -> Result<bool> {
     let mut params = ListParams::default().limit(PAGE);
     params.field_selector = (kind == Kind::Secret).then(|| format!("type={TLS_TYPE}"));
     loop {
@@ -122,14 +145,14 @@ async fn list(client: &Client, kind: Kind, objects: &mut Objects) -> Result<()> 
                 page => page.map(Some),
             }
         });
-        let Some(page) = page.await? else { return Ok(()) };
+        let Some(page) = page.await? else { return Ok(false) };
         for item in page.items {
             let id = kind.id(ObjectName::new(item.namespace().unwrap_or_default(), item.name_any()));
             objects.insert(id.clone(), objects::decode(&id, &serde_json::to_value(item)?));
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(());
+            return Ok(true);
         }
     }
 }

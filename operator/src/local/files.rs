@@ -29,8 +29,7 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn open(paths: Vec<PathBuf>) -> Result<Self> {
-        let sources = Sources { paths, recursive: false };
+    pub(super) fn open(sources: Sources) -> Result<Self> {
         let found = versions(sources.list_some()?)?;
         let contents =
             found.iter().map(|(path, _)| Ok((path.clone(), read(path)?.unwrap_or_default()))).collect::<Result<_>>()?;

@@ -100,7 +100,7 @@ fn kind_meant(api_version: &str, name: &str) -> Result<Option<Kind>> {
         if resource.group == group {
             strsim::osa_distance(&resource.kind.to_lowercase(), &name.to_lowercase()) <= 1
         } else {
-            resource.kind == name && (is_ours || !group.contains('.') || group == "networking.k8s.io")
+            resource.kind == name && (is_ours || !group.contains('.') || group.ends_with("networking.k8s.io"))
         }
     };
     let kind = Kind::ALL.into_iter().find(is_meant);

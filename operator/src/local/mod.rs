@@ -2,12 +2,12 @@
 
 mod files;
 pub(crate) mod manifests;
+pub(crate) mod unserved;
 mod yaml;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -16,17 +16,23 @@ use evenkeel_proxy::{CacheOptions, Options, Proxy, PublicPorts, Succession, term
 
 use self::files::Files;
 use self::manifests::Objects;
+use self::unserved::Unserved;
 use crate::compiler::{Claims, Compiler, Rules};
 use crate::metrics::METRICS;
 use crate::objects::{self, Class, GatewayClass, Kind, Labels, Object, Reason};
 use crate::resolver::Resolver;
+use crate::sources::Sources;
+
+const EXAMPLES: &str = "\
+Examples:
+  evenkeel run -f examples/local.yaml --http 127.0.0.1:18080
+  evenkeel run -f manifests/ --https 127.0.0.1:8443 --metrics 127.0.0.1:9145";
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  evenkeel run -f examples/local.yaml --http 127.0.0.1:18080")]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
-    /// A manifest file, or a directory of them. May be repeated.
-    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
-    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    sources: Sources,
     /// Where to serve HTTP.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     http: SocketAddr,
@@ -54,7 +60,7 @@ pub(crate) struct Arguments {
 
 pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
     let stop = termination()?;
-    let files = Files::open(arguments.paths)?;
+    let files = Files::open(arguments.sources)?;
     let public = &arguments.public_ports;
     let https = arguments.https.map(|address| (public.https().unwrap_or(address.port()), Entrance::Https));
     let main_ports = [(public.http().unwrap_or(arguments.http.port()), Entrance::Http)]
@@ -92,11 +98,13 @@ async fn feed(proxy: &Proxy, mut files: Files, mut compiler: Compiler) -> Result
             compiler.set(id, objects.get(id).cloned());
         }
         loaded = objects;
-        for name in compiler.classless_ingresses() {
-            tracing::warn!("Ingress {name} is not served: give it `ingressClassName: evenkeel`");
-        }
         resolver.want(compiler.external_names());
         compile(proxy, &mut compiler).await?;
+        for (id, object) in loaded.iter().filter(|(id, _)| !compiler.is_judged(id)) {
+            if let Some(Unserved { why, fix, .. }) = object.as_ref().ok().and_then(Unserved::of) {
+                tracing::warn!("{id} is not served: {why}; {fix}");
+            }
+        }
         tracing::info!(hosts = compiler.config().hosts.len(), tenants = compiler.config().tenants.len(), "loaded");
 
         loop {

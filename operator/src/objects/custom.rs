@@ -31,7 +31,8 @@ pub(super) fn profile(manifest: &Value) -> Result<Profile, String> {
 }
 
 fn spec_of<S: DeserializeOwned + Default>(manifest: &Value, kind: Kind) -> Result<S, String> {
-    let unknown: Vec<_> = unknown_fields(kind, manifest).iter().map(ToString::to_string).collect();
+    let unknown = unknown_fields(kind, manifest).into_iter().filter(|field| !field.is_metadata());
+    let unknown: Vec<_> = unknown.map(|field| field.to_string()).collect();
     if !unknown.is_empty() {
         return Err(unknown.join("; "));
     }

@@ -22,6 +22,7 @@ use serde_json::Value;
 pub(crate) use self::annotations::Annotations;
 pub(crate) use self::gateway_api::{
     Admits, BackendRef, Effect, GROUP, Gateway, GatewayClass, Listener, Match, ParentRef, ReferenceGrant, Route, Rule,
+    spec_schema,
 };
 pub(crate) use self::id::{Kind, ObjectId, ObjectName};
 pub(crate) use self::ingress::{Destination, Ingress, Port, host_pattern};

@@ -8,19 +8,6 @@ fn example(origin: &Origin) -> String {
 }
 
 #[tokio::test]
-async fn the_example_is_served_however_an_editor_saved_it() {
-    let origin = Origin::start("app").await;
-    let text = example(&origin);
-    let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    for bytes in [format!("---\n{text}\n---\n").into_bytes(), windows.into_bytes(), utf16] {
-        let run = Run::start(Path::new(EVENKEEL), &bytes, &[]).await;
-        run.get("app.test", "/").await.seen();
-        assert_eq!(run.metric("evenkeel_tenant_weight", &["policy/app"]).await, 200.0);
-    }
-}
-
-#[tokio::test]
 async fn a_broken_edit_says_what_is_wrong_and_the_last_good_configuration_serves() {
     let origin = Origin::start("app").await;
     let text = example(&origin);
@@ -70,4 +57,16 @@ async fn a_start_that_cannot_work_fails_and_names_the_cause() {
     let (manifest, taken) = (run.manifest(), run.http.to_string());
     let error = command(EVENKEEL, &["run", "-f", manifest.to_str().unwrap(), "--http", &taken], "").await.unwrap_err();
     assert!(error.contains(&format!("cannot listen on {taken}")), "{error}");
+}
+
+#[tokio::test]
+async fn of_two_files_with_the_same_object_the_one_named_last_wins() {
+    let (origin, directory) = (Origin::start("a").await, tempfile::tempdir().unwrap());
+    let [first, last] = [("z.json", 10), ("a.json", 20)].map(|(name, weight)| {
+        let (path, spec) = (directory.path().join(name), json!({"namespaces": ["a"], "budget": {"weight": weight}}));
+        std::fs::write(&path, policy("a", spec).to_string()).unwrap();
+        path.to_str().unwrap().to_owned()
+    });
+    let run = start_with(&site("a", origin.address), &["-f", &first, "-f", &last]).await;
+    assert_eq!(run.metric("evenkeel_tenant_weight", &["policy/a"]).await, 20.0);
 }

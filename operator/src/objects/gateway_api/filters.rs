@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 use evenkeel_config::{Filters, HeaderEdit, PathEdit, Redirect, host, path};
 use http::HeaderValue;
 use http::uri::PathAndQuery;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::matches::header_name;
@@ -24,7 +25,7 @@ const RESERVED: [&str; 10] = [
 ];
 const MAX_EDITS: usize = 64;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct FilterSpec {
     r#type: String,
@@ -34,7 +35,7 @@ pub(super) struct FilterSpec {
     url_rewrite: Option<RewriteSpec>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct Modifier {
     set: Vec<Header>,
@@ -42,13 +43,13 @@ struct Modifier {
     remove: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Header {
     name: String,
     value: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct RedirectSpec {
     scheme: Option<String>,
@@ -58,13 +59,13 @@ struct RedirectSpec {
     status_code: Option<u16>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct RewriteSpec {
     hostname: Option<String>,
     path: Option<PathSpec>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct PathSpec {
     r#type: String,

@@ -2,6 +2,7 @@ use std::num::NonZeroU16;
 
 use evenkeel_config::{HostPattern, Name};
 use evenkeel_crds::NamespaceSelector;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -43,9 +44,9 @@ pub(crate) enum Admits {
     Selected(NamespaceSelector),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
+pub(super) struct Spec {
     gateway_class_name: Name,
     listeners: Vec<ListenerSpec>,
     #[serde(default)]
@@ -56,7 +57,7 @@ struct Spec {
     allowed_listeners: Value,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct ListenerSpec {
     name: Name,
@@ -70,7 +71,7 @@ struct ListenerSpec {
     allowed_routes: AllowedRoutes,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct TlsSpec {
     mode: Option<String>,
@@ -78,7 +79,7 @@ struct TlsSpec {
     options: Labels,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct SecretSpec {
     group: Option<String>,
     kind: Option<String>,
@@ -86,20 +87,20 @@ struct SecretSpec {
     name: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct AllowedRoutes {
     namespaces: NamespacesSpec,
     kinds: Vec<KindSpec>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct NamespacesSpec {
     from: Option<String>,
     selector: Option<NamespaceSelector>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct KindSpec {
     group: Option<String>,
     kind: String,

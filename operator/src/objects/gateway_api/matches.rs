@@ -2,6 +2,7 @@
 
 use evenkeel_config::{Conditions, PathMatch, path};
 use http::HeaderName;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::objects::ingress::MAX_PATH;
@@ -17,7 +18,7 @@ pub(crate) struct Match {
     pub(crate) conditions: Conditions,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct HttpMatch {
     path: PathSpec,
@@ -26,27 +27,27 @@ pub(super) struct HttpMatch {
     query_params: Vec<Pair>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(super) struct GrpcMatch {
     method: MethodSpec,
     headers: Vec<Pair>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct PathSpec {
     r#type: Option<String>,
     value: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct MethodSpec {
     r#type: Option<String>,
     service: Option<String>,
     method: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Pair {
     r#type: Option<String>,
     name: String,

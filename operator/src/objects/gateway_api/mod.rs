@@ -6,6 +6,7 @@ mod matches;
 mod route;
 
 use evenkeel_config::{HostPattern, Name, WildcardDepth};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -26,20 +27,20 @@ pub(crate) struct GatewayClass {
     pub(crate) refusal: Option<Problem>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub(crate) struct ReferenceGrant {
     from: Vec<Referrer>,
     to: Vec<Referent>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 struct Referrer {
     group: String,
     kind: String,
     namespace: Name,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 struct Referent {
     group: String,
     kind: String,
@@ -86,6 +87,17 @@ impl ReferenceGrant {
         };
         self.from.iter().any(is_from) && self.to.iter().any(is_to)
     }
+}
+
+/// The fields of a kind's spec that are honoured. A GatewayClass has no type, and so no schema.
+pub(crate) fn spec_schema(kind: Kind, generator: SchemaGenerator) -> Option<Schema> {
+    Some(match kind {
+        Kind::ReferenceGrant => generator.into_root_schema_for::<ReferenceGrant>(),
+        Kind::Gateway => generator.into_root_schema_for::<gateway::Spec>(),
+        Kind::HttpRoute => generator.into_root_schema_for::<route::Spec<matches::HttpMatch>>(),
+        Kind::GrpcRoute => generator.into_root_schema_for::<route::Spec<matches::GrpcMatch>>(),
+        _ => return None,
+    })
 }
 
 /// With the paths of the fields that `S` does not know, such as `spec.rules.0.retry`.

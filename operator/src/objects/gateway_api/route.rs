@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use evenkeel_config::{Filters, HostPattern, Name, Redirect};
 use evenkeel_crds::Timeout;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -59,9 +60,10 @@ pub(crate) struct BackendRef {
     pub(crate) filters: Option<Arc<Filters>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", bound = "M: DeserializeOwned + Default")]
-struct Spec<M: Default> {
+#[schemars(bound = "M: JsonSchema + Default")]
+pub(super) struct Spec<M: Default> {
     #[serde(default)]
     parent_refs: Vec<ParentSpec>,
     #[serde(default)]
@@ -69,7 +71,7 @@ struct Spec<M: Default> {
     rules: Option<Vec<RuleSpec<M>>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct ParentSpec {
     group: Option<String>,
@@ -80,7 +82,7 @@ struct ParentSpec {
     port: Option<u16>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct RuleSpec<M: Default> {
     name: Option<String>,
@@ -90,7 +92,7 @@ struct RuleSpec<M: Default> {
     timeouts: Timeouts,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct BackendSpec {
     group: Option<String>,
     kind: Option<String>,
@@ -102,7 +104,7 @@ struct BackendSpec {
     filters: Vec<FilterSpec>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Timeouts {
     request: Option<Timeout>,
