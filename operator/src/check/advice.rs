@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::report::Severity::{self, Error, Warning};
 use crate::local::manifests::Manifest;
 use crate::local::unserved::Unserved;
-use crate::objects::{EndpointSlice, Object, Problem, Reason};
+use crate::objects::{EndpointSlice, Kind, Object, Problem, Reason};
 use crate::schema::UnknownField;
 
 #[derive(Serialize)]
@@ -42,28 +42,23 @@ pub(super) fn replaced(by_file: &str) -> Advice {
     Advice::new(Warning, "Repeated", Some("metadata.name"), &message, "rename or remove one of them")
 }
 
-/// Where the operator has complained of the field too, its complaint gains the suggestion.
-pub(super) fn add_unknown(field: &UnknownField, advice: &mut Vec<Advice>) {
-    // Gateway API's decoders write an index as `.0`.
-    let spellings = [field.path.clone(), field.path.replace('[', ".").replace(']', "")];
-    let is_named = |text: &str| text.split([' ', ',', ':', ';']).any(|word| spellings.iter().any(|path| path == word));
-    let is_about_it = |it: &Advice| {
-        it.severity == Error
-            && (is_named(&it.message)
-                || it.message.starts_with("unknown field") && it.field.as_deref().is_some_and(is_named))
+/// One that the operator refuses the object or a rule for is an error, and takes the place of that complaint.
+pub(super) fn add_unknown(kind: Kind, fields: &[UnknownField], advice: &mut Vec<Advice>) {
+    let complaints = std::mem::take(advice);
+    let is_about = |complaint: &Advice, field: &UnknownField| {
+        // Gateway API's decoders write an index as `.0`.
+        let spellings = [field.path.clone(), field.path.replace('[', ".").replace(']', "")];
+        let mut words =
+            complaint.field.iter().chain([&complaint.message]).flat_map(|it| it.split([' ', ',', ':', ';']));
+        complaint.severity == Error && words.any(|word| spellings.iter().any(|path| path == word))
     };
-    let complaint = advice.iter().position(is_about_it).map(|index| advice.remove(index));
-    let is_refused = complaint.is_some() || advice.iter().any(|it| it.severity == Error && it.reason == "UnknownField");
-    let effect =
-        complaint.as_ref().filter(|it| it.reason == "UnsupportedValue").and_then(|it| it.message.rsplit_once("; "));
-    let message = effect.map_or("unknown field".to_owned(), |(_, effect)| format!("unknown field; {effect}"));
-    advice.push(Advice::new(
-        if is_refused { Error } else { Warning },
-        "UnknownField",
-        Some(&field.path),
-        &message,
-        &field.advice(),
-    ));
+    for field in fields {
+        let complaint = complaints.iter().find(|complaint| is_about(complaint, field));
+        let severity = if complaint.is_some() { Error } else { Warning };
+        let message = if kind.is_gateway_api() { "unknown or unsupported field" } else { "unknown field" };
+        advice.push(Advice::new(severity, "UnknownField", Some(&field.path), message, &field.advice()));
+    }
+    advice.extend(complaints.into_iter().filter(|complaint| !fields.iter().any(|field| is_about(complaint, field))));
 }
 
 pub(super) fn loopback(slice: &EndpointSlice) -> Option<Advice> {

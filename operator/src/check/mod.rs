@@ -74,10 +74,13 @@ impl Check {
         };
         self.documents += documents.len();
         for document in documents {
-            let (place, repeated_keys) = (format!("document {}", document.number), document.repeated_keys.clone());
+            let (mut place, repeated_keys) = (format!("document {}", document.number), document.repeated_keys.clone());
             let advice = match manifests::of_document(document) {
                 Ok(manifests) if manifests.is_empty() => Vec::new(),
                 Ok(manifests) => {
+                    if let [only] = &manifests[..] {
+                        place = only.id.to_string();
+                    }
                     manifests.into_iter().for_each(|manifest| self.add(&file, manifest));
                     repeated_keys.iter().map(|key| advice::repeated_key(key)).collect()
                 }
@@ -109,7 +112,7 @@ impl Check {
                 (None, Ok(Object::EndpointSlice(slice))) => Vec::from_iter(advice::loopback(slice)),
                 (None, object) => Vec::from_iter(object.as_ref().ok().and_then(advice::unserved)),
             };
-            unknown_fields(id.kind, &manifest.value).iter().for_each(|field| advice::add_unknown(field, &mut advice));
+            advice::add_unknown(id.kind, &unknown_fields(id.kind, &manifest.value), &mut advice);
             self.findings.extend(advice.into_iter().map(|advice| Finding::new(file, Some(id.to_string()), advice)));
         }
     }

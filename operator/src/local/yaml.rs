@@ -11,6 +11,8 @@ use serde_json::{Map, Value};
 const ALIAS_ROOM: usize = 4 << 20;
 /// What a value counts for, besides its text.
 const VALUE_SIZE: usize = 4;
+/// serde_yaml refuses far less, but only after a scan whose time grows with the square of the depth.
+const MAX_OPEN_BRACKETS: usize = 10_000;
 const TOO_LARGE: &str = "aliases expand the file past twice its size plus 4 MiB; write the values out, or use fewer";
 
 pub(crate) struct Document {
@@ -42,6 +44,7 @@ pub(crate) fn documents(bytes: &[u8]) -> Result<Vec<Document>> {
             add(reader.deserialize(&mut json)?);
         }
     } else {
+        ensure!(open_brackets(&text) <= MAX_OPEN_BRACKETS, "brackets are nested too deeply; close them");
         for document in serde_yaml::Deserializer::from_str(&text) {
             add(reader.deserialize(document).map_err(|error| match error.to_string() {
                 words if words.contains(TOO_LARGE) || words.contains("repetition limit") => anyhow!(TOO_LARGE),
@@ -51,6 +54,15 @@ pub(crate) fn documents(bytes: &[u8]) -> Result<Vec<Document>> {
     }
     documents.retain(|document| !document.value.is_null());
     Ok(documents)
+}
+
+/// The most at any one point.
+fn open_brackets(text: &str) -> usize {
+    let depths = text.bytes().scan(0_usize, |depth, byte| {
+        *depth = (*depth + usize::from(b"[{".contains(&byte))).saturating_sub(b"]}".contains(&byte).into());
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
 }
 
 fn count_json_values(text: &str) -> serde_json::Result<usize> {

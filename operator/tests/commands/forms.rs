@@ -123,6 +123,7 @@ async fn a_file_that_is_or_would_grow_too_large_is_refused() {
         for text in [&laughs, &echoes] {
             evenkeel(&[command, &["-f", "-"]].concat(), text).await.assert_says(1, "twice its size plus 4 MiB");
         }
+        evenkeel(&[command, &["-f", "-"]].concat(), "[".repeat(1 << 20)).await.assert_says(1, "nested too deeply");
         let path = huge.path().to_str().unwrap();
         evenkeel(&[command, &["-f", path]].concat(), "").await.assert_says(1, "over 64 MiB");
         evenkeel(&[command, &["-f", "-"]].concat(), b"a: caf\xe9").await.assert_says(1, "not UTF-8");
