@@ -48,6 +48,9 @@ pub(crate) fn documents(bytes: &[u8]) -> Result<Vec<Document>> {
         for document in serde_yaml::Deserializer::from_str(&text) {
             add(reader.deserialize(document).map_err(|error| match error.to_string() {
                 words if words.contains(TOO_LARGE) || words.contains("repetition limit") => anyhow!(TOO_LARGE),
+                words if words.contains("cannot start any token") => {
+                    anyhow!("{words}; indent with spaces, not tabs, and quote text that begins with ` or @")
+                }
                 words => anyhow!(words),
             })?);
         }

@@ -124,6 +124,7 @@ async fn the_examples_pass() {
     evenkeel(&["check", "--strict", "-R", "-f", &format!("{examples}/walkthrough")], "")
         .await
         .assert_says(0, "10 objects");
+    evenkeel(&["check", "-f", &format!("{examples}/gateway.yaml")], "").await.assert_says(0, "0 errors");
     evenkeel(&["check", "--strict", "-f", &format!("{examples}/demo.yaml")], "").await.assert_says(0, "0 errors");
     evenkeel(&["check", "-f", &format!("{examples}/local.yaml")], "").await.assert_says(0, "only `evenkeel run` uses");
 }
