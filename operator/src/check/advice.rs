@@ -74,7 +74,9 @@ pub(super) fn unserved(object: &Object) -> Option<Advice> {
 }
 
 pub(super) fn problem(problem: &Problem, manifest: &Manifest) -> Advice {
-    let (severity, fields, fix) = remedy(problem.reason);
+    // Gateway API has one reason for a Secret that is missing and for a reference that is wrong.
+    let is_missing = problem.reason == Reason::InvalidCertificateRef && problem.message.contains("there is no Secret");
+    let (severity, fields, fix) = remedy(if is_missing { Reason::SecretNotFound } else { problem.reason });
     let named = problem.message.split_once(": ").filter(|(field, _)| !field.contains(' '));
     let (field, message) = match named {
         Some((field, message)) => (field.to_owned(), message),
@@ -143,7 +145,7 @@ fn remedy(reason: Reason) -> (Severity, &'static [&'static str], &'static str) {
         Reason::RefNotPermitted => (Error, SECRETS, "add a ReferenceGrant to the namespace that it refers to"),
         Reason::InvalidKind => (Error, SERVICES, "name a Service instead"),
         Reason::InvalidRouteKinds => (Error, &["kinds.kind"], "list only HTTPRoute and GRPCRoute"),
-        Reason::InvalidCertificateRef => (Error, SECRETS, "name a valid TLS Secret, and add it to the files"),
+        Reason::InvalidCertificateRef => (Error, SECRETS, "name a TLS Secret with a valid certificate and key"),
         Reason::IgnoredField => (Warning, &[], "remove them"),
         Reason::SurgeBlocked | Reason::ConfigurationRejected => (Error, &[], "see the operator's log"),
     }

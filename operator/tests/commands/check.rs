@@ -124,7 +124,8 @@ async fn the_examples_pass() {
     evenkeel(&["check", "--strict", "-R", "-f", &format!("{examples}/walkthrough")], "")
         .await
         .assert_says(0, "10 objects");
-    evenkeel(&["check", "-f", &format!("{examples}/gateway.yaml")], "").await.assert_says(0, "0 errors");
-    evenkeel(&["check", "--strict", "-f", &format!("{examples}/demo.yaml")], "").await.assert_says(0, "0 errors");
+    let (demo, gateway) = (format!("{examples}/demo.yaml"), format!("{examples}/gateway.yaml"));
+    evenkeel(&["check", "-f", &demo, "-f", &gateway], "").await.assert_says(0, "there is no Secret shop/shop-tls");
+    evenkeel(&["check", "--strict", "-f", &demo], "").await.assert_says(0, "0 errors");
     evenkeel(&["check", "-f", &format!("{examples}/local.yaml")], "").await.assert_says(0, "only `evenkeel run` uses");
 }
