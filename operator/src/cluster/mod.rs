@@ -8,6 +8,7 @@ mod fleet;
 mod gateway_classes;
 mod gateway_status;
 mod identity;
+pub(crate) mod installed;
 mod leader;
 mod lease;
 mod own_addresses;
