@@ -8,9 +8,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_runtime::poll_operation;
+use evenkeel_runtime::{poll_gather, poll_operation};
+use rustix::net::{SendFlags, send, sendmsg};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::io::poll_read_buf;
@@ -19,6 +20,8 @@ use crate::limits::scarcity::Descriptor;
 
 /// The kernel holds no more than this unsent, so a slow reader costs little memory and its progress shows.
 const MAX_UNSENT: u32 = 128 << 10;
+/// A longer one goes at once, while its bytes are still in the processor's cache.
+const SHORT_WRITE: usize = 8 << 10;
 pub(crate) const READ_SIZE: usize = 16 << 10;
 
 pub(crate) struct Socket {
@@ -165,8 +168,8 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        poll_operation(cx, |cx| self.attached()?.poll_write(cx, bytes))
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -174,7 +177,26 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        poll_operation(cx, |cx| self.attached()?.poll_write_vectored(cx, parts))
+        if parts.iter().map(|part| part.len()).sum::<usize>() <= SHORT_WRITE {
+            ready!(poll_gather(cx));
+        }
+        poll_operation(cx, |cx| {
+            let socket = self.attached()?;
+            // Not tokio's `writev`, which goes the long way round, through the kernel's file layer.
+            let write = || {
+                Ok(match parts {
+                    [only] => send(&*socket, only, SendFlags::NOSIGNAL)?,
+                    _ => sendmsg(&*socket, parts, &mut Default::default(), SendFlags::NOSIGNAL)?,
+                })
+            };
+            loop {
+                ready!(socket.poll_write_ready(cx))?;
+                match socket.try_io(Interest::WRITABLE, write) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    written => return Poll::Ready(written),
+                }
+            }
+        })
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -20,4 +20,4 @@ pub use clock::Instant;
 pub use executor::{Executor, Task, current_task, join, leave, others_are_waiting, rouse, rouse_all, spawn};
 pub use histogram::Histogram;
 pub use load::{Load, Pulse, load};
-pub use turn::poll_operation;
+pub use turn::{poll_gather, poll_operation};

@@ -12,6 +12,8 @@ use crate::{Account, Budget, turn};
 
 /// Tasks that one step of a sweep looks at.
 const SWEEP_BATCH: usize = 256;
+/// Tasks that get ahead of one that steps aside. With many more, its data would have left the cache by its turn.
+const WRITE_BATCH: usize = 32;
 
 pub(crate) struct Tasks {
     slots: Slab<Slot>,
@@ -44,11 +46,20 @@ pub(crate) struct Work {
     pub(crate) waker: Waker,
 }
 
+/// A task steps aside once each time that it comes through the whole queue, so it cannot keep to the front.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Aside {
+    NotYet,
+    Now,
+    Done,
+}
+
 struct Slot {
     serial: u64,
     work: Option<Work>,
     account: Rc<Account>,
     woken: bool,
+    aside: Aside,
     /// Time used as a newcomer, which its tenant will pay for.
     unbilled: Duration,
     swept: u64,
@@ -76,7 +87,15 @@ impl Tasks {
         self.spawned += 1;
         let id = TaskId { slot: self.slots.vacant_key(), serial: self.spawned };
         let (work, swept) = (Some(work(id)), self.sweeps);
-        self.slots.insert(Slot { serial: id.serial, work, account, woken: false, unbilled: Duration::ZERO, swept });
+        self.slots.insert(Slot {
+            serial: id.serial,
+            work,
+            account,
+            woken: false,
+            aside: Aside::NotYet,
+            unbilled: Duration::ZERO,
+            swept,
+        });
         self.wake(id);
         id
     }
@@ -86,12 +105,22 @@ impl Tasks {
         // A running task is queued when its poll ends, by which time it may have changed tenant.
         if !std::mem::replace(&mut slot.woken, true) && slot.work.is_some() {
             let account = slot.account.clone();
-            self.enqueue(id, account);
+            self.enqueue(id, account, usize::MAX);
         }
     }
 
     pub(crate) fn defer(&mut self, id: TaskId) {
         self.deferred.push(id);
+    }
+
+    /// Returns whether the running task is to let others go first. It then rejoins its queue near the front.
+    pub(crate) fn step_aside(&mut self) -> bool {
+        let Some(slot) = self.running.and_then(|id| self.slots.get_mut(id.slot)) else { return false };
+        let has_company = !Rc::ptr_eq(&slot.account, &self.newcomers) && !slot.account.ready.borrow().is_empty();
+        if slot.aside == Aside::NotYet && has_company {
+            slot.aside = Aside::Now;
+        }
+        slot.aside == Aside::Now
     }
 
     pub(crate) fn account_of(&mut self, id: TaskId) -> Option<&mut Rc<Account>> {
@@ -137,11 +166,13 @@ impl Tasks {
         }
         let slot = &mut self.slots[id.slot];
         slot.work = work;
+        let goes_early = slot.aside == Aside::Now;
+        slot.aside = if goes_early { Aside::Done } else { Aside::NotYet };
         if slot.work.is_none() {
             self.slots.remove(id.slot);
         } else if slot.woken {
             let account = slot.account.clone();
-            self.enqueue(id, account);
+            self.enqueue(id, account, if goes_early { WRITE_BATCH } else { usize::MAX });
         }
     }
 
@@ -186,8 +217,11 @@ impl Tasks {
             || self.sweep_left > 0
     }
 
-    fn enqueue(&mut self, id: TaskId, account: Rc<Account>) {
-        account.ready.borrow_mut().push_back(id);
+    fn enqueue(&mut self, id: TaskId, account: Rc<Account>, most_ahead: usize) {
+        match &mut *account.ready.borrow_mut() {
+            ready if ready.len() > most_ahead => ready.insert(most_ahead, id),
+            ready => ready.push_back(id),
+        }
         if !Rc::ptr_eq(&account, &self.newcomers) && !account.scheduled.replace(true) {
             account.waiting_since.set(turn::cached_clock());
             self.tenants.push(account);

@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use crate::executor::with_tasks;
+use crate::tasks::Tasks;
 use crate::{Instant, TurnEnd};
 
 pub(crate) const TURN_TIME: Duration = Duration::from_micros(100);
@@ -32,9 +34,7 @@ thread_local! {
 /// An operation that is itself pending costs nothing; else a task that reads before it writes could never write.
 pub fn poll_operation<T>(cx: &mut Context<'_>, operation: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
     if end().is_some() {
-        TURN.with(|turn| turn.refused.set(true));
-        cx.waker().wake_by_ref();
-        return Poll::Pending;
+        return refuse(cx);
     }
     let outcome = operation(cx);
     if outcome.is_ready() {
@@ -42,6 +42,20 @@ pub fn poll_operation<T>(cx: &mut Context<'_>, operation: impl FnOnce(&mut Conte
         read_clock();
     }
     outcome
+}
+
+/// To be passed before a short write. It lets a few more of the tenant's tasks get as far as their own.
+///
+/// Writes in a row cost less than writes spread between other work: the kernel's code stays in the processor's
+/// caches, and a reader on another core is woken once for several.
+pub fn poll_gather(cx: &mut Context<'_>) -> Poll<()> {
+    if with_tasks(Tasks::step_aside) { refuse(cx) } else { Poll::Ready(()) }
+}
+
+fn refuse<T>(cx: &mut Context<'_>) -> Poll<T> {
+    TURN.with(|turn| turn.refused.set(true));
+    cx.waker().wake_by_ref();
+    Poll::Pending
 }
 
 pub(crate) fn begin(polls: u32) {

@@ -85,6 +85,7 @@ impl Proxy {
         setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors })
             .context("cannot raise the limit on open files")?;
 
+        memory::keep_some_spare();
         let count = cores::worker_count(options.max_workers)?;
         scarcity::set_descriptor_limit(
             descriptors.unwrap_or(u64::MAX).saturating_sub(options.cache.descriptors()),

@@ -103,5 +103,7 @@ pub(super) fn response_trailers(exchange: &Exchange, trailers: &mut HeaderMap) {
 
 pub(super) fn clean_response(exchange: &Exchange, fields: &mut HeaderMap) {
     let (tables, own) = (exchange.client.payer.worker.tables(), exchange.terms.tenant.strip.borrow());
-    strip(fields, [&tables.strip.response, &own.response]);
+    if !(tables.strip.response.is_empty() && own.response.is_empty()) {
+        strip(fields, [&tables.strip.response, &own.response]);
+    }
 }

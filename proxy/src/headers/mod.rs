@@ -92,7 +92,13 @@ pub(crate) fn ensure_request_id(headers: &mut HeaderMap) {
     let is_sane =
         |id: &&HeaderValue| (1..=MAX_REQUEST_ID).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic);
     let given = headers.get(X_REQUEST_ID).filter(is_sane).cloned();
-    headers.insert(X_REQUEST_ID, given.unwrap_or_else(|| value_of(format!("{:032x}", fastrand::u128(..)))));
+    headers.insert(X_REQUEST_ID, given.unwrap_or_else(new_request_id));
+}
+
+fn new_request_id() -> HeaderValue {
+    let bits = fastrand::u128(..);
+    let digits: [u8; 32] = std::array::from_fn(|at| b"0123456789abcdef"[(bits >> (4 * at)) as usize % 16]);
+    value_of(digits.to_vec())
 }
 
 fn join_lines(headers: &HeaderMap, name: HeaderName, separator: &[u8]) -> Vec<u8> {

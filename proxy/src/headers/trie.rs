@@ -62,6 +62,10 @@ impl NameSet {
         Self { nodes }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.nodes.len() == 1 && !self.nodes[0].ends_prefix
+    }
+
     #[inline]
     pub(crate) fn contains(&self, name: &[u8]) -> bool {
         let mut node = &self.nodes[0];
@@ -85,7 +89,9 @@ pub(crate) fn strip<const N: usize>(headers: &mut HeaderMap, sets: [&NameSet; N]
         let name = name.as_str().as_bytes();
         sets.iter().any(|set| set.contains(name))
     };
-    for name in headers.keys().filter(listed).cloned().collect::<Vec<_>>() {
+    // Most messages have none, and then a walk that collects nothing is quicker.
+    let Some(first) = headers.keys().position(|name| listed(&name)) else { return };
+    for name in headers.keys().skip(first).filter(listed).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
 }

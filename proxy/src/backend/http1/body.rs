@@ -11,7 +11,7 @@ use super::Link;
 use super::framing::Framing;
 use crate::transport::{READ_SIZE, Stream};
 
-/// What one read may take while a body is flowing. It is under the size for which the allocator asks the kernel.
+/// What one read may take while a body is flowing. hyper buffers a little more than this for a client.
 const BULK_SIZE: usize = 120 << 10;
 
 #[derive(Default)]
