@@ -5,7 +5,7 @@ ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
 IMAGE ?= localhost/evenkeel:$(shell sed -n 's/^appVersion: //p' charts/evenkeel/Chart.yaml)
 FUZZ_SECONDS ?= 180
 TEST_TOOLS := curl h2load helm helm3 openssl prometheus
-LINT_TOOLS := actionlint cargo-deny helm shellcheck
+LINT_TOOLS := actionlint cargo-deny go helm shellcheck
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
 
 .PHONY: help demo down check test conformance bench fuzz local-tests cluster-tests lint crds binaries image dist cluster
@@ -64,6 +64,7 @@ lint:
 	cargo clippy --locked --workspace --test cluster -- -D warnings
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --manifest-path fuzz/Cargo.toml --locked --no-default-features -- -D warnings
+	cd e2e/conformance && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet
 	shellcheck --external-sources $(SCRIPTS)
 	helm lint --strict --quiet charts/evenkeel
 	actionlint .github/workflows/*.yaml

@@ -6,6 +6,7 @@ use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_mai
 use http::{HeaderMap, HeaderName, HeaderValue};
 use trie_hard::TrieHard;
 
+#[expect(dead_code, reason = "only part of it is measured")]
 #[path = "../src/headers/trie.rs"]
 mod trie;
 

@@ -15,7 +15,6 @@ use pingora_timeout::fast_timeout::fast_timeout;
 use tokio::time::{sleep, sleep_until, timeout};
 
 #[expect(dead_code, reason = "only part of it is measured")]
-#[cfg_attr(test, allow(unused_imports))]
 #[path = "../runtime/src/wheel.rs"]
 mod wheel;
 

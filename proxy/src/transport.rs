@@ -29,6 +29,8 @@ pub(crate) struct Socket {
     /// While set, closing it without a shutdown resets it. The peer then cannot take what it got for the whole, and
     /// the kernel frees what is unsent.
     pub(crate) resets_on_drop: bool,
+    /// Whether its short writes may wait for others'.
+    pub(crate) gathers: bool,
     _descriptor: Descriptor,
 }
 
@@ -60,7 +62,7 @@ pub(crate) fn tune(socket: SockRef<'_>) -> io::Result<()> {
 
 impl Socket {
     pub(crate) fn new(socket: TcpStream, descriptor: Descriptor) -> Self {
-        Self { state: State::Attached(socket), resets_on_drop: false, _descriptor: descriptor }
+        Self { state: State::Attached(socket), resets_on_drop: false, gathers: true, _descriptor: descriptor }
     }
 
     pub(crate) fn detach(&mut self) -> io::Result<()> {
@@ -94,7 +96,12 @@ impl Socket {
 
 impl From<OwnedFd> for Socket {
     fn from(descriptor: OwnedFd) -> Self {
-        Self { state: State::Detached(descriptor.into()), resets_on_drop: false, _descriptor: Descriptor::count() }
+        Self {
+            state: State::Detached(descriptor.into()),
+            resets_on_drop: false,
+            gathers: true,
+            _descriptor: Descriptor::count(),
+        }
     }
 }
 
@@ -177,7 +184,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if parts.iter().map(|part| part.len()).sum::<usize>() <= SHORT_WRITE {
+        if self.gathers && parts.iter().map(|part| part.len()).sum::<usize>() <= SHORT_WRITE {
             ready!(poll_gather(cx));
         }
         poll_operation(cx, |cx| {

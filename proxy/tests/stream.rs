@@ -109,7 +109,7 @@ impl Drop for Pod {
 /// A later build must read these, and write them no differently while its new features are unused.
 #[test]
 fn recorded_messages_are_read_and_written_as_they_were() {
-    for line in FROM_OPERATOR.lines() {
+    for line in FROM_OPERATOR.lines().chain(include_str!("../fixtures/stream-1-gateways.jsonl").lines()) {
         assert_eq!(serde_json::to_string(&serde_json::from_str::<FromOperator>(line).unwrap()).unwrap(), line);
     }
     for line in FROM_PROXY.lines() {

@@ -1,5 +1,7 @@
 use evenkeel_e2e::threads::{status, worker_cores};
 
+use evenkeel_e2e::load::{Caller, Load, Reuse};
+
 use super::*;
 
 fn cores_in(list: &str) -> Vec<usize> {
@@ -80,7 +82,8 @@ async fn the_service_keeps_the_clients_address_and_an_ingress_shows_the_addresse
         until(&format!("the Ingress shows {expected}"), async || shown().await == expected).await;
     };
     site("balanced").await;
-    install("--set service.enabled=true,service.nodePorts.http=30080,publish.mode=service").await;
+    let service = "--set service.enabled=true,service.nodePorts.http=30080,publish.mode=service";
+    install(service).await;
     // kind has no load balancer to write this.
     let status = json!({"status": {"loadBalancer": {"ingress": [{"hostname": "balancer.test"}]}}});
     kubectl(&format!("patch service evenkeel-proxy {SYSTEM} --subresource status --type merge --patch {status}")).await;
@@ -93,6 +96,15 @@ async fn the_service_keeps_the_clients_address_and_an_ingress_shows_the_addresse
         let seen = Client::over(socket, "balanced.test", Protocol::Http1).await.get("/").await.seen();
         assert_eq!(seen["headers"]["x-real-ip"], client);
     }
+
+    // In a surge a node has two endpoints with one address, of which one is not ready.
+    let mut load = Load::default();
+    for proxy in proxies().await {
+        load.add(Caller::plain((proxy.address, 30080).into(), "balanced.test", Reuse::Never)).await;
+    }
+    install(&format!("{service},proxy.drainSeconds=20")).await;
+    proxies().await;
+    load.finish().await;
 
     install("--set publish.mode=fixed,publish.addresses={192.0.2.7}").await;
     shows(json!([{"ip": "192.0.2.7"}])).await;

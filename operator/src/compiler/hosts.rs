@@ -40,7 +40,11 @@ pub(super) fn compile(
         by_tenant.entry(&served.party.tenant).or_default().push((seniority, *served));
     }
     let mut merge = Merge { key, ownership, losses: Losses::new(), bytes: 0 };
-    let sites: Box<[_]> = by_tenant.into_iter().filter_map(|(tenant, own)| merge.site(tenant, &own)).collect();
+    // The room on the host goes to its claimant first, and then by age.
+    let mut by_tenant = Vec::from_iter(by_tenant);
+    by_tenant.sort_by_key(|(tenant, own)| (Some(*tenant) != ownership.claimant, own[0].0));
+    let sites = by_tenant.into_iter().filter_map(|(tenant, own)| Some((tenant, merge.site(tenant, &own)?)));
+    let sites = sites.collect::<BTreeMap<_, _>>().into_values().collect();
     let lodgers = ownership.lodgers.iter().map(|tenant| tenant.name()).collect();
     let host = Host { grants, claimant: ownership.claimant.map(TenantId::name), lodgers, sites };
     (Some(host).filter(|host| *host != Host::default()), merge.losses)
@@ -60,7 +64,7 @@ impl Merge<'_> {
         let mut ingresses = own.iter().filter_map(|served| served.ingress());
         let prefers_https = ingresses.any(|ingress| ingress.tls_for(&self.key.pattern).next().is_some());
         let attachments = own.iter().filter_map(|served| served.attached()?.hosts.get(self.key));
-        let secure = attachments.flat_map(|it| &it.listeners).filter(|(_, over_tls)| **over_tls);
+        let secure = attachments.flat_map(|it| &it.listeners).filter(|(_, (_, over_tls))| *over_tls);
         let mut seen = BTreeSet::new();
         let listeners = secure.map(|(name, _)| name.clone()).filter(|name| seen.insert(name.clone())).collect();
         let is_used = !routes.is_empty()
@@ -76,19 +80,25 @@ impl Merge<'_> {
         let (mut routes, mut taken, mut crowds) = (Vec::new(), BTreeMap::new(), BTreeMap::<_, usize>::new());
         let too_many = |what: String| Reason::TooManyRoutes.because(format!("{what}; the rest are not routed"));
         for (seniority, served) in own {
-            let (before, is_too_large) = (routes.len(), served.bytes() > MAX_BYTES);
-            if is_too_large {
-                let why = format!(
-                    "it is not routed: its rules, once for each match and host, are over {} MiB",
-                    MAX_BYTES >> 20
-                );
-                self.lose(served, Reason::TooManyRoutes.because(why));
-            }
-            for Wish { key, route, bytes } in served.wishes(self.key, *seniority).take_while(|_| !is_too_large) {
+            let before = routes.len();
+            for Wish { key, mut route } in served.wishes(self.key, *seniority) {
+                // A lodger is admitted to the claimant's listeners, and cannot bring the name to others.
+                if let (Some(conditions), Some(landlord)) =
+                    (&mut route.conditions, self.ownership.landlord_of(served, key))
+                {
+                    let attachment = served.attached().and_then(|attached| attached.hosts.get(self.key));
+                    conditions.listeners.retain(|name| attachment.is_some_and(|it| it.listeners[name].0 == *landlord));
+                }
+                // As it will be sent, since escapes can make text six times as long.
+                let bytes =
+                    if route.conditions.is_some() { serde_json::to_vec(&route).map_or(0, |it| it.len()) } else { 0 };
                 let (path, is_plain) = ((key, route.matching), route.conditions.is_none());
                 let crowd = crowds.entry(path).or_default();
                 let refusal = if let Some(refusal) = self.ownership.refusal(served, key) {
                     refusal
+                } else if route.conditions.as_ref().is_some_and(|conditions| conditions.listeners.is_empty()) {
+                    Reason::HostTaken
+                        .because(format!("host {pattern} is shared only on the listeners of the Gateway that has it"))
                 } else if let Some(winner) = taken.get(&path).filter(|_| is_plain) {
                     Reason::PathTaken.because(format!("{pattern}{} is already routed by {winner}", route.path))
                 } else if routes.len() == MAX_ROUTES {

@@ -28,8 +28,8 @@ use std::sync::Arc;
 use evenkeel_config::{Change, Config, HostKey, HostPattern, Name, Profile};
 
 use self::backends::{BackendId, Services};
-use self::gateways::Gateways;
 pub(crate) use self::gateways::{GatewayRules, OwnAddress, OwnAddressRules};
+use self::gateways::{Gateways, is_listeners_claim};
 use self::grants::Grants;
 use self::hosts::Losses;
 use self::index::{Index, in_namespace, replace};
@@ -104,7 +104,8 @@ struct Stale {
 
 impl Compiler {
     pub(crate) fn new(rules: Rules, claims: Claims) -> Self {
-        let stale = Stale { hosts: claims.keys().cloned().collect(), ..Stale::default() };
+        let hosts = claims.keys().filter(|key| !is_listeners_claim(key)).cloned().collect();
+        let stale = Stale { hosts, gateways: true, ..Stale::default() };
         Self { rules, claims, stale, ..Self::default() }
     }
 

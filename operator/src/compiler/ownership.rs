@@ -96,6 +96,11 @@ impl<'a> Ownership<'a> {
         }
     }
 
+    /// The claimant, if `served` would have this path only as its lodger.
+    pub(super) fn landlord_of(&self, served: &Served, key: &[u8]) -> Option<&TenantId> {
+        self.claimant.filter(|claimant| **claimant != served.party.tenant && self.cover.grantee(key).is_none())
+    }
+
     pub(super) fn has_part(&self, tenant: &TenantId) -> bool {
         self.cover.grantees().chain(self.claimant).any(|holder| holder == tenant)
     }

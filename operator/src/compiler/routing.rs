@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::mem::take;
 use std::sync::Arc;
 
-use evenkeel_config::{Change, HostKey, Name};
+use evenkeel_config::{Change, HostKey, HostPattern, Name};
 
 use super::Compiler;
 use super::backends::BackendId;
-use super::gateways::Surroundings;
+use super::gateways::{CLAIM_PREFIX, Surroundings, is_listeners_claim};
 use super::index::{Index, in_namespace};
 use super::ownership::Party;
 use super::served::{Routing, Served};
@@ -44,6 +44,7 @@ impl Compiler {
             tenancy: &self.tenancy,
             tuning: Tuning { policies: &self.tenancy.policies, profiles: &self.profiles },
             grants: &self.grants,
+            claims: &self.claims,
             secrets: &self.secrets,
         };
         let secrets = take(&mut self.gateways.secrets);
@@ -52,6 +53,12 @@ impl Compiler {
             self.stale.verdicts.insert(Kind::Gateway.id(name));
         }
         self.stale.secrets.extend(secrets.symmetric_difference(&self.gateways.secrets).cloned());
+        let first = HostKey { listener: CLAIM_PREFIX.into(), pattern: HostPattern::Any };
+        if !self.claims.range(first..).take_while(|(key, _)| is_listeners_claim(key)).eq(&self.gateways.claims) {
+            self.claims.retain(|key, _| !is_listeners_claim(key));
+            self.claims.extend(self.gateways.claims.clone());
+            self.stale.claims = true;
+        }
         self.gateways.changes_to(&self.config)
     }
 

@@ -11,9 +11,6 @@ use crate::objects::{
     Annotations, BackendRef, Destination, Effect, Ingress, Kind, Match, ObjectId, ObjectName, Port, Problem, Rule,
 };
 
-/// What a route takes in a host's configuration besides the text of its rule.
-const ROUTE_BYTES: usize = 256;
-
 #[derive(PartialEq)]
 pub(super) struct Served {
     pub(super) id: ObjectId,
@@ -32,8 +29,6 @@ pub(super) enum Routing {
 pub(super) struct Wish<'a> {
     pub(super) key: &'a [u8],
     pub(super) route: Route,
-    /// About what it adds to the configuration, where rules can multiply that.
-    pub(super) bytes: usize,
 }
 
 impl Routing {
@@ -110,7 +105,7 @@ impl Served {
         let paths = paths.map(|path| {
             let target = self.ingress_target(&path.destination);
             let route = Route { path: path.path.clone(), matching: path.matching, target, conditions: None };
-            Wish { key: &path.key, route, bytes: 0 }
+            Wish { key: &path.key, route }
         });
         let attachment = self.attached().and_then(|attached| attached.hosts.get(host));
         let listeners: Vec<_> = attachment.into_iter().flat_map(|it| it.listeners.keys().cloned()).collect();
@@ -122,17 +117,8 @@ impl Served {
                 target: self.route_target(rule, matched),
                 conditions: Some(Box::new(conditions)),
             };
-            Wish { key: &matched.key, route, bytes: bytes_of(rule, matched, &listeners) }
+            Wish { key: &matched.key, route }
         }))
-    }
-
-    /// What its routes take on all its hosts together.
-    pub(super) fn bytes(&self) -> usize {
-        let hosts = self.attached().into_iter().flat_map(|attached| attached.hosts.values());
-        let on_each: usize = self.matches().map(|(rule, matched)| bytes_of(rule, matched, &[])).sum();
-        hosts
-            .map(|it| on_each + self.matches().count() * it.listeners.keys().map(|name| name.len()).sum::<usize>())
-            .sum()
     }
 
     /// An Ingress's has no kind in it.
@@ -211,10 +197,4 @@ fn label_of(id: &ObjectId) -> String {
         Kind::Ingress => id.name.name.to_string(),
         kind => format!("{}/{}", kind.name().to_lowercase(), id.name.name),
     }
-}
-
-fn bytes_of(rule: &Rule, matched: &Match, listeners: &[Name]) -> usize {
-    let pairs = matched.conditions.headers.iter().chain(&matched.conditions.query);
-    let texts = pairs.map(|(name, value)| name.len() + value.len()).chain(listeners.iter().map(|name| name.len()));
-    ROUTE_BYTES + rule.bytes + matched.path.len() + texts.sum::<usize>()
 }

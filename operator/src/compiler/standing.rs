@@ -90,7 +90,11 @@ impl Compiler {
                 let class = self.gateways.classes.get(&id.name.name).filter(|class| class.is_ours)?;
                 Some(Standing::Class(Gateways::class_refusal(class, &self.rules.gateways)))
             }
-            Kind::Gateway => Some(Standing::Gateway(self.gateway_standing(self.gateways.layouts.get(&id.name)?))),
+            Kind::Gateway => {
+                let gateway = self.gateway_standing(self.gateways.layouts.get(&id.name)?);
+                let invalid = self.invalid.get(id).map(|error| Reason::Invalid.because(error));
+                Some(Standing::Gateway(GatewayStanding { refusal: invalid.or(gateway.refusal), ..gateway }))
+            }
             _ => {
                 let served = self.served.get(id)?;
                 let attached = served.attached()?;

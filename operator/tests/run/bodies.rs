@@ -70,3 +70,36 @@ async fn a_backend_may_answer_before_the_upload_ends() {
         assert!(response.starts_with("HTTP/1.1 413") && response.ends_with("no"), "{response}");
     }
 }
+
+#[tokio::test]
+async fn an_upload_arrives_whole_after_an_early_answer() {
+    let backend = Scripted::start().await;
+    let run = start(&site("a", backend.address())).await;
+    for (framing, start, end) in
+        [("Content-Length: 8", "start", "end"), ("Transfer-Encoding: chunked", "5\r\nstart\r\n", "0\r\n\r\n")]
+    {
+        let mut client = sent(run.http, format!("PUT / HTTP/1.1\r\nHost: a.test\r\n{framing}\r\n\r\n{start}")).await;
+        let mut socket = backend.answer("HTTP/1.1 202 Accepted\r\ncontent-length: 2\r\n\r\nok").await;
+        raw::through(&mut client, "\r\n\r\nok").await.unwrap();
+        client.write_all(end.as_bytes()).await.unwrap();
+        assert_eq!(raw::through(&mut socket, end).await, Some(format!("{start}{end}")));
+        // So that the next request is on a new connection.
+        socket.shutdown().await.unwrap();
+        raw::until_closed(&mut socket).await;
+    }
+}
+
+#[tokio::test]
+async fn a_connection_is_not_used_again_after_bytes_that_could_be_taken_for_another_message() {
+    let backend = Scripted::start().await;
+    let run = start(&site("a", backend.address())).await;
+    let answer = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
+    for (rest_of_request, response) in [("\r\n", answer.repeat(2)), ("Content-Length: 1\r\n\r\nx", answer.to_owned())] {
+        let mut client = sent(run.http, format!("GET / HTTP/1.1\r\nHost: a.test\r\n{rest_of_request}")).await;
+        let mut socket = backend.answer(&response).await;
+        raw::through(&mut client, "\r\n\r\nok").await.unwrap();
+        let _next = sent(run.http, "GET /next HTTP/1.1\r\nHost: a.test\r\n\r\n").await;
+        assert!(!raw::until_closed(&mut socket).await.contains("/next"));
+        assert!(backend.request().await.1.starts_with("GET /next"));
+    }
+}

@@ -13,6 +13,8 @@ mod park;
 mod tasks;
 mod turn;
 mod wheel;
+#[cfg(test)]
+mod wheel_tests;
 
 pub use account::{Account, Budget, TurnEnd, Usage};
 pub use alarm::{Alarm, Deadline};
@@ -20,4 +22,4 @@ pub use clock::Instant;
 pub use executor::{Executor, Task, current_task, join, leave, others_are_waiting, rouse, rouse_all, spawn};
 pub use histogram::Histogram;
 pub use load::{Load, Pulse, load};
-pub use turn::{poll_gather, poll_operation};
+pub use turn::{poll_gather, poll_operation, poll_turn};

@@ -1,7 +1,7 @@
 //! What is left of the turn in progress.
 
 use std::cell::Cell;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use crate::executor::with_tasks;
@@ -33,15 +33,18 @@ thread_local! {
 ///
 /// An operation that is itself pending costs nothing; else a task that reads before it writes could never write.
 pub fn poll_operation<T>(cx: &mut Context<'_>, operation: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
-    if end().is_some() {
-        return refuse(cx);
-    }
+    ready!(poll_turn(cx));
     let outcome = operation(cx);
     if outcome.is_ready() {
         TURN.with(|turn| turn.polls_left.set(turn.polls_left.get().saturating_sub(1)));
         read_clock();
     }
     outcome
+}
+
+/// Ready if the turn has room for an operation, and uses none of it.
+pub fn poll_turn(cx: &mut Context<'_>) -> Poll<()> {
+    if end().is_some() { refuse(cx) } else { Poll::Ready(()) }
 }
 
 /// To be passed before a short write. It lets a few more of the tenant's tasks get as far as their own.

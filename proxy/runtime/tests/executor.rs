@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use evenkeel_runtime::{
-    Account, Alarm, Budget, Deadline, Executor, Instant, TurnEnd, join, poll_operation, rouse, spawn,
+    Account, Alarm, Budget, Deadline, Executor, Instant, TurnEnd, join, poll_gather, poll_operation, rouse, spawn,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
@@ -213,5 +213,23 @@ fn time_behind_another_tenant_counts_as_waiting() {
         });
         receive.await.unwrap();
         assert!(second.usage().waited >= Duration::from_millis(20));
+    });
+}
+
+#[test]
+fn writes_are_gathered_in_batches_and_no_task_keeps_to_the_front() {
+    beside_an_executor(|| async {
+        let (tenant, log) = (account(128), Rc::new(RefCell::new(String::new())));
+        for log in std::iter::repeat_n(log.clone(), 66) {
+            spawn(Some(&tenant), async move {
+                log.borrow_mut().push('p');
+                for _ in 0..3 {
+                    poll_fn(poll_gather).await;
+                }
+                log.borrow_mut().push('w');
+            });
+        }
+        finish(Some(&tenant), async {}).await;
+        assert_eq!(*log.borrow(), ["p".repeat(33), "w".repeat(33)].concat().repeat(2));
     });
 }

@@ -101,8 +101,9 @@ impl Lease {
         };
         Either::Left(async move {
             let sent = http1::send(&link, &mut head, body).await;
-            sent.map(|response| response.map(BackendBody::Http1)).map_err(|failure| {
-                let request = (may_repeat && failure == Failure::BackendClosed).then(|| Box::new((head, None)));
+            sent.map(|response| response.map(BackendBody::Http1)).map_err(|(failure, unsent)| {
+                let can_go_again = unsent.is_some() || may_repeat && failure == Failure::BackendClosed;
+                let request = can_go_again.then(|| Box::new((head, unsent.map(|body| *body))));
                 Unanswered { failure, request }
             })
         })

@@ -60,9 +60,16 @@ pub(super) async fn lend(client: &Rc<Client>, stream: &mut Stream, alarm: &mut A
         .max_buf_size(2 * MAX_HEAD)
         .serve_connection(TokioIo::new(Lent { stream, loan: &loan }), service);
 
+    let mut has_ended = false;
     let outcome = poll_fn(|cx| {
         loop {
-            match http.poll_without_shutdown(cx) {
+            match if has_ended { Poll::Ready(Ok(())) } else { http.poll_without_shutdown(cx) } {
+                // After an early answer, hyper may have read the end of a body that the backend has yet to get.
+                Poll::Ready(Ok(()))
+                    if loan.supervisor.borrow().as_ref().is_some_and(Supervisor::is_finishing_upload) =>
+                {
+                    has_ended = true
+                }
                 Poll::Ready(Ok(())) => return Poll::Ready(Outcome::Close),
                 Poll::Ready(Err(error)) => return Poll::Ready(loan.outcome_of(&error)),
                 Poll::Pending => {}

@@ -60,6 +60,8 @@ pub(super) async fn run(
         cleared: 0,
     });
     let (client, mut alarm, mut inward_first) = (&mut connection.stream, Alarm::default(), false);
+    // A direction whose write waited would lose its turn to the other, each time.
+    (client.socket().gathers, backend.socket().gathers) = (false, false);
     let is_to_move = poll_fn(|cx| {
         if payer.worker.has_heir() && Parcel::can_hold(&[client, &backend]) {
             return Poll::Ready(Ok(true));

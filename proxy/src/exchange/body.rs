@@ -49,6 +49,7 @@ impl RequestBody {
             &exchange,
             &incoming.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint),
         );
+        exchange.is_sending.set(true);
         Self { incoming, exchange, supervisor: current_task(), valve, received: 0 }
     }
 }
@@ -103,6 +104,7 @@ impl Body for RequestBody {
 impl Drop for RequestBody {
     fn drop(&mut self) {
         let exchange = &self.exchange;
+        exchange.is_sending.set(false);
         self.valve.note_backlog(exchange, false);
         if matches!(exchange.upload.get(), Upload::WaitingForBackend | Upload::WaitingForClient) {
             exchange.upload.set(Upload::Abandoned);

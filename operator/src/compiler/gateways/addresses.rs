@@ -8,7 +8,8 @@ use std::ops::RangeInclusive;
 use evenkeel_config::{Entrance, Name};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::layout::{Layout, Place, refuse_repeats};
+use super::layout::{Layout, Place, Surroundings};
+use super::sharing::refuse_repeats;
 use crate::objects::{GatewayService, ObjectName, Reason};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -78,15 +79,17 @@ impl OwnAddressRules {
 }
 
 impl HostPorts {
-    /// Gives host ports to the Gateways with addresses of their own, and says what Services that takes.
+    /// Gives host ports to the Gateways with addresses of their own, and says what Services that takes. Those of
+    /// `stranded` Gateways stay as they are.
     pub(super) fn assign(
         &mut self,
         layouts: &mut BTreeMap<ObjectName, Layout>,
         services: &BTreeMap<Name, GatewayService>,
-        all_rules: &GatewayRules,
+        stranded: &BTreeSet<&ObjectName>,
+        around: &Surroundings<'_>,
     ) -> BTreeMap<Name, OwnAddress> {
-        let Some(rules) = &all_rules.own_addresses else { return BTreeMap::new() };
-        let is_allowed = |port: &u16| rules.host_ports.contains(port) && all_rules.entrance(*port).is_none();
+        let Some(rules) = &around.rules.own_addresses else { return BTreeMap::new() };
+        let is_allowed = |port: &u16| rules.host_ports.contains(port) && around.rules.entrance(*port).is_none();
         let mut earlier = std::mem::take(&mut self.0);
         for service in services.values() {
             for (port, host_port) in &service.ports {
@@ -99,6 +102,9 @@ impl HostPorts {
         by_age.sort_by_key(|(_, layout)| layout.gateway.created);
 
         let (mut given, mut counts) = (BTreeSet::new(), BTreeMap::<_, usize>::new());
+        for service in services.values().filter(|service| stranded.contains(&service.gateway)) {
+            *counts.entry(around.tenancy.tenant_of(&service.gateway.namespace)).or_default() += service.ports.len();
+        }
         // Those that have a port go first, so that a new one never takes a tenant's room from one in use.
         for is_new in [false, true] {
             for (name, layout) in &mut by_age {
@@ -122,13 +128,14 @@ impl HostPorts {
             }
         }
 
-        let mut work: BTreeMap<_, _> = services.keys().map(|name| (name.clone(), OwnAddress::Unwanted)).collect();
+        let loose = services.iter().filter(|(_, service)| !stranded.contains(&service.gateway));
+        let mut work: BTreeMap<_, _> = loose.map(|(name, _)| (name.clone(), OwnAddress::Unwanted)).collect();
         for (name, layout) in by_age {
             let (service_name, ports) = (rules.service_name(name), self.place(name, layout, rules));
             let service = services.get(&service_name);
             layout.own_addresses = Some(service.map(|service| service.addresses.clone()).unwrap_or_default());
             if ports.is_empty() {
-                // A mistake in its listeners must not cost it its address.
+                // It may get host ports again.
                 work.remove(&service_name);
             } else {
                 let is_in_place = service.is_some_and(|service| service.ports == ports);

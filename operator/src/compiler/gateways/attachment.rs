@@ -6,8 +6,16 @@ use std::sync::Arc;
 use evenkeel_config::{HostKey, HostPattern, Name, WildcardDepth};
 
 use super::{Gateways, Layout, covers};
+use crate::compiler::hosts::MAX_BYTES;
 use crate::compiler::ownership::Party;
-use crate::objects::{Admits, Kind, Labels, Listener, ObjectId, ObjectName, ParentRef, Problem, Reason, Route};
+use crate::compiler::tenancy::TenantId;
+use crate::objects::{
+    Admits, Kind, Labels, Listener, Match, ObjectId, ObjectName, ParentRef, Problem, Reason, Route, Rule,
+};
+
+const MAX_HOSTS: usize = 256;
+/// What a match takes in a host's configuration besides its own text and its rule's.
+const MATCH_BYTES: usize = 256;
 
 /// A route with at least one parent in our classes.
 #[derive(PartialEq)]
@@ -28,8 +36,8 @@ pub(in crate::compiler) struct Parent {
 
 #[derive(Default, PartialEq)]
 pub(in crate::compiler) struct Attachment {
-    /// With whether each speaks TLS.
-    pub(in crate::compiler) listeners: BTreeMap<Name, bool>,
+    /// With whose each is, and whether it speaks TLS.
+    pub(in crate::compiler) listeners: BTreeMap<Name, (TenantId, bool)>,
     /// Another tenant whose listener has just this hostname, and so shares it with the routes that it admits.
     pub(in crate::compiler) landlord: Option<Party>,
 }
@@ -65,11 +73,39 @@ impl Gateways {
                 attached.add_parent(reference, layout, party, admits);
             }
         }
+        if attached.hosts.len() > MAX_HOSTS || attached.bytes() > MAX_BYTES {
+            attached.withdraw(&Reason::TooManyRoutes.because(format!(
+                "it may be on {MAX_HOSTS} hosts, and its rules, once for each match and host, may take {} MiB",
+                MAX_BYTES >> 20
+            )));
+        }
         Some(attached).filter(|attached| !attached.parents.is_empty())
     }
 }
 
 impl Attached {
+    /// An estimate, made without building its routes.
+    fn bytes(&self) -> usize {
+        let matches =
+            || self.route.rules.iter().flat_map(|rule| rule.matches.iter().map(move |matched| (rule, matched)));
+        let of_match = |(rule, matched): (&Rule, &Match)| {
+            let pairs = matched.conditions.headers.iter().chain(&matched.conditions.query);
+            MATCH_BYTES
+                + rule.bytes
+                + matched.path.len()
+                + pairs.map(|(name, value)| name.len() + value.len()).sum::<usize>()
+        };
+        let names: usize = self.hosts.values().flat_map(|it| it.listeners.keys()).map(|name| name.len()).sum();
+        self.hosts.len() * matches().map(of_match).sum::<usize>() + names * matches().count()
+    }
+
+    fn withdraw(&mut self, why: &Problem) {
+        self.hosts.clear();
+        for parent in self.parents.iter_mut().filter(|parent| parent.listeners.is_ok()) {
+            (parent.listeners, parent.hosts) = (Err(why.clone()), BTreeSet::new());
+        }
+    }
+
     fn add_parent(
         &mut self,
         reference: &ParentRef,
@@ -92,7 +128,7 @@ impl Attached {
                     pattern == listener.hostname && layout.owner.may_claim && layout.owner.tenant != party.tenant;
                 for key in keys(&place.hosts, pattern) {
                     let attachment = self.hosts.entry(key.clone()).or_default();
-                    attachment.listeners.insert(placed.name.clone(), listener.over_tls);
+                    attachment.listeners.insert(placed.name.clone(), (layout.owner.tenant.clone(), listener.over_tls));
                     attachment.landlord = attachment.landlord.take().or_else(|| is_lent.then(|| layout.owner.clone()));
                     hosts.insert(key);
                 }

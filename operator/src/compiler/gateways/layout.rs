@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use evenkeel_config::{Entrance, HostKey, KeyPair, Name};
+use evenkeel_config::{Entrance, KeyPair, Name};
 
 use super::{GatewayRules, Gateways};
 use crate::compiler::grants::Grants;
-use crate::compiler::ownership::Party;
+use crate::compiler::ownership::{Claims, Party};
 use crate::compiler::tenancy::Tenancy;
 use crate::compiler::tuning::Tuning;
 use crate::objects::{Gateway, GatewayClass, Kind, Listener, ObjectName, Problem, Reason, Secret};
@@ -19,6 +19,7 @@ pub(in crate::compiler) struct Surroundings<'a> {
     pub(in crate::compiler) tenancy: &'a Tenancy,
     pub(in crate::compiler) tuning: Tuning<'a>,
     pub(in crate::compiler) grants: &'a Grants,
+    pub(in crate::compiler) claims: &'a Claims,
     pub(in crate::compiler) secrets: &'a BTreeMap<ObjectName, Secret>,
 }
 
@@ -136,55 +137,5 @@ impl Placed {
         self.can_serve |= *secret.pair != KeyPair::Broken;
         let fault = secret.fault.as_ref();
         fault.map_or(Ok(()), |fault| Err(Reason::InvalidCertificateRef.because(format!("Secret {name}: {fault}"))))
-    }
-}
-
-/// Merges the listeners on the nodes' addresses. A port speaks the protocol of its oldest listener, and a hostname on
-/// it goes to the tenant that it is granted to, or else to the oldest.
-pub(super) fn share_nodes(layouts: &mut BTreeMap<ObjectName, Layout>, around: &Surroundings<'_>) {
-    let mut by_age: Vec<_> = layouts.iter_mut().filter(|(_, layout)| layout.own_addresses.is_none()).collect();
-    by_age.sort_by_key(|(_, layout)| layout.gateway.created);
-    let (mut protocols, mut contenders) = (BTreeMap::new(), Vec::new());
-    for (name, layout) in by_age {
-        let owner = layout.owner.clone();
-        for (listener, place) in layout.places() {
-            let port = listener.port;
-            let entrance = around.rules.entrance(port);
-            let over_tls = match entrance {
-                Some(Entrance::Port(_)) => *protocols.entry(port).or_insert(listener.over_tls),
-                own => own == Some(Entrance::Https),
-            };
-            match entrance {
-                None => *place = Err(Reason::PortUnavailable.because(around.rules.why_not(port))),
-                Some(_) if over_tls != listener.over_tls => {
-                    let protocol = if over_tls { "HTTPS" } else { "HTTP" };
-                    *place = Err(Reason::ProtocolConflict.because(format!("the nodes' port {port} speaks {protocol}")));
-                }
-                Some(entrance) => {
-                    if matches!(entrance, Entrance::Http | Entrance::Https) {
-                        *place = Ok(Place { entrance, hosts: HostKey::MAIN_LISTENER.into() });
-                    }
-                    let is_grantee = around.grants.cover(&listener.hostname).grantees().any(|it| *it == owner.tenant);
-                    contenders.push(((!is_grantee, !owner.may_claim), name, listener, place));
-                }
-            }
-        }
-    }
-    contenders.sort_by_key(|(rank, ..)| *rank);
-    refuse_repeats(contenders.into_iter().map(|(_, name, listener, place)| (name, listener, place)));
-}
-
-/// The first of each entrance and hostname stays.
-pub(super) fn refuse_repeats<'a>(
-    listeners: impl Iterator<Item = (&'a ObjectName, &'a Listener, &'a mut Result<Place, Problem>)>,
-) {
-    let mut taken = BTreeMap::new();
-    for (gateway, Listener { name, hostname, port, .. }, place) in listeners {
-        let Ok(Place { entrance, .. }) = place else { continue };
-        let (winner, its_name) = *taken.entry((*entrance, hostname)).or_insert((gateway, name));
-        if (winner, its_name) != (gateway, name) {
-            let why = format!("listener {its_name:?} of Gateway {winner} has hostname {hostname} on port {port}");
-            *place = Err(Reason::HostnameConflict.because(why));
-        }
     }
 }

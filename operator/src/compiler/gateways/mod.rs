@@ -3,6 +3,7 @@
 mod addresses;
 mod attachment;
 mod layout;
+mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use self::addresses::HostPorts;
 pub(crate) use self::addresses::{GatewayRules, OwnAddress, OwnAddressRules};
 pub(super) use self::attachment::{Attached, Parent};
 pub(super) use self::layout::{Layout, Surroundings};
+pub(super) use self::sharing::{CLAIM_PREFIX, is_listeners_claim};
+use super::Claims;
 use super::index::{in_namespace, replace};
 use crate::objects::{Gateway, GatewayClass, GatewayService, ObjectId, ObjectName, Problem, Reason, ReferenceGrant};
 
@@ -30,6 +33,8 @@ pub(super) struct Gateways {
     /// Those that their listeners may use, whether or not they exist.
     pub(super) secrets: BTreeSet<ObjectName>,
     pub(super) own_addresses: BTreeMap<Name, OwnAddress>,
+    /// Of the listeners on the nodes' addresses.
+    pub(super) claims: Claims,
     host_ports: HostPorts,
 }
 
@@ -71,8 +76,15 @@ impl Gateways {
                 layouts.insert(name.clone(), Layout::new(name, gateway, refusal, class, self, around));
             }
         }
-        layout::share_nodes(&mut layouts, around);
-        self.own_addresses = self.host_ports.assign(&mut layouts, &self.services, around.rules);
+        self.claims = sharing::share_nodes(&mut layouts, around);
+        // A mistake in its listeners, or a class that is gone for a moment, must not cost a Gateway its address.
+        let is_stranded = |name: &ObjectName| match layouts.get(name) {
+            Some(layout) => layout.own_addresses.is_some() && layout.listeners.iter().all(|it| it.place.is_err()),
+            None => self.objects.get(name).is_some_and(|(gateway, _)| !self.classes.contains_key(&gateway.class)),
+        };
+        let stranded =
+            self.services.values().map(|service| &service.gateway).filter(|name| is_stranded(name)).collect();
+        self.own_addresses = self.host_ports.assign(&mut layouts, &self.services, &stranded, around);
         self.secrets =
             layouts.values().flat_map(|layout| &layout.listeners).flat_map(|it| it.secrets.clone()).collect();
         let old = std::mem::replace(&mut self.layouts, layouts);

@@ -191,5 +191,72 @@ fn rules_that_would_multiply_past_the_bound_are_not_sent() {
         .with("filters", json!([{"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": set}}]));
     let route = http_route("a/web", "a/edge", &["a.test", "b.test"], &[large]);
     let compiler = compiled(&[gateway("a/edge", &[listener("http", 80)]), route.clone()]);
-    assert_eq!((compiler.refusal(&route), compiler.host("a.test").sites.len()), (Some(Reason::TooManyRoutes), 0));
+    assert_eq!((compiler.refusal(&route), compiler.config.hosts.len()), (Some(Reason::TooManyRoutes), 0));
+}
+
+#[test]
+fn editing_an_older_gateway_takes_neither_a_hostname_nor_a_ports_protocol_even_across_a_restart() {
+    let rules = <Flags as clap::Parser>::parse_from(["", "--gateway-port=8443"]).rules;
+    let secure = listener("secure", 8443).with("protocol", json!("HTTPS"));
+    let shop = created(gateway("shop/edge", &[named("http", 80, "*.shop.test"), secure]), 2);
+    let thief = created(gateway("thief/edge", &[named("http", 80, "*.shop.test"), listener("plain", 8443)]), 1);
+    let mut first = Compiler::new(rules.clone(), Default::default());
+    first.put(std::slice::from_ref(&shop));
+    let second = Compiler::new(rules, first.claims().clone());
+    for mut compiler in [first, second] {
+        compiler.put(&[shop.clone(), thief.clone()]);
+        assert_eq!(compiler.places(&thief), [Err(Reason::HostnameConflict), Err(Reason::ProtocolConflict)]);
+        compiler.delete(&shop);
+        assert_eq!(compiler.places(&thief), [Ok(Entrance::Http), Ok(Entrance::Port(8443))]);
+    }
+}
+
+#[derive(clap::Parser)]
+struct Flags {
+    #[command(flatten)]
+    rules: Rules,
+}
+
+#[test]
+fn a_lodger_cannot_bring_a_name_to_a_listener_of_its_own() {
+    let own = gateway("a/own", &[named("https", 443, "*.test").with("protocol", json!("HTTPS"))]);
+    let route = |name, parent| http_route(name, parent, &["www.test"], &[rule("/", "web")]);
+    let edge = gateway("edge/edge", &[named("http", 80, "www.test")]);
+    let routes = [route("a/admitted", "edge/edge"), route("a/smuggled", "a/own")];
+    let compiler = compiled(&[&[edge, own], &routes[..]].concat());
+    assert_eq!(routes.map(|route| compiler.refusal(&route)), [None, Some(Reason::HostTaken)]);
+}
+
+#[test]
+fn a_service_that_is_kept_for_a_broken_gateway_counts_against_its_tenant() {
+    let (first, second) = (own_gateway("a/first", &[80]), own_gateway("a/second", &[80]));
+    for (field, value) in [("spec/listeners/0/protocol", "TCP"), ("spec/gatewayClassName", "missing")] {
+        let mut compiler = Compiler::new(own_address_rules(20_000..=20_009, 1), Default::default());
+        let work = compiler.put(&[own_class(), first.clone()]).own_addresses.unwrap();
+        compiler.put(&services_for(&work));
+        let work = compiler.put(&[first.clone().with(field, json!(value)), second.clone()]).own_addresses.unwrap();
+        assert_eq!((work.len(), compiler.places(&second)), (0, vec![Err(Reason::PortUnavailable)]), "{field}");
+    }
+}
+
+#[test]
+fn a_selector_that_means_nothing_admits_nobody() {
+    for selector in
+        [Value::Null, json!({"matchLabel": {"a": "b"}}), json!({"matchExpressions": [{"key": "a", "operator": "Is"}]})]
+    {
+        let admits = json!({"from": "Selector", "selector": selector});
+        let edge = gateway("a/edge", &[listener("http", 80).with("allowedRoutes/namespaces", admits)]);
+        assert_eq!(compiled(std::slice::from_ref(&edge)).places(&edge), [Err(Reason::UnsupportedValue)]);
+    }
+}
+
+#[test]
+fn rules_are_measured_as_they_are_sent() {
+    let headers: Value = (0..16).map(|at| json!({"name": format!("x-{at}"), "value": "\u{1}".repeat(4096)})).collect();
+    let rules: Vec<_> =
+        (0..16).map(|at| rule(&format!("/{at}"), "web").with("matches/0/headers", headers.clone())).collect();
+    let route = http_route("a/web", "a/edge", &["a.test"], &rules);
+    let compiler = compiled(&[gateway("a/edge", &[listener("http", 80)]), route.clone()]);
+    assert!(serde_json::to_vec(compiler.host("a.test")).unwrap().len() <= 4 << 20);
+    assert_eq!(compiler.parent(&route).shortfall.as_ref().unwrap().reason, Reason::TooManyRoutes);
 }

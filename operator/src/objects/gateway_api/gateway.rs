@@ -97,7 +97,9 @@ struct AllowedRoutes {
 #[derive(Default, Deserialize, JsonSchema)]
 struct NamespacesSpec {
     from: Option<String>,
-    selector: Option<NamespaceSelector>,
+    /// The API server accepts some that mean nothing.
+    #[serde(default)]
+    selector: Value,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -180,12 +182,22 @@ impl Listener {
             Reason::InvalidRouteKinds
                 .because(format!("{:?} is not a kind of route that this listener can serve", it.kind))
         });
-        let admits = match (namespaces.from.as_deref(), namespaces.selector) {
-            (None | Some("Same"), _) => Admits::Same,
-            (Some("All"), _) => Admits::All,
-            (Some("Selector"), Some(selector)) => Admits::Selected(selector),
-            _ => return Err("allowedRoutes.namespaces.from: must be Same, All, or Selector with a selector".to_owned()),
+        let admits = match namespaces.from.as_deref() {
+            None | Some("Same") => Some(Admits::Same),
+            Some("All") => Some(Admits::All),
+            Some("Selector") => NamespaceSelector::deserialize(&namespaces.selector)
+                .ok()
+                .filter(|_| {
+                    namespaces
+                        .selector
+                        .as_object()
+                        .is_some_and(|it| it.keys().all(|key| key == "matchLabels" || key == "matchExpressions"))
+                })
+                .map(Admits::Selected),
+            Some(_) => None,
         };
+        let why = "allowedRoutes.namespaces.from must be Same, All, or Selector with a valid selector";
+        let refusal = refusal.or_else(|| admits.is_none().then(|| Reason::UnsupportedValue.because(why)));
         Ok(Self {
             name: spec.name,
             port: spec.port.get(),
@@ -195,7 +207,7 @@ impl Listener {
             certificates,
             kinds,
             unknown_kinds,
-            admits,
+            admits: admits.unwrap_or(Admits::Same),
         })
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use evenkeel_runtime::poll_operation;
 use hyper::body::{Frame, SizeHint};
 
 use super::Link;
@@ -66,6 +67,10 @@ impl Body {
 
 impl Rest {
     fn poll_frame(&mut self, stream: &mut Stream, cx: &mut Context<'_>) -> Poll<io::Result<Option<Frame<Bytes>>>> {
+        // One read can hold thousands of chunks, so each counts against the turn.
+        if !stream.unread.is_empty() && !matches!(self.framing, Framing::Length(_)) {
+            ready!(poll_operation(cx, |_| Poll::Ready(())));
+        }
         loop {
             let frame = self.framing.next(&mut stream.unread).map_err(|_| io::ErrorKind::InvalidData)?;
             if frame.is_some() || self.framing == Framing::END {

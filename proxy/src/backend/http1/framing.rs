@@ -43,10 +43,12 @@ impl Framing {
                 Self::Length(left) | Self::Chunk(left) => {
                     let data = unread.split_to((*left).min(unread.len() as u64) as usize);
                     *left -= data.len() as u64;
+                    let is_copied = matches!(self, Self::Chunk(_)) && data.len() < MAX_SIZE_LINE;
                     if *self == Self::Chunk(0) {
                         *self = Self::ChunkEnd;
                     }
-                    return Ok(Some(Frame::data(data)));
+                    // A small one would keep alive all the framing that was read with it, which no window counts.
+                    return Ok(Some(Frame::data(if is_copied { Bytes::copy_from_slice(&data) } else { data })));
                 }
                 Self::ChunkSize => {
                     let Some(size) = chunk_size(unread)? else { break };
@@ -126,6 +128,13 @@ mod tests {
             prop_assert_eq!(dechunk(&wire.as_bytes()[..wire.len() - 1], piece), Ok(None));
             prop_assert_eq!(dechunk((wire + &after).as_bytes(), piece), Ok(Some((data.into(), trailers, after.into()))));
         }
+    }
+
+    #[test]
+    fn a_small_chunk_keeps_no_read_buffer_alive() {
+        let wire = Bytes::from(format!("1;{}\r\nx\r\n", "e".repeat(4000)));
+        let frame = Framing::ChunkSize.next(&mut wire.clone()).unwrap();
+        assert!(frame.is_some_and(|_held| wire.is_unique()));
     }
 
     #[test]

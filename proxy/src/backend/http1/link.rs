@@ -126,9 +126,28 @@ impl Link {
         (length <= unread.len() as u64).then(|| unread.split_to(length as usize))
     }
 
-    pub(super) fn begin_upload(&self, upload: Box<Upload>) {
-        self.upload.set(Some(upload));
-        self.wake_keeper();
+    /// It has been used before, and its backend has since closed it or spoken out of turn.
+    pub(super) fn has_gone_stale(&self) -> bool {
+        self.finished_requests.get() > 0 && !self.is_quiet()
+    }
+
+    /// What cannot be sent at once is left to the link's own task.
+    pub(super) fn begin_upload(self: &Rc<Self>, upload: Box<Upload>, cx: &mut Context<'_>) {
+        if self.poll_upload(upload, cx).is_pending() {
+            self.wake_keeper();
+        }
+    }
+
+    fn poll_upload(self: &Rc<Self>, mut upload: Box<Upload>, cx: &mut Context<'_>) -> Poll<()> {
+        match upload.poll(self, cx) {
+            Poll::Pending if self.state.get() == State::Busy || self.is_quiet() => {
+                self.upload.set(Some(upload));
+                return Poll::Pending;
+            }
+            Poll::Pending | Poll::Ready(Ending::Broken) => self.close(),
+            Poll::Ready(ending) => self.finish_half(matches!(ending, Ending::Sent)),
+        }
+        Poll::Ready(())
     }
 
     pub(super) fn finish_response(self: &Rc<Self>, keeps_alive: bool) {
@@ -207,13 +226,8 @@ impl Drop for Slot {
 impl Keeper {
     fn poll(&self, alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<()> {
         let link = &self.0;
-        if let Some(mut upload) = link.upload.take().filter(|_| link.stream.borrow().is_some()) {
-            match upload.poll(link, cx) {
-                Poll::Pending if link.state.get() != State::Busy && !link.is_quiet() => link.close(),
-                Poll::Pending => link.upload.set(Some(upload)),
-                Poll::Ready(Ending::Broken) => link.close(),
-                Poll::Ready(ending) => link.finish_half(matches!(ending, Ending::Sent)),
-            }
+        if let Some(upload) = link.upload.take().filter(|_| link.stream.borrow().is_some()) {
+            let _ = link.poll_upload(upload, cx);
         }
         let deadline = link.idle_deadline();
         link.watched_until.set(deadline);

@@ -41,8 +41,9 @@ pub(super) struct Outgoing {
 
 pub(super) struct Upload {
     outgoing: Outgoing,
-    /// `None` once all of it has been taken.
-    body: Option<RequestBody>,
+    /// It is kept until its last byte has been written, since its exchange may end once it is dropped.
+    body: RequestBody,
+    is_taken: bool,
     /// `None` when it is chunked.
     left: Option<u64>,
     /// Those that the head announced. No others are sent.
@@ -90,14 +91,14 @@ impl Upload {
         let left = body.size_hint().exact();
         let announced = tokens(&request.headers, TRAILER).filter_map(|name| HeaderName::from_bytes(name).ok());
         let trailers = announced.filter(|name| !NOT_IN_TRAILERS.contains(&name.as_str())).take(MAX_FIELDS);
-        Self { outgoing: head::encode(request, left).into(), body: Some(body), left, trailers: trailers.collect() }
+        Self { outgoing: head::encode(request, left).into(), body, is_taken: false, left, trailers: trailers.collect() }
     }
 
     pub(super) fn poll(&mut self, link: &Link, cx: &mut Context<'_>) -> Poll<Ending> {
         loop {
             // The head goes with the first data if that is there, and does not wait for it.
             let has_taken = !self.outgoing.has_data()
-                && self.body.is_some()
+                && !self.is_taken
                 && match self.poll_take(cx) {
                     Poll::Ready(None) => return Poll::Ready(Ending::Broken),
                     taken => taken.is_ready(),
@@ -106,7 +107,7 @@ impl Upload {
             if ready!(link.poll_stream(|stream| self.outgoing.poll_write(stream, cx))).is_err() {
                 return Poll::Ready(Ending::Unwanted);
             }
-            if self.body.is_none() {
+            if self.is_taken {
                 return Poll::Ready(Ending::Sent);
             } else if !has_taken && !had_data {
                 return Poll::Pending;
@@ -116,7 +117,7 @@ impl Upload {
 
     /// Moves one frame to `outgoing`. `None` if the body is broken.
     fn poll_take(&mut self, cx: &mut Context<'_>) -> Poll<Option<()>> {
-        let Some(body) = &mut self.body else { return Poll::Ready(Some(())) };
+        let body = &mut self.body;
         let Ok(frame) = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose() else { return Poll::Ready(None) };
         let (data, trailers, is_last) = match frame.map(|frame| frame.into_data()) {
             Some(Ok(data)) => (data, None, body.is_end_stream()),
@@ -132,7 +133,7 @@ impl Upload {
             self.frame_chunk(data.len(), trailers.unwrap_or_default(), is_last);
         }
         self.outgoing.data = data;
-        self.body.take_if(|_| is_last || self.left == Some(0));
+        self.is_taken = is_last || self.left == Some(0);
         Poll::Ready(Some(()))
     }
 

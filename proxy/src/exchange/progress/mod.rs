@@ -30,6 +30,8 @@ pub(super) struct Exchange {
     pub(super) terms: Terms,
     pub(super) phase: Cell<Phase>,
     pub(super) upload: Cell<Upload>,
+    /// Some of the request has yet to be written to the backend.
+    pub(super) is_sending: Cell<bool>,
     pub(super) lease: RefCell<Option<Lease>>,
     /// The backend's connection, once it has switched protocols.
     pub(super) tunnel: RefCell<Option<Stream>>,
@@ -90,6 +92,7 @@ impl Exchange {
             terms,
             phase: Cell::new(Phase::Sending),
             upload: Cell::new(if has_no_body { Upload::Complete } else { Upload::WaitingForBackend }),
+            is_sending: Cell::new(false),
             lease: RefCell::default(),
             tunnel: RefCell::default(),
             record,

@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use evenkeel_runtime::{Alarm, Instant, spawn};
 
-use super::{Exchange, Phase, Upload};
+use super::{Exchange, Phase};
 use crate::client::Client;
 use crate::exchange::valve::Valve;
 use crate::transport::Stream;
@@ -94,8 +94,11 @@ impl Supervisor {
     }
 
     pub(crate) fn is_over(&self) -> bool {
-        let is_uploading = matches!(self.0.upload.get(), Upload::WaitingForBackend | Upload::WaitingForClient);
-        self.0.phase.get() == Phase::Responded && !(is_uploading && self.0.lease.borrow().is_some())
+        self.0.phase.get() == Phase::Responded && !self.is_finishing_upload()
+    }
+
+    pub(crate) fn is_finishing_upload(&self) -> bool {
+        self.0.phase.get() == Phase::Responded && self.0.is_sending.get() && self.0.lease.borrow().is_some()
     }
 
     pub(crate) fn is_last(&self) -> bool {
