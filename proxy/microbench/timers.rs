@@ -1,4 +1,5 @@
 //! Evenkeel's timers beside tokio's and Pingora's, and its wheel under a mixed load.
+#![expect(clippy::disallowed_methods, reason = "tokio's timers are the peer")]
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

@@ -63,9 +63,9 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
     heading(&[&["Work"], &names.iter().map(String::as_str).collect::<Vec<_>>()[..], &["Ratio", "Target"]].concat());
     let mut chart = Chart::new("cost", "CPU time for a request, 64 connections", "µs");
     for work in works.iter().copied().filter(|work| *work != Work::Tenants) {
-        let rate = if work == Work::Latency { half_of_the_slower_peer(lab).await? } else { 0.0 };
-        let mut figures = vec![Vec::new(); kinds.len()];
+        let (mut figures, mut rates) = (vec![Vec::new(); kinds.len()], Vec::new());
         for _ in 0..options.rounds {
+            let rate = *rates.push_mut(if work == Work::Latency { half_of_the_slower_peer(lab).await? } else { 0.0 });
             for (kind, figures) in kinds.iter().zip(&mut figures) {
                 // The other two cannot keep up with that rate.
                 if work != Work::Latency || matches!(kind, Kind::Evenkeel | Kind::HaProxy | Kind::Nginx) {
@@ -77,7 +77,7 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
         let is_memory = matches!(work, Work::Idle1000 | Work::Idle10000);
         let ratio =
             |round: usize| figures[0][round] / figures[1][round].min(figures[if is_memory { 1 } else { 2 }][round]);
-        let at = if rate > 0.0 { format!(" of {rate:.0} a second") } else { String::new() };
+        let at = if work == Work::Latency { format!(" of {:.0} a second", median(rates)) } else { String::new() };
         conclude(work, &at, &figures, (0..options.rounds.into()).map(ratio).collect(), report);
         if work == Work::Plain64 {
             names.iter().zip(&figures).for_each(|(name, figures)| chart.add(name, median(figures.iter().copied())));
