@@ -20,8 +20,8 @@ ingressClass:
   # Also serve Ingresses that name no class.
   default: false
 
-# A Service in front of the proxies, for a cloud's load balancer. It has proxy.publicPorts and gateway.ports, and sends
-# traffic only to the node that it arrives on, which keeps the client's address.
+# A Service in front of the proxies, for a cloud's load balancer. It has proxy.publicPorts and gateway.ports. Unless
+# it is a ClusterIP, it sends traffic only to the node that it arrives on, which keeps the client's address.
 service:
   enabled: false
   # LoadBalancer, NodePort or ClusterIP.
@@ -36,7 +36,7 @@ service:
     http: 0
     https: 0
 
-# The addresses that go in an Ingress's status.
+# The addresses that go in the status of an Ingress, and of a Gateway that listens on the nodes.
 publish:
   # nodes: those with a ready proxy. service: a Service's. fixed: the list below. none: they are left alone.
   mode: nodes

@@ -7,6 +7,7 @@ use self::header_pattern::HeaderPattern;
 
 #[path = "../../crds/src/header_pattern.rs"]
 mod header_pattern;
+#[expect(dead_code, reason = "only part of it is fuzzed")]
 #[path = "../../proxy/src/headers/trie.rs"]
 mod trie;
 

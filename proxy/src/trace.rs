@@ -5,6 +5,7 @@ use std::sync::Arc;
 use evenkeel_config::{Action, Config, KeyPair, Name, Route, Target, host, path};
 use http::{Method, Request, StatusCode};
 
+use crate::exchange::ACME_CHALLENGES;
 use crate::failure::Failure;
 use crate::headers::{StripSets, forwarded};
 use crate::router::{Asked, Gate, Host, Matches, Router};
@@ -70,7 +71,7 @@ impl<'a> Tracer<'a> {
             && trace.key_pair.is_some()
             && !target.is_some_and(|target| target.allows_http)
             && sites().next().is_some_and(|site| site.prefers_https)
-            && !trace.path.starts_with("/.well-known/acme-challenge/");
+            && !trace.path.starts_with(ACME_CHALLENGES);
         trace.outcome = match target.map(|target| &target.action) {
             _ if request.method() == Method::CONNECT => Failure::Unsupported.into(),
             _ if is_sent_to_https => Outcome::SentToHttps,

@@ -55,6 +55,7 @@ rules:
   {{- if .Values.gateway.ownAddress.enabled }}
   - {apiGroups: [""], resources: [services], verbs: [create, delete, patch]}
   {{- end }}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $operator }}], verbs: [get, update]}
 ---

@@ -9,6 +9,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "evenkeel.labels" . | nindent 4 }}
     app.kubernetes.io/component: proxy
+    # In place of a selector: the operator writes the endpoints, one for each node, so that a surge drops nothing.
+    evenkeel.io/leads-to: {{ include "evenkeel.proxy" . }}
   {{- with $service.annotations }}
   annotations: {{ toJson . }}
   {{- end }}
@@ -24,9 +26,6 @@ spec:
   {{- with $service.loadBalancerSourceRanges }}
   loadBalancerSourceRanges: {{ toJson . }}
   {{- end }}
-  selector:
-    evenkeel.io/proxy: {{ include "evenkeel.proxy" . }}
-  # The targets are numbers, because a pod that declared its ports could not be surged.
   ports:
     {{- range $scheme, $port := .Values.proxy.ports }}
     {{- if $port }}

@@ -97,11 +97,18 @@ async fn the_service_keeps_the_clients_address_and_an_ingress_shows_the_addresse
         assert_eq!(seen["headers"]["x-real-ip"], client);
     }
 
-    // In a surge a node has two endpoints with one address, of which one is not ready.
-    let mut load = Load::default();
-    for proxy in proxies().await {
+    // A surge that is stuck has a pod on the node's address that is never ready. The node must go on serving.
+    let (nodes, mut load) = (proxies().await, Load::default());
+    for proxy in &nodes {
         load.add(Caller::plain((proxy.address, 30080).into(), "balanced.test", Reuse::Never)).await;
     }
+    run(&format!("helm upgrade evenkeel {REPOSITORY}/charts/evenkeel {SYSTEM} --reuse-values --set image.tag=missing"))
+        .await;
+    let with_address = async || items(PROXIES).await.iter().filter(|pod| pod["status"]["podIP"].is_string()).count();
+    until("a third pod has an address", async || with_address().await == 3).await;
+    let slices = items(&format!("endpointslices {SYSTEM} --selector kubernetes.io/service-name=evenkeel-proxy")).await;
+    let endpoints = slices.iter().flat_map(|slice| slice["endpoints"].as_array().unwrap());
+    assert_eq!(endpoints.map(|endpoint| &endpoint["conditions"]["ready"]).collect::<Vec<_>>(), [true, true]);
     install(&format!("{service},proxy.drainSeconds=20")).await;
     proxies().await;
     load.finish().await;

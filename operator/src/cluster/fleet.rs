@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::DynamicObject;
 use tokio::sync::oneshot;
 
+use super::endpoints::{Node, Nodes};
 use crate::objects::{ObjectName, Problem, Reason};
 
 /// An Event for the DaemonSet.
@@ -26,6 +27,7 @@ pub(super) struct Fleet {
 struct Pod {
     uid: String,
     is_ready: bool,
+    is_leaving: bool,
     node_addresses: Vec<IpAddr>,
     /// The one that it is on, or is meant for.
     node: String,
@@ -95,6 +97,15 @@ impl Fleet {
         self.ready().flat_map(|pod| pod.node_addresses.iter().copied()).collect()
     }
 
+    pub(super) fn nodes(&self) -> Nodes {
+        let mut nodes = Nodes::new();
+        for pod in self.ready() {
+            let new = || Node { addresses: pod.node_addresses.clone(), is_leaving: true };
+            nodes.entry(pod.node.clone()).or_insert_with(new).is_leaving &= pod.is_leaving;
+        }
+        nodes
+    }
+
     /// Pods that cannot be scheduled beside the pod that they are to replace.
     pub(super) fn take_blocked_surges(&mut self) -> Vec<Warning> {
         let has_elder = |pod: &Pod| self.pods.values().any(|other| other.node == pod.node && other.is_ready);
@@ -151,6 +162,7 @@ impl Pod {
             },
             uid: pod.metadata.uid.clone().unwrap_or_default(),
             is_ready: list("conditions").any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+            is_leaving: pod.metadata.deletion_timestamp.is_some(),
             node_addresses: list("hostIPs").filter_map(|entry| entry["ip"].as_str()?.parse().ok()).collect(),
         }
     }
@@ -180,6 +192,27 @@ mod tests {
         }
         assert_eq!(fleet.counts(5), ProxyCounts { ready: 2, programmed: 1 });
         assert_eq!(fleet.counts(6), ProxyCounts { ready: 2, programmed: 0 });
+    }
+
+    #[test]
+    fn a_node_serves_while_any_of_its_proxies_is_ready_and_is_leaving_when_all_of_those_are() {
+        let (staying, starting, leaving) = ((true, false), (false, false), (true, true));
+        for (pods, expected) in [
+            ([staying, starting], Some(false)),
+            ([leaving, staying], Some(false)),
+            ([leaving, starting], Some(true)),
+            ([starting; 2], None),
+        ] {
+            let mut fleet = Fleet::default();
+            for (name, (is_ready, is_leaving)) in ["a", "b"].into_iter().zip(pods) {
+                let status =
+                    json!({"conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]});
+                let metadata = json!({"uid": name, "deletionTimestamp": is_leaving.then_some("2026-01-01T00:00:00Z")});
+                let pod = json!({"metadata": metadata, "spec": {"nodeName": "node"}, "status": status});
+                fleet.set_pod(ObjectName::new("ns", name), Some(&serde_json::from_value(pod).unwrap()));
+            }
+            assert_eq!(fleet.nodes().get("node").map(|node| node.is_leaving), expected, "{pods:?}");
+        }
     }
 
     #[test]

@@ -24,7 +24,7 @@ use super::reporter::Reporter;
 use super::server::{Request, Server, Subscription, Update};
 use super::watches::{self, Observed};
 use super::writes::Writer;
-use super::{Arguments, claims, daemonset, gateway_classes, identity, own_addresses, until_it_works};
+use super::{Arguments, claims, daemonset, endpoints, gateway_classes, identity, own_addresses, until_it_works};
 use crate::compiler::Compiler;
 use crate::metrics::METRICS;
 use crate::objects::{self, Kind, ObjectName};
@@ -54,11 +54,17 @@ struct Leader {
     roll_call_ends: Option<Instant>,
     /// Revisions that some ready proxy has yet to run, and when their cause arrived.
     on_their_way: VecDeque<(u64, Instant)>,
-    own_addresses: watch::Sender<own_addresses::Work>,
-    claims: watch::Sender<String>,
+    outlets: Outlets,
     /// When the claims, which have changed, are to be stored; and the earliest that they may be next.
     claims_due: Option<Instant>,
     next_claims_write: Instant,
+}
+
+/// To the tasks that write to the API server at their own pace.
+struct Outlets {
+    claims: watch::Sender<String>,
+    own_addresses: watch::Sender<own_addresses::Work>,
+    nodes: watch::Sender<Option<endpoints::Nodes>>,
 }
 
 pub(super) async fn lead(
@@ -72,6 +78,8 @@ pub(super) async fn lead(
     let server = Server { tls: establish().await.into(), admission: Admission::new(client, arguments), leader, epoch };
     let (store, (claims, texts)) = (claims::Store::new(client, arguments), watch::channel(String::new()));
     let (own_addresses, work) = watch::channel(own_addresses::Work::new());
+    let (nodes, ready_nodes) = watch::channel(None);
+    let outlets = Outlets { claims, own_addresses, nodes };
     let rotate = async {
         loop {
             tokio::time::sleep(identity::CHECK_EVERY).await;
@@ -80,7 +88,7 @@ pub(super) async fn lead(
     };
     let compile = async {
         let stored = until_it_works("read the claims on hostnames", || store.load()).await;
-        follow(client, arguments, Compiler::new(arguments.rules(), stored), claims, own_addresses, requests).await
+        follow(client, arguments, Compiler::new(arguments.rules(), stored), outlets, requests).await
     };
     tokio::select! {
         never = rotate => never,
@@ -88,6 +96,7 @@ pub(super) async fn lead(
         never = daemonset::maintain(client, arguments) => match never {},
         never = own_addresses::maintain(client, arguments, work) => match never {},
         never = gateway_classes::maintain(client, arguments) => match never {},
+        never = endpoints::maintain(client, arguments, ready_nodes) => match never {},
         never = server.serve(listener) => match never {},
         failure = compile => failure,
     }
@@ -97,8 +106,7 @@ async fn follow(
     client: &Client,
     arguments: &Arguments,
     compiler: Compiler,
-    claims: watch::Sender<String>,
-    own_addresses: watch::Sender<own_addresses::Work>,
+    outlets: Outlets,
     mut requests: mpsc::Receiver<Request>,
 ) -> Result<Infallible> {
     let pods = Api::namespaced_with(client.clone(), &arguments.namespace, &ApiResource::erase::<Pod>(&()));
@@ -123,8 +131,7 @@ async fn follow(
         updates: broadcast::Sender::new(BACKLOG),
         roll_call_ends: None,
         on_their_way: VecDeque::new(),
-        own_addresses,
-        claims,
+        outlets,
         claims_due: None,
         next_claims_write: Instant::now(),
     };
@@ -152,6 +159,10 @@ impl Leader {
             Observed::Listed => drop(self.listing.remove(&source)),
             Observed::Present(name, object) => self.set(source, name, Some(*object)),
             Observed::Gone(name) => self.set(source, name, None),
+        }
+        if source.is_none() && !self.listing.contains(&source) {
+            let nodes = Some(self.fleet.nodes());
+            self.outlets.nodes.send_if_modified(|known| std::mem::replace(known, nodes) != *known);
         }
     }
 
@@ -201,7 +212,7 @@ impl Leader {
     }
 
     fn store_claims(&mut self) {
-        self.claims.send_replace(claims::encode(self.compiler.claims()));
+        self.outlets.claims.send_replace(claims::encode(self.compiler.claims()));
         (self.claims_due, self.next_claims_write) = (None, Instant::now() + claims::WRITE_GAP);
     }
 
@@ -235,7 +246,7 @@ impl Leader {
         }
         self.reporter.compiled(self.revision, compiled.verdicts, compiled.standings);
         if let Some(work) = compiled.own_addresses {
-            self.own_addresses.send_if_modified(|known| std::mem::replace(known, work) != *known);
+            self.outlets.own_addresses.send_if_modified(|known| std::mem::replace(known, work) != *known);
         }
 
         self.note_arrivals();

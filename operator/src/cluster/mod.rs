@@ -4,6 +4,7 @@ mod admission;
 mod claims;
 mod conditions;
 mod daemonset;
+mod endpoints;
 mod fleet;
 mod gateway_classes;
 mod gateway_status;
@@ -15,7 +16,7 @@ mod own_addresses;
 mod publication;
 mod reporter;
 mod server;
-mod watches;
+pub(crate) mod watches;
 mod writes;
 
 use std::convert::Infallible;
@@ -29,7 +30,7 @@ use kube::Client;
 use tokio::net::TcpListener;
 
 use self::lease::Candidate;
-use crate::compiler::Rules;
+use crate::compiler::{Rules, TrafficRules};
 use crate::metrics::METRICS;
 
 const FIELD_MANAGER: &str = "evenkeel";
@@ -65,6 +66,8 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     publish: publication::Options,
     #[command(flatten)]
+    traffic: TrafficRules,
+    #[command(flatten)]
     rules: Rules,
     #[command(flatten)]
     own_addresses: own_addresses::Options,
@@ -72,7 +75,7 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(crate) fn rules(&self) -> Rules {
-        let mut rules = self.rules.clone();
+        let mut rules = Rules { traffic: self.traffic.clone(), ..self.rules.clone() };
         let ports = [(self.http_port, Entrance::Http), (self.https_port, Entrance::Https)];
         rules.gateways.main_ports = Some(ports.into_iter().filter(|(port, _)| *port != 0).collect());
         rules.gateways.own_addresses = self.own_addresses.rules(&self.namespace, &self.name_prefix);

@@ -1,5 +1,5 @@
-//! Keeps a Service for each Gateway that has an address of its own. They are in the proxies' namespace, since they
-//! select those pods, and they have the DaemonSet's owner, so they go at uninstall.
+//! Keeps a Service for each Gateway that has an address of its own. They are in the proxies' namespace, and have the
+//! DaemonSet's owner, so they go at uninstall.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -13,6 +13,7 @@ use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::endpoints::LEADS_TO;
 use super::{Arguments, FIELD_MANAGER, call, retry_delay};
 use crate::compiler::{OwnAddress, OwnAddressRules};
 use crate::objects::{GATEWAY_OF_SERVICE, ObjectName};
@@ -116,14 +117,13 @@ fn manifest(arguments: &Arguments, name: &str, gateway: &ObjectName, ports: &BTr
         ports.iter().map(|(port, target)| json!({"name": format!("port-{port}"), "port": port, "targetPort": target}));
     let mut spec = json!({
         "type": options.gateway_service_type,
-        "selector": {"evenkeel.io/proxy": arguments.proxy_name()},
         "ports": ports.collect::<Value>(),
     });
     if options.gateway_service_type == "LoadBalancer" {
         // So that the proxy sees the client's address.
         spec["externalTrafficPolicy"] = json!("Local");
     }
-    let labels = json!({"app.kubernetes.io/name": "evenkeel", "app.kubernetes.io/component": "gateway"});
+    let labels = json!({"app.kubernetes.io/name": "evenkeel", "app.kubernetes.io/component": "gateway", LEADS_TO: arguments.proxy_name()});
     let metadata = json!({"name": name, "labels": labels, "annotations": annotations});
     json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
 }

@@ -101,7 +101,7 @@ fn follow_while_defined(api: Api<DynamicObject>) -> impl Stream<Item = Event<Dyn
 }
 
 /// Of a list or a watch.
-pub(super) fn is_undefined(error: &kube::Error) -> bool {
+pub(crate) fn is_undefined(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == 404)
 }
 

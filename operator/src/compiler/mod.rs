@@ -36,7 +36,7 @@ use self::index::{Index, in_namespace, replace};
 pub(crate) use self::ownership::Claims;
 use self::ownership::Ownership;
 use self::routing::RoutesBy;
-pub(crate) use self::rules::Rules;
+pub(crate) use self::rules::{Rules, TrafficRules};
 use self::served::Served;
 pub(crate) use self::standing::{GatewayStanding, ListenerStanding, ParentStanding, Standing};
 use self::tenancy::{Tenancy, TenantId};

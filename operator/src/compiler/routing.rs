@@ -76,7 +76,7 @@ impl Compiler {
             return None;
         }
         let labels = || Change::Source(Served::source_name(&id), new.as_ref().map(|new| Arc::new(new.source())));
-        let source = self.rules.route_metrics.then(labels);
+        let source = self.rules.traffic.route_metrics.then(labels);
         if let Some(old) = self.served.remove(&id) {
             self.index(&old, false);
         }

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use evenkeel_config::{Config, Entrance, host};
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 
 use crate::access::{Access, patiently};
 use crate::cluster::installed;
+use crate::cluster::watches::is_undefined;
 use crate::compiler::{Claims, Compiler, Rules, Verdict};
 use crate::local::manifests::{self, Objects};
 use crate::local::with_implied;
@@ -121,38 +122,26 @@ impl World {
     }
 }
 
-/// A kind that the cluster does not have has no objects. An older Gateway API has some only as v1beta1.
+/// A kind that the cluster does not have has no objects.
 async fn list(client: &Client, kind: Kind, objects: &mut Objects) -> Result<()> {
-    let resource = kind.resource();
-    let (version, api_version) = ("v1beta1".to_owned(), format!("{}/v1beta1", resource.group));
-    let beta = kind.has_version(&api_version).then(|| ApiResource { version, api_version, ..resource.clone() });
-    for resource in [resource].into_iter().chain(beta) {
-        if list_version(Api::all_with(client.clone(), &resource), kind, objects).await? {
-            break;
-        }
-    }
-    Ok(())
-}
-
-/// Returns whether the cluster has that version.
-async fn list_version(api: Api<DynamicObject>, kind: Kind, objects: &mut Objects) -> Result<bool> {
+    let api = Api::<DynamicObject>::all_with(client.clone(), &kind.resource());
     let mut params = ListParams::default().limit(PAGE);
     params.field_selector = (kind == Kind::Secret).then(|| format!("type={TLS_TYPE}"));
     loop {
         let page = patiently(async {
             match api.list(&params).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+                Err(error) if is_undefined(&error) => Ok(None),
                 page => page.map(Some),
             }
         });
-        let Some(page) = page.await? else { return Ok(false) };
+        let Some(page) = page.await? else { return Ok(()) };
         for item in page.items {
             let id = kind.id(ObjectName::new(item.namespace().unwrap_or_default(), item.name_any()));
             objects.insert(id.clone(), objects::decode(&id, &serde_json::to_value(item)?));
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(true);
+            return Ok(());
         }
     }
 }

@@ -17,7 +17,7 @@ use evenkeel_proxy::{CacheOptions, Options, Proxy, PublicPorts, Succession, term
 use self::files::Files;
 use self::manifests::Objects;
 use self::unserved::Unserved;
-use crate::compiler::{Claims, Compiler, Rules};
+use crate::compiler::{Claims, Compiler, Rules, TrafficRules};
 use crate::metrics::METRICS;
 use crate::objects::{self, Class, GatewayClass, Kind, Labels, Object, Reason};
 use crate::resolver::Resolver;
@@ -55,6 +55,8 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     cache: CacheOptions,
     #[command(flatten)]
+    traffic: TrafficRules,
+    #[command(flatten)]
     rules: Rules,
 }
 
@@ -81,6 +83,7 @@ pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
     })
     .await?;
     arguments.rules.allow_loopback = true;
+    arguments.rules.traffic = arguments.traffic;
     // A Gateway that was written for a cluster asks for 80 and 443.
     let usual = [(80, Entrance::Http)].into_iter().chain(arguments.https.map(|_| (443, Entrance::Https)));
     arguments.rules.gateways.main_ports = Some(main_ports.chain(usual).collect());

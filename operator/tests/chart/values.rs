@@ -105,7 +105,6 @@ async fn the_service_leads_from_public_ports_to_numbered_ones_that_no_pod_declar
         "ipFamilyPolicy": "PreferDualStack",
         "loadBalancerClass": "cloud.test/network",
         "loadBalancerSourceRanges": ["192.0.2.0/24"],
-        "selector": {"evenkeel.io/proxy": "edge-evenkeel-proxy"},
         "ports": [
             {"name": "http", "port": 80, "targetPort": 8080},
             {"name": "https", "port": 443, "targetPort": 8443, "nodePort": 30443},
@@ -114,7 +113,7 @@ async fn the_service_leads_from_public_ports_to_numbered_ones_that_no_pod_declar
     });
     assert_eq!(service["spec"], expected);
     assert_eq!(service["metadata"]["annotations"], json!({"cloud.test/internal": "true"}));
-    assert!(selects(&service["spec"]["selector"], &release.proxy()));
+    assert_eq!(service["metadata"]["labels"]["evenkeel.io/leads-to"], "edge-evenkeel-proxy");
     assert!(!release.proxy().to_string().contains("\"ports\""));
 
     let inner = json!({"service": {"enabled": true, "type": "ClusterIP"}, "proxy": {"ports": {"https": 0}}});

@@ -153,6 +153,7 @@ async fn what_would_be_ignored_or_cannot_be_a_request_is_refused() {
         (&["a.test", "--allow-external-names"][..], "--filename"),
         (&["a.test", "--gateway-port=1", "--context=x"], "cannot be used with"),
         (&["a.test", "-f", "-", "--context=x"], "cannot be used with"),
+        (&["a.test", "-f", "-", "--access-log"], "unexpected argument"),
         (&["ftp://a.test"], "must begin with http"),
         (&["a.test", "-H", "oops"], "NAME: VALUE"),
     ] {

@@ -143,13 +143,11 @@ impl Flight {
 impl Lead {
     /// Whether others can join it.
     pub fn is_open(&self) -> bool {
-        self.permit
-            .shelf
-            .flights
-            .open
-            .lock()
-            .get(&self.permit.key)
-            .is_some_and(|open| open.state.same_channel(&self.flight.state))
+        self.is(self.permit.shelf.flights.open.lock().get(&self.permit.key))
+    }
+
+    fn is(&self, flight: Option<&Flight>) -> bool {
+        flight.is_some_and(|flight| flight.state.same_channel(&self.flight.state))
     }
 
     pub fn can_store(&self, length: Option<u64>) -> bool {
@@ -190,7 +188,7 @@ impl Lead {
 
     fn close(&self) {
         let mut open = self.permit.shelf.flights.open.lock();
-        if open.get(&self.permit.key).is_some_and(|open| open.state.same_channel(&self.flight.state)) {
+        if self.is(open.get(&self.permit.key)) {
             open.remove(&self.permit.key);
         }
     }

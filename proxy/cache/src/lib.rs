@@ -69,7 +69,7 @@ impl Cache {
         let shelf = match earlier.filter(|(earlier, _)| earlier.generation == terms.generation) {
             Some((_, shelf)) => shelf,
             None => {
-                let root = self.options.directory.as_ref().map(|directory| directory.join(entry::FORMAT_DIRECTORY));
+                let root = self.root();
                 let pool = self.crew().0.clone();
                 let directory =
                     root.map(|root| root.join(format!("{}.{}", Key::of([tenant.as_bytes()]), terms.generation)));
@@ -114,8 +114,12 @@ impl Cache {
         }
     }
 
+    fn root(&self) -> Option<PathBuf> {
+        self.options.directory.as_ref().map(|directory| directory.join(entry::FORMAT_DIRECTORY))
+    }
+
     fn crew(&mut self) -> &(Arc<Pool>, Janitor) {
-        let root = self.options.directory.as_ref().map(|directory| directory.join(entry::FORMAT_DIRECTORY));
+        let root = self.root();
         self.crew.get_or_insert_with(|| (Arc::default(), Janitor::start(root)))
     }
 }

@@ -11,7 +11,7 @@ use crate::headers::forwarded;
 use crate::worker::Tables;
 
 /// A certificate authority asks for this over plain HTTP, before there is a certificate.
-const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
+pub(crate) const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
 
 pub(super) struct Location(StatusCode, HeaderValue);
 

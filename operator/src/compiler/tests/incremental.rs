@@ -143,7 +143,7 @@ proptest! {
         let mut present = local::with_implied(Objects::new());
         // With so wide a range, no Gateway's port depends on which came first.
         let mut rules = gateways::own_address_rules(1024..=u16::MAX, 64);
-rules.route_metrics = true;
+rules.traffic.route_metrics = true;
 let mut compiler = Compiler::new(rules.clone(), Default::default());
         present.iter().for_each(|(id, object)| compiler.set(id, Some(object.clone())));
         // As a proxy and the reporter know them: from the changes alone.
