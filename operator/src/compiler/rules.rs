@@ -14,6 +14,9 @@ pub(crate) struct Rules {
     /// The TLS Secret for hosts that have none of their own.
     #[arg(long, value_name = "NAMESPACE/NAME")]
     pub(crate) default_certificate: Option<ObjectName>,
+    /// Remove this header from requests; a trailing * matches a prefix. May be repeated.
+    #[arg(long = "strip-request-header", value_name = "NAME")]
+    strip_request: Vec<HeaderPattern>,
     /// Route to Services of type ExternalName.
     #[arg(long)]
     pub(crate) allow_external_names: bool,
@@ -36,9 +39,6 @@ pub(crate) struct TrafficRules {
     /// Expect a PROXY protocol header on each connection from a trusted range.
     #[arg(long, requires = "trusted_cidrs")]
     proxy_protocol: bool,
-    /// Remove this header from requests; a trailing * matches a prefix. May be repeated.
-    #[arg(long = "strip-request-header", value_name = "NAME")]
-    strip_request: Vec<HeaderPattern>,
     /// Remove this header from responses. May be repeated.
     #[arg(long = "strip-response-header", value_name = "NAME")]
     strip_response: Vec<HeaderPattern>,
@@ -56,7 +56,7 @@ impl Rules {
         let traffic = &self.traffic;
         Settings {
             timeouts,
-            strip: StripLists { request: texts(&traffic.strip_request), response: texts(&traffic.strip_response) },
+            strip: StripLists { request: texts(&self.strip_request), response: texts(&traffic.strip_response) },
             trusted_peers: traffic.trusted_cidrs.clone(),
             proxy_protocol: traffic.proxy_protocol,
             access_log: traffic.access_log,
