@@ -1,5 +1,5 @@
 apiVersion: gateway.networking.k8s.io/v1
-date: "2026-12-25T19:13:05Z"
+date: "2026-12-25T21:26:08Z"
 gatewayAPIChannel: standard
 gatewayAPIVersion: v1.6.1
 implementation:
