@@ -11,11 +11,11 @@ use tokio::time::{interval, sleep};
 
 use crate::Options;
 use crate::canned::{self, object_in, object_length};
-use crate::cost::microseconds_each;
 use crate::quiet::Quiet;
-use crate::report::{Report, heading, median};
+use crate::report::{Report, heading, median, spread};
 use crate::slow_disk::{STALL, SlowDisk};
 use crate::subject::{Kind, Lab, NOISY, Subject};
+use crate::turns::microseconds_each;
 
 /// About 100 MiB, three times the memory tier.
 const OBJECTS: usize = 3000;
@@ -60,7 +60,6 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
         format!("on a slow disk the first byte's p99 is {:.2} ms", own[1]),
     );
     report.target(own[2] <= 2.0 * healthy[2], format!("on a slow disk the uncached tenant's p99 is {:.2} ms", own[2]));
-    hits(lab, options, report).await?;
     starts(lab).await
 }
 
@@ -100,22 +99,34 @@ async fn on_a_slow_disk(lab: &Lab, kind: Kind, stalls: bool, span: Duration) -> 
     Ok([p50, p99, quiet[0].p99, stalls.len() as f64])
 }
 
-async fn hits(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
-    heading(&["Objects", "Hits a second of one core: Evenkeel", "nginx"]);
+pub(crate) async fn hits(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
+    let mut kinds = vec![Kind::Evenkeel, Kind::Nginx];
+    kinds.extend(lab.baseline.is_some().then_some(Kind::Baseline));
+    let names: Vec<_> = kinds.iter().map(Kind::to_string).collect();
+    heading(
+        &[&["Hits a second of one core"], &names.iter().map(String::as_str).collect::<Vec<_>>()[..], &["Ratio"]]
+            .concat(),
+    );
     for objects in [100, OBJECTS] {
         let mut rounds = Vec::new();
-        for kind in [Kind::Evenkeel, Kind::Nginx].repeat(options.rounds.into()) {
-            let directory = tempfile::tempdir()?;
-            let mut subject = lab.start_caching(kind, Some(directory.path())).await?;
-            subject.serve_origins()?;
-            fill(&subject, objects).await?;
-            rounds.push(
-                1e6 / microseconds_each(&subject, 64, options.span(), |_| request(fastrand::usize(..objects))).await?,
-            );
+        for _ in 0..options.rounds {
+            let (mut directories, mut subjects) = (Vec::new(), Vec::new());
+            for kind in &kinds {
+                let directory = directories.push_mut(tempfile::tempdir()?).path();
+                let subject = subjects.push_mut(lab.start_caching(*kind, Some(directory)).await?);
+                subject.serve_origins()?;
+                fill(subject, objects).await?;
+            }
+            let any = |_: &_, _| request(fastrand::usize(..objects));
+            let costs = microseconds_each(&subjects, 64, options.span(), any).await?;
+            rounds.push(costs.iter().map(|each| 1e6 / each).chain([costs[1] / costs[0]]).collect::<Vec<_>>());
+            drop(subjects);
         }
-        let [own, nginx] = [0, 1].map(|kind| median(rounds.iter().copied().skip(kind).step_by(2)));
-        println!("| {objects} | {own:.0} | {nginx:.0} |");
-        report.target(own >= nginx, format!("over {objects} objects: {own:.0} hits a second, to nginx's {nginx:.0}"));
+        let column = |at: usize| rounds.iter().map(|round| round[at]).collect::<Vec<_>>();
+        let cells: Vec<_> = (0..=kinds.len()).map(|at| spread(&column(at))).collect();
+        println!("| {objects} objects | {} |", cells.join(" | "));
+        let ratio = median(column(kinds.len()));
+        report.target(ratio >= 1.0, format!("over {objects} objects, hits a second are {ratio:.2} of nginx's"));
     }
     Ok(())
 }

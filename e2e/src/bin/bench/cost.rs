@@ -1,6 +1,5 @@
 //! What each kind of work costs, beside the peers.
 
-use std::cell::Cell;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -10,16 +9,17 @@ use evenkeel_e2e::certificates::handshake;
 use evenkeel_e2e::manifests;
 use evenkeel_e2e::threads::resident_memory;
 use futures_util::future::try_join_all;
+use tokio::net::TcpStream;
 use tokio::time::{sleep, sleep_until};
 
 use crate::canned::{self, MEBIBYTE, SMALL, connect, fetch, fetch_small};
 use crate::chart::Chart;
 use crate::report::{Report, heading, median, spread};
 use crate::subject::{Kind, Lab, NOISY, Subject};
+use crate::turns::{TURN, WARM_UP, closed_loop, microseconds_each, rota};
 use crate::{Options, http2};
 
 const HEADERS: usize = 10;
-const WARM_UP: Duration = Duration::from_secs(1);
 const TENANTS: usize = 1000;
 const ROUTES_EACH: usize = 5;
 
@@ -57,6 +57,8 @@ impl Work {
 
 pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
     let mut kinds = vec![Kind::Evenkeel, Kind::HaProxy, Kind::Nginx];
+    kinds.extend(lab.baseline.is_some().then_some(Kind::Baseline));
+    let fast = kinds.len();
     kinds.extend([Kind::Traefik, Kind::Envoy].into_iter().filter(|kind| !options.no_peers && kind.is_installed()));
     let works = if options.works.is_empty() { Work::value_variants() } else { &options.works };
     let names: Vec<_> = kinds.iter().map(Kind::to_string).collect();
@@ -64,14 +66,12 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
     let mut chart = Chart::new("cost", "CPU time for a request, 64 connections", "µs");
     for work in works.iter().copied().filter(|work| *work != Work::Tenants) {
         let (mut figures, mut rates) = (vec![Vec::new(); kinds.len()], Vec::new());
+        // The other two cannot keep up with the fixed rate.
+        let entrants = if work == Work::Latency { &kinds[..fast] } else { &kinds };
         for _ in 0..options.rounds {
             let rate = *rates.push_mut(if work == Work::Latency { half_of_the_slower_peer(lab).await? } else { 0.0 });
-            for (kind, figures) in kinds.iter().zip(&mut figures) {
-                // The other two cannot keep up with that rate.
-                if work != Work::Latency || matches!(kind, Kind::Evenkeel | Kind::HaProxy | Kind::Nginx) {
-                    figures.push(run(&lab.serving(*kind).await?, work, options.span(), rate).await?);
-                }
-            }
+            let round = run(&lab.all_serving(entrants).await?, work, options.span(), rate).await?;
+            figures.iter_mut().zip(round).for_each(|(figures, figure)| figures.push(figure));
         }
         // Each round's own ratio, since the machine's speed drifts between rounds.
         let is_memory = matches!(work, Work::Idle1000 | Work::Idle10000);
@@ -85,17 +85,12 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
     }
     if works.contains(&Work::Tenants) {
         heading(&["Work", "Evenkeel", "With one tenant and one route", "Ratio", "Target"]);
-        let mut figures = [Vec::new(), Vec::new()];
-        for (work, at) in [(Work::Tenants, 0), (Work::Plain1000, 1)].repeat(options.rounds.into()) {
-            figures[at].push(run(&lab.serving(Kind::Evenkeel).await?, work, options.span(), 0.0).await?);
+        let mut rounds = Vec::new();
+        for _ in 0..options.rounds {
+            rounds.push(run(&lab.all_serving(&[Kind::Evenkeel; 2]).await?, Work::Tenants, options.span(), 0.0).await?);
         }
-        conclude(
-            Work::Tenants,
-            "",
-            &figures,
-            figures[0].iter().zip(&figures[1]).map(|(many, one)| many / one).collect(),
-            report,
-        );
+        let figures = [0, 1].map(|at| rounds.iter().map(|round| round[at]).collect());
+        conclude(Work::Tenants, "", &figures, rounds.iter().map(|round| round[0] / round[1]).collect(), report);
     }
     chart.write(options.charts.as_deref())
 }
@@ -107,15 +102,17 @@ fn conclude(work: Work, at: &str, figures: &[Vec<f64>], ratios: Vec<f64>, report
     report.target(ratio <= target, format!("{name}: the ratio is {ratio:.2}, over {target:.1}"));
 }
 
-async fn run(subject: &Subject, work: Work, span: Duration, rate: f64) -> Result<f64> {
-    let (target, small) = (&subject.noisy, canned::request(NOISY, "/", HEADERS));
-    let secure = async || handshake(target.tls.clone(), connect(target.https).await?, NOISY).await;
+/// A figure for each of the proxies. Of many tenants, only the first proxy gets them.
+async fn run(subjects: &[Subject], work: Work, span: Duration, rate: f64) -> Result<Vec<f64>> {
+    let small = canned::request(NOISY, "/", HEADERS);
+    let secure =
+        async |Subject { noisy, .. }: &Subject| handshake(noisy.tls.clone(), connect(noisy.https).await?, NOISY).await;
     match work {
-        Work::Plain64 => microseconds_each(subject, 64, span, |_| (small.clone(), SMALL)).await,
-        Work::Plain1000 => microseconds_each(subject, 1000, span, |_| (small.clone(), SMALL)).await,
+        Work::Plain64 => microseconds_each(subjects, 64, span, |_, _| (small.clone(), SMALL)).await,
+        Work::Plain1000 => microseconds_each(subjects, 1000, span, |_, _| (small.clone(), SMALL)).await,
         Work::Tls => {
-            closed_loop(subject, 64, span, async |_, done| {
-                let mut stream = secure().await?;
+            closed_loop(subjects, 64, span, async |subject, _, done| {
+                let mut stream = secure(subject).await?;
                 loop {
                     fetch_small(&mut stream, &small).await?;
                     done();
@@ -124,15 +121,15 @@ async fn run(subject: &Subject, work: Work, span: Duration, rate: f64) -> Result
             .await
         }
         Work::Http2 => {
-            closed_loop(subject, 8, span, async |_, done| {
-                http2::keep_asking(connect(target.http).await?, NOISY, 8, done).await
+            closed_loop(subjects, 8, span, async |subject, _, done| {
+                http2::keep_asking(connect(subject.noisy.http).await?, NOISY, 8, done).await
             })
             .await
         }
         Work::Handshakes => {
-            closed_loop(subject, 16, span, async |_, done| {
+            closed_loop(subjects, 16, span, async |subject, _, done| {
                 loop {
-                    fetch_small(&mut secure().await?, &small).await?;
+                    fetch_small(&mut secure(subject).await?, &small).await?;
                     done();
                 }
             })
@@ -140,87 +137,64 @@ async fn run(subject: &Subject, work: Work, span: Duration, rate: f64) -> Result
         }
         Work::Bodies => {
             let large = canned::request(NOISY, "/mebi", HEADERS);
-            Ok(microseconds_each(subject, 16, span, |_| (large.clone(), MEBIBYTE)).await? * 1.024)
+            let figures = microseconds_each(subjects, 16, span, |_, _| (large.clone(), MEBIBYTE)).await?;
+            Ok(figures.iter().map(|each| each * 1.024).collect())
         }
-        Work::Latency => p99_at(subject, rate, span, &small).await,
-        Work::Idle1000 => kibibytes_each(subject, 1000, &small).await,
-        Work::Idle10000 => kibibytes_each(subject, 10_000, &small).await,
+        Work::Latency => p99_at(subjects, rate, span, &small).await,
+        Work::Idle1000 | Work::Idle10000 => {
+            let mut figures = Vec::new();
+            for subject in subjects {
+                figures
+                    .push(kibibytes_each(subject, if work == Work::Idle1000 { 1000 } else { 10_000 }, &small).await?);
+            }
+            Ok(figures)
+        }
         Work::Tenants => {
-            let requests = add_tenants(subject).await?;
-            let next = |tenant: usize| (requests[tenant][fastrand::usize(..ROUTES_EACH)].clone(), SMALL);
-            microseconds_each(subject, TENANTS, span, next).await
+            let requests = add_tenants(&subjects[0]).await?;
+            let next = |subject: &Subject, tenant: usize| {
+                let has_many = subject.pid() == subjects[0].pid();
+                (if has_many { &requests[tenant][fastrand::usize(..ROUTES_EACH)] } else { &small }.clone(), SMALL)
+            };
+            microseconds_each(subjects, TENANTS, span, next).await
         }
-    }
-}
-
-/// `next` gives a connection's next request, and the length of its answer.
-pub(crate) async fn microseconds_each(
-    subject: &Subject,
-    connections: usize,
-    span: Duration,
-    next: impl Fn(usize) -> (String, usize),
-) -> Result<f64> {
-    closed_loop(subject, connections, span, async |index, done| {
-        let mut socket = connect(subject.noisy.http).await?;
-        loop {
-            let (request, length) = next(index);
-            fetch(&mut socket, &request, length).await?;
-            done();
-        }
-    })
-    .await
-}
-
-/// The CPU time for each thing that the clients get done, after a warm-up.
-async fn closed_loop(
-    subject: &Subject,
-    clients: usize,
-    span: Duration,
-    client: impl AsyncFn(usize, &dyn Fn()) -> io::Result<()>,
-) -> Result<f64> {
-    let count = Cell::new(0u32);
-    let done = || count.update(|count| count + 1);
-    let measuring = async {
-        sleep(WARM_UP).await;
-        let (cpu, _) = (subject.cpu_time()?, count.take());
-        sleep(span).await;
-        Ok((subject.cpu_time()? - cpu).as_secs_f64() * 1e6 / f64::from(count.get()))
-    };
-    tokio::select! {
-        each = measuring => each,
-        Err(error) = try_join_all((0..clients).map(|index| client(index, &done))) => Err(error.into()),
     }
 }
 
 /// In requests a second.
 async fn half_of_the_slower_peer(lab: &Lab) -> Result<f64> {
-    let mut slowest = 0.0f64;
-    for kind in [Kind::HaProxy, Kind::Nginx] {
-        slowest = slowest.max(run(&lab.serving(kind).await?, Work::Plain64, WARM_UP, 0.0).await?);
+    let costs = run(&lab.all_serving(&[Kind::HaProxy, Kind::Nginx]).await?, Work::Plain64, WARM_UP, 0.0).await?;
+    Ok(0.5e6 / costs[0].max(costs[1]))
+}
+
+async fn p99_at(subjects: &[Subject], rate: f64, span: Duration, request: &str) -> Result<Vec<f64>> {
+    let (mut sockets, mut times) = (Vec::new(), vec![Vec::new(); subjects.len()]);
+    for subject in subjects {
+        let opened = try_join_all((0..256).map(|_| connect(subject.noisy.http))).await?;
+        keep_timetable(sockets.push_mut(opened), rate, WARM_UP, request).await?;
     }
-    Ok(0.5e6 / slowest)
+    for at in rota(subjects.len(), span) {
+        times[at].extend(keep_timetable(&mut sockets[at], rate, TURN, request).await?);
+    }
+    times.iter_mut().for_each(|times| times.sort());
+    Ok(times.iter().map(|times| times[times.len() * 99 / 100].as_secs_f64() * 1000.0).collect())
 }
 
 /// Each connection has a timetable. A request that is held up by the one before it counts from when it was due.
-async fn p99_at(subject: &Subject, rate: f64, span: Duration, request: &str) -> Result<f64> {
-    const CONNECTIONS: u32 = 256;
-    let mut sockets = try_join_all((0..CONNECTIONS).map(|_| connect(subject.noisy.http))).await?;
-    let (start, gap) = (Instant::now(), Duration::from_secs_f64(1.0 / rate));
-    let times = try_join_all((0..).zip(&mut sockets).map(async |(index, socket)| {
+async fn keep_timetable(sockets: &mut [TcpStream], rate: f64, span: Duration, request: &str) -> Result<Vec<Duration>> {
+    let (start, gap, connections) = (Instant::now(), Duration::from_secs_f64(1.0 / rate), sockets.len() as u32);
+    let times = try_join_all((0..).zip(sockets).map(async |(index, socket)| {
         let (mut due, mut times) = (start + gap * index, Vec::new());
-        while due < start + WARM_UP + span {
-            let is_late = Instant::now() > due;
+        while due < start + span {
+            let is_late = !times.is_empty() && Instant::now() > due;
             sleep_until(due.into()).await;
             let sent = if is_late { due } else { Instant::now() };
             fetch(socket, request, SMALL).await?;
-            times.extend((due > start + WARM_UP).then(|| sent.elapsed()));
-            due += gap * CONNECTIONS;
+            times.push(sent.elapsed());
+            due += gap * connections;
         }
         io::Result::Ok(times)
     }));
-    let mut times = times.await?.concat();
-    times.sort();
-    Ok(times[times.len() * 99 / 100].as_secs_f64() * 1000.0)
+    Ok(times.await?.concat())
 }
 
 /// Each has had one answer. The first hundred are not counted, since they also warm the proxy up.

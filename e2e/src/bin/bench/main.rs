@@ -15,6 +15,7 @@ mod scale;
 mod simulated;
 mod slow_disk;
 mod subject;
+mod turns;
 mod weights;
 
 use std::path::PathBuf;
@@ -34,8 +35,11 @@ struct Options {
     /// A release build of `evenkeel`, with `evenkeel-proxy` beside it.
     #[arg(long, value_name = "PATH")]
     evenkeel: PathBuf,
+    /// Another build, to measure beside it in the cost and the hits.
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
     /// Run only these parts.
-    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights", "cost", "cache", "scale"])]
+    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights", "cost", "cache", "hits", "scale"])]
     parts: Vec<Part>,
     /// Put only these beside the quiet tenant.
     #[arg(long, value_delimiter = ',')]
@@ -63,6 +67,7 @@ enum Part {
     Weights,
     Cost,
     Cache,
+    Hits,
     Scale,
 }
 
@@ -75,13 +80,14 @@ impl Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let options = Options::parse();
-    let lab = Lab::new(&options.evenkeel, Cores::claim()?)?;
+    let lab = Lab::new(&options.evenkeel, options.baseline.as_deref(), Cores::claim()?)?;
     let mut report = Report::default();
     for part in &options.parts {
         match part {
             Part::Isolation => isolation::measure(&lab, &options, &mut report).await?,
             Part::Cost => cost::measure(&lab, &options, &mut report).await?,
             Part::Cache => cache::measure(&lab, &options, &mut report).await?,
+            Part::Hits => cache::hits(&lab, &options, &mut report).await?,
             Part::Scale => scale::measure(&lab, &mut report).await?,
             Part::Weights => weights::measure(&lab, &options, &mut report).await?,
         }

@@ -29,6 +29,8 @@ pub(crate) enum Kind {
     EvenkeelOneTenant,
     /// On two cores, with `maxWorkers: 1` for each tenant.
     EvenkeelWorkerEach,
+    /// Another build of Evenkeel.
+    Baseline,
     HaProxy,
     Nginx,
     /// With `aio threads`.
@@ -39,6 +41,7 @@ pub(crate) enum Kind {
 
 pub(crate) struct Lab {
     pub(crate) evenkeel: PathBuf,
+    pub(crate) baseline: Option<PathBuf>,
     pub(crate) cores: Cores,
     pair: Pair,
     client_tls: Arc<ClientConfig>,
@@ -57,7 +60,7 @@ pub(crate) struct Subject {
 }
 
 impl Lab {
-    pub(crate) fn new(evenkeel: &Path, cores: Cores) -> Result<Self> {
+    pub(crate) fn new(evenkeel: &Path, baseline: Option<&Path>, cores: Cores) -> Result<Self> {
         // With RSA a handshake costs the proxy far more than the client, as it must for one core to flood another.
         let (authority, key) = (Authority::default(), rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?);
         // The one key exchange that all the peers have, so that each does the same work.
@@ -65,7 +68,8 @@ impl Lab {
         let mut client_tls = trusting_with(provider, &authority.pem(), Protocol::Http1);
         client_tls.resumption = rustls::client::Resumption::disabled();
         let pair = authority.issue_for_key(NOISY, &key.serialize_pem());
-        Ok(Self { evenkeel: evenkeel.canonicalize()?, cores, pair, client_tls: client_tls.into() })
+        let baseline = baseline.map(Path::canonicalize).transpose()?;
+        Ok(Self { evenkeel: evenkeel.canonicalize()?, baseline, cores, pair, client_tls: client_tls.into() })
     }
 
     pub(crate) async fn start(&self, kind: Kind) -> Result<Subject> {
@@ -81,6 +85,14 @@ impl Lab {
         let answers = async || canned::fetch_small(&mut canned::connect(subject.noisy.http).await?, &request).await;
         evenkeel_e2e::until("it answers", async || answers().await.is_ok()).await;
         Ok(subject)
+    }
+
+    pub(crate) async fn all_serving(&self, kinds: &[Kind]) -> Result<Vec<Subject>> {
+        let mut subjects = Vec::new();
+        for kind in kinds {
+            subjects.push(self.serving(*kind).await?);
+        }
+        Ok(subjects)
     }
 
     /// With a directory, the noisy tenant has a cache there.
@@ -138,7 +150,7 @@ impl Lab {
                 fill(include_str!("envoy.yaml")),
             ),
             _ => (
-                &*self.evenkeel,
+                self.baseline.as_deref().filter(|_| kind == Kind::Baseline).unwrap_or(&self.evenkeel),
                 format!("run --http {http} --https {https} --metrics {metrics} {option}-f"),
                 manifests::list(&sites),
             ),
@@ -213,6 +225,7 @@ impl std::fmt::Display for Kind {
             Self::Evenkeel => "Evenkeel",
             Self::EvenkeelOneTenant => "Evenkeel, one tenant",
             Self::EvenkeelWorkerEach => "Evenkeel, a worker each",
+            Self::Baseline => "Baseline",
             Self::HaProxy => "HAProxy",
             Self::Nginx => "nginx",
             Self::NginxThreads => "nginx, aio threads",
