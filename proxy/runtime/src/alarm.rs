@@ -4,16 +4,10 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use crate::executor::{Local, try_with_local, with_local};
+use crate::executor::{try_with_local, with_local, with_tasks};
 use crate::tasks::TaskId;
 use crate::wheel::Key;
-use crate::{Instant, turn};
-
-/// An instant rounded up to a multiple of a resolution, so that deadlines close together share one wake-up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Deadline {
-    tick: u64,
-}
+use crate::{Deadline, Instant, turn};
 
 /// A task's one timer.
 ///
@@ -23,30 +17,16 @@ pub struct Deadline {
 pub struct Alarm {
     armed: Option<Armed>,
     /// The deadline that was last found to have passed.
-    overdue: Option<Deadline>,
+    overdue: Option<Instant>,
     one_thread: PhantomData<*const ()>,
 }
 
 struct Armed {
     key: Key,
     deadline: Deadline,
+    /// The deadline, rounded.
+    rings: Instant,
     task: TaskId,
-}
-
-impl Deadline {
-    pub fn new(at: Instant, resolution: Duration) -> Self {
-        Self { tick: at.bucket(resolution) }
-    }
-
-    #[cfg(test)]
-    pub(crate) fn tick(self) -> u64 {
-        self.tick
-    }
-
-    /// By the cached clock, which may lag and so can never make this early.
-    fn has_passed(self) -> bool {
-        self.tick <= turn::cached_clock().tick()
-    }
 }
 
 impl Alarm {
@@ -54,29 +34,34 @@ impl Alarm {
     ///
     /// Call it after trying the work. Waiting for a turn is not idleness: before a deadline counts, the sockets are
     /// looked at once more, and every task of the tenant that they wake runs first.
+    #[inline]
     pub fn has_rung(&mut self, deadline: Deadline) -> bool {
-        with_local(|Local { tasks, wheel, .. }| {
-            let task = tasks.running.expect("called outside a task");
-            if deadline.has_passed() {
-                let confirmed = self.overdue.replace(deadline) == Some(deadline) && !turn::refused();
-                if !confirmed {
-                    tasks.defer(task);
-                }
-                return confirmed;
-            }
-            // A deadline that moves back leaves the timer alone: the task is woken early once, and arms it again.
-            let covered = self
-                .armed
-                .as_ref()
-                .is_some_and(|armed| armed.deadline <= deadline && !armed.deadline.has_passed() && armed.task == task);
-            if !covered {
-                let key = wheel.insert(deadline.tick, task);
-                if let Some(old) = self.armed.replace(Armed { key, deadline, task }) {
-                    wheel.cancel(old.key);
-                }
-            }
-            false
-        })
+        // A deadline that moves back leaves the timer alone: the task is woken early once, and arms it again.
+        let is_covered = self.armed.as_ref().is_some_and(|armed| {
+            armed.deadline <= deadline && turn::cached_clock() < armed.rings && turn::running() == Some(armed.task)
+        });
+        !is_covered && self.arm_or_confirm(deadline)
+    }
+
+    #[inline]
+    fn arm_or_confirm(&mut self, deadline: Deadline) -> bool {
+        let (task, tick) = (turn::running().expect("called outside a task"), deadline.tick());
+        let rings = Instant::of_tick(tick);
+        // The cached clock may lag, and so can never make this early.
+        if rings <= turn::cached_clock() {
+            return self.confirm(task, rings);
+        }
+        self.armed = Some(Armed { key: with_local(|local| local.wheel.insert(tick, task)), deadline, rings, task });
+        false
+    }
+
+    #[cold]
+    fn confirm(&mut self, task: TaskId, rang: Instant) -> bool {
+        let is_confirmed = self.overdue.replace(rang) == Some(rang) && !turn::refused();
+        if !is_confirmed {
+            with_tasks(|tasks| tasks.defer(task));
+        }
+        is_confirmed
     }
 
     /// Runs `work` until it finishes, or until the deadline, which is asked for anew each time the work is pending.
@@ -100,11 +85,9 @@ impl Alarm {
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Armed {
     fn drop(&mut self) {
-        if let Some(armed) = self.armed.take() {
-            try_with_local(|local| local.wheel.cancel(armed.key));
-        }
+        try_with_local(|local| local.wheel.cancel(self.key));
     }
 }
 

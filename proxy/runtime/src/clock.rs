@@ -1,3 +1,4 @@
+use std::num::NonZeroU32;
 use std::ops::Add;
 use std::time::Duration;
 
@@ -43,15 +44,23 @@ impl Instant {
         self.nanos / NANOS_PER_TICK
     }
 
-    /// The first multiple of `resolution`, in ticks, that is not before this instant.
-    pub(crate) fn bucket(self, resolution: Duration) -> u64 {
-        self.nanos.div_ceil(NANOS_PER_TICK).next_multiple_of((resolution.as_millis() as u64).max(1))
+    /// The first multiple of `ticks` that is not before this instant.
+    #[inline]
+    pub(crate) fn bucket(self, ticks: NonZeroU32) -> u64 {
+        let ticks = u64::from(ticks.get());
+        self.nanos.div_ceil(ticks * NANOS_PER_TICK) * ticks
+    }
+
+    #[inline]
+    pub(crate) fn of_tick(tick: u64) -> Self {
+        Self { nanos: tick.saturating_mul(NANOS_PER_TICK) }
     }
 }
 
 impl Add<Duration> for Instant {
     type Output = Self;
 
+    #[inline]
     fn add(self, duration: Duration) -> Self {
         Self { nanos: self.nanos.saturating_add(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)) }
     }

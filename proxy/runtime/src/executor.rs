@@ -56,7 +56,7 @@ pub fn spawn(account: Option<&Rc<Account>>, future: impl Future<Output = ()> + '
 }
 
 pub fn current_task() -> Task {
-    Task(with_tasks(|tasks| tasks.running).expect("called outside a task"))
+    Task(turn::running().expect("called outside a task"))
 }
 
 /// Makes the current task the tenant's, bills it for the work so far, and waits for the tenant's turn.
@@ -225,7 +225,7 @@ fn take_turn(account: &Account) {
 fn poll_next(account: &Account) {
     let Some((id, mut work)) = with_tasks(|tasks| tasks.start_next(account)) else { return };
     let started = turn::cached_clock();
-    turn::begin_poll();
+    turn::begin_poll(id);
     // A panic ends this task alone; the panic hook has reported it.
     let outcome = catch_unwind(AssertUnwindSafe(|| work.future.as_mut().poll(&mut Context::from_waker(&work.waker))));
     let unfinished = if matches!(outcome, Ok(Poll::Pending)) {
@@ -234,6 +234,7 @@ fn poll_next(account: &Account) {
         let _ = catch_unwind(AssertUnwindSafe(|| drop(work)));
         None
     };
+    turn::end_poll();
     let used = turn::read_clock().since(started);
     with_tasks(|tasks| tasks.stop(id, unfinished, used));
 }
@@ -258,10 +259,12 @@ impl Wake for TaskWaker {
 }
 
 /// For destructors and wakers, which may outlive the executor.
+#[inline]
 pub(crate) fn try_with_local<T>(action: impl FnOnce(&mut Local) -> T) -> Option<T> {
     LOCAL.try_with(|local| local.borrow_mut().as_mut().map(action)).ok().flatten()
 }
 
+#[inline]
 pub(crate) fn with_local<T>(action: impl FnOnce(&mut Local) -> T) -> T {
     try_with_local(action).expect("this thread has no executor")
 }

@@ -5,6 +5,7 @@
 mod account;
 mod alarm;
 mod clock;
+mod deadline;
 mod executor;
 mod fair;
 mod histogram;
@@ -17,8 +18,9 @@ mod wheel;
 mod wheel_tests;
 
 pub use account::{Account, Budget, TurnEnd, Usage};
-pub use alarm::{Alarm, Deadline};
+pub use alarm::Alarm;
 pub use clock::Instant;
+pub use deadline::Deadline;
 pub use executor::{Executor, Task, current_task, join, leave, others_are_waiting, rouse, rouse_all, spawn};
 pub use histogram::Histogram;
 pub use load::{Load, Pulse, load};

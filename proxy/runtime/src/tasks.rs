@@ -1,5 +1,6 @@
 //! A worker's tasks, and the queues that they wait in. Nothing here runs a task.
 
+use std::num::NonZeroU64;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Waker;
@@ -17,11 +18,10 @@ const WRITE_BATCH: usize = 32;
 
 pub(crate) struct Tasks {
     slots: Slab<Slot>,
-    spawned: u64,
+    spawned: NonZeroU64,
     pub(crate) tenants: FairQueue<Rc<Account>>,
     /// Tasks that have yet to learn their tenant. They are never in `tenants`.
     pub(crate) newcomers: Rc<Account>,
-    pub(crate) running: Option<TaskId>,
     /// To be woken once the sockets have been looked at again.
     deferred: Vec<TaskId>,
     sweeps: u64,
@@ -37,7 +37,7 @@ pub(crate) struct Tasks {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TaskId {
     slot: usize,
-    serial: u64,
+    serial: NonZeroU64,
 }
 
 /// The parts of a task that leave its slot while it is polled.
@@ -55,7 +55,7 @@ enum Aside {
 }
 
 struct Slot {
-    serial: u64,
+    serial: NonZeroU64,
     work: Option<Work>,
     account: Rc<Account>,
     woken: bool,
@@ -69,10 +69,9 @@ impl Tasks {
     pub(crate) fn new() -> Self {
         Self {
             slots: Slab::new(),
-            spawned: 0,
+            spawned: NonZeroU64::MIN,
             tenants: FairQueue::new(),
             newcomers: Account::new(Budget { weight: 1, polls_per_turn: u32::MAX }),
-            running: None,
             deferred: Vec::new(),
             sweeps: 0,
             all_roused: 0,
@@ -84,7 +83,7 @@ impl Tasks {
     }
 
     pub(crate) fn insert(&mut self, account: Rc<Account>, work: impl FnOnce(TaskId) -> Work) -> TaskId {
-        self.spawned += 1;
+        self.spawned = self.spawned.saturating_add(1);
         let id = TaskId { slot: self.slots.vacant_key(), serial: self.spawned };
         let (work, swept) = (Some(work(id)), self.sweeps);
         self.slots.insert(Slot {
@@ -114,8 +113,8 @@ impl Tasks {
     }
 
     /// Returns whether the running task is to let others go first. It then rejoins its queue near the front.
-    pub(crate) fn step_aside(&mut self) -> bool {
-        let Some(slot) = self.running.and_then(|id| self.slots.get_mut(id.slot)) else { return false };
+    pub(crate) fn step_aside(&mut self, running: TaskId) -> bool {
+        let Some(slot) = self.slots.get_mut(running.slot) else { return false };
         let has_company = !Rc::ptr_eq(&slot.account, &self.newcomers) && !slot.account.ready.borrow().is_empty();
         if slot.aside == Aside::NotYet && has_company {
             slot.aside = Aside::Now;
@@ -134,7 +133,6 @@ impl Tasks {
         let slot = self.slot(id)?;
         slot.woken = false;
         let work = slot.work.take()?;
-        self.running = Some(id);
         Some((id, work))
     }
 
@@ -157,7 +155,6 @@ impl Tasks {
 
     /// Bills a poll, and puts the task back unless it has finished.
     pub(crate) fn stop(&mut self, id: TaskId, work: Option<Work>, used: Duration) {
-        self.running = None;
         let slot = &mut self.slots[id.slot];
         slot.unbilled += used;
         if !Rc::ptr_eq(&slot.account, &self.newcomers) {

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use crate::executor::with_tasks;
-use crate::tasks::Tasks;
+use crate::tasks::TaskId;
 use crate::{Instant, TurnEnd};
 
 pub(crate) const TURN_TIME: Duration = Duration::from_micros(100);
@@ -16,6 +16,7 @@ struct Turn {
     /// The latest reading of the clock, so never ahead of it.
     now: Cell<Instant>,
     refused: Cell<bool>,
+    running: Cell<Option<TaskId>>,
 }
 
 thread_local! {
@@ -25,6 +26,7 @@ thread_local! {
             ends: Cell::new(Instant::from_nanos(0)),
             now: Cell::new(Instant::from_nanos(0)),
             refused: Cell::new(false),
+running: Cell::new(None),
         }
     };
 }
@@ -52,7 +54,7 @@ pub fn poll_turn(cx: &mut Context<'_>) -> Poll<()> {
 /// Writes in a row cost less than writes spread between other work: the kernel's code stays in the processor's
 /// caches, and a reader on another core is woken once for several.
 pub fn poll_gather(cx: &mut Context<'_>) -> Poll<()> {
-    if with_tasks(Tasks::step_aside) { refuse(cx) } else { Poll::Ready(()) }
+    if running().is_some_and(|task| with_tasks(|tasks| tasks.step_aside(task))) { refuse(cx) } else { Poll::Ready(()) }
 }
 
 fn refuse<T>(cx: &mut Context<'_>) -> Poll<T> {
@@ -78,8 +80,20 @@ pub(crate) fn end() -> Option<TurnEnd> {
     })
 }
 
-pub(crate) fn begin_poll() {
-    TURN.with(|turn| turn.refused.set(false));
+pub(crate) fn begin_poll(task: TaskId) {
+    TURN.with(|turn| {
+        turn.refused.set(false);
+        turn.running.set(Some(task));
+    });
+}
+
+pub(crate) fn end_poll() {
+    TURN.with(|turn| turn.running.set(None));
+}
+
+#[inline]
+pub(crate) fn running() -> Option<TaskId> {
+    TURN.with(|turn| turn.running.get())
 }
 
 /// Whether the task being polled was kept from its socket.
@@ -93,6 +107,7 @@ pub(crate) fn read_clock() -> Instant {
     now
 }
 
+#[inline]
 pub(crate) fn cached_clock() -> Instant {
     TURN.with(|turn| turn.now.get())
 }

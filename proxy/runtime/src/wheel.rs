@@ -4,8 +4,6 @@
 //! Reaching a slot moves its whole list to `DUE`, where each timer fires or drops to a lower level, one at a time.
 //! That is what lets a step stop anywhere and resume.
 
-use slab::Slab;
-
 const SLOT_BITS: u32 = 6;
 const SLOTS: usize = 1 << SLOT_BITS;
 /// Enough for any `u64`, so there is no overflow list.
@@ -14,7 +12,10 @@ const LEVELS: usize = u64::BITS.div_ceil(SLOT_BITS) as usize;
 const DUE: u32 = (LEVELS * SLOTS) as u32;
 
 pub(crate) struct Wheel<T> {
-    nodes: Slab<Node<T>>,
+    /// Not a `Slab`, whose check on every link costs as much as the rest.
+    nodes: Vec<Node<T>>,
+    /// The first of the unused nodes, which are chained by `next`. Past the end if there is none.
+    unused: u32,
     occupied: [u64; LEVELS],
     position: u64,
     inserted: u64,
@@ -37,23 +38,35 @@ struct Node<T> {
 
 impl<T> Wheel<T> {
     pub(crate) fn new(now: u64) -> Self {
-        let head = |node| (node as usize, Node { previous: node, next: node, deadline: 0, serial: 0, value: None });
-        Self { nodes: (0..=DUE).map(head).collect(), occupied: [0; LEVELS], position: now, inserted: 0 }
+        let head = |node| Node { previous: node, next: node, deadline: 0, serial: 0, value: None };
+        Self {
+            nodes: (0..=DUE).map(head).collect(),
+            unused: DUE + 1,
+            occupied: [0; LEVELS],
+            position: now,
+            inserted: 0,
+        }
     }
 
+    #[inline]
     pub(crate) fn insert(&mut self, deadline: u64, value: T) -> Key {
-        self.inserted += 1;
-        let serial = self.inserted;
-        let node = self.nodes.insert(Node { previous: 0, next: 0, deadline, serial, value: Some(value) }) as u32;
-        self.file(node);
+        let (node, serial) = (self.unused, self.inserted + 1);
+        if node as usize == self.nodes.len() {
+            self.grow();
+        }
+        let entry = &mut self.nodes[node as usize];
+        (self.unused, self.inserted) = (entry.next, serial);
+        (entry.deadline, entry.serial, entry.value) = (deadline, serial, Some(value));
+        self.file(node, deadline);
         Key { node, serial }
     }
 
     /// `None` when the timer has already fired or been cancelled.
+    #[inline]
     pub(crate) fn cancel(&mut self, key: Key) -> Option<T> {
         self.nodes.get(key.node as usize).filter(|node| node.serial == key.serial)?;
         self.unlink(key.node);
-        self.nodes.remove(key.node as usize).value
+        self.free(key.node)
     }
 
     /// Fires what is due at `now`, touching at most `limit` timers. Returns whether it got through them all.
@@ -65,9 +78,10 @@ impl<T> Wheel<T> {
             }
             let node = self.node(DUE).next;
             self.unlink(node);
-            if self.node(node).deadline > now {
-                self.file(node);
-            } else if let Some(value) = self.nodes.remove(node as usize).value {
+            let deadline = self.node(node).deadline;
+            if deadline > now {
+                self.file(node, deadline);
+            } else if let Some(value) = self.free(node) {
                 fire(value);
             }
         }
@@ -101,8 +115,20 @@ impl<T> Wheel<T> {
         true
     }
 
-    fn file(&mut self, node: u32) {
-        let deadline = self.node(node).deadline;
+    #[cold]
+    fn grow(&mut self) {
+        self.nodes.push(Node { previous: 0, next: self.unused + 1, deadline: 0, serial: 0, value: None });
+    }
+
+    #[inline]
+    fn free(&mut self, node: u32) -> Option<T> {
+        let entry = &mut self.nodes[node as usize];
+        (entry.next, entry.serial) = (std::mem::replace(&mut self.unused, node), 0);
+        entry.value.take()
+    }
+
+    #[inline]
+    fn file(&mut self, node: u32, deadline: u64) {
         let head = if deadline <= self.position {
             DUE
         } else {
@@ -111,10 +137,13 @@ impl<T> Wheel<T> {
             self.occupied[level as usize] |= 1 << slot;
             level * SLOTS as u32 + slot
         };
-        self.connect(self.node(head).previous, node);
-        self.connect(node, head);
+        let nodes = &mut self.nodes[..];
+        let last = std::mem::replace(&mut nodes[head as usize].previous, node);
+        nodes[last as usize].next = node;
+        (nodes[node as usize].previous, nodes[node as usize].next) = (last, head);
     }
 
+    #[inline]
     fn unlink(&mut self, node: u32) {
         let Node { previous, next, .. } = *self.node(node);
         self.connect(previous, next);
@@ -124,8 +153,9 @@ impl<T> Wheel<T> {
     }
 
     fn connect(&mut self, previous: u32, next: u32) {
-        self.nodes[previous as usize].next = next;
-        self.nodes[next as usize].previous = previous;
+        let nodes = &mut self.nodes[..];
+        nodes[previous as usize].next = next;
+        nodes[next as usize].previous = previous;
     }
 
     fn mark_vacant(&mut self, head: u32) {
@@ -142,6 +172,6 @@ impl<T> Wheel<T> {
 
     #[cfg(test)]
     pub(crate) fn len(&self) -> usize {
-        self.nodes.len() - DUE as usize - 1
+        self.nodes.iter().filter(|node| node.value.is_some()).count()
     }
 }
