@@ -14,6 +14,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::cork::Cork;
 use super::{ACTIVE_BYTES, Client, Connection, MAX_HEAD};
 use crate::exchange::{self, Supervisor, Verdict};
 use crate::limits::Stage;
@@ -69,7 +70,6 @@ pub(super) async fn serve(client: Rc<Client>, mut connection: Connection) {
         open: Cell::new(0),
         idle_since: Cell::new(connection.since),
         lead: Cell::new(0),
-
         unsent: Cell::new(0),
         is_surplus: Cell::new(false),
     });
@@ -84,6 +84,7 @@ pub(super) async fn serve(client: Rc<Client>, mut connection: Connection) {
         streams.starting.replace(Some(supervisor));
         response
     });
+    let cork = Cork::new(Watched { stream: connection.stream, streams: streams.clone() });
     let mut http = pin!(
         Builder::new(Spawner(streams.clone()))
             .max_concurrent_streams(MAX_STREAMS)
@@ -93,24 +94,31 @@ pub(super) async fn serve(client: Rc<Client>, mut connection: Connection) {
             .max_send_buf_size(MAX_HEAD)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
-            .serve_connection(TokioIo::new(Watched { stream: connection.stream, streams: streams.clone() }), service)
+            .serve_connection(TokioIo::new(&cork), service)
     );
 
     let mut alarm = Alarm::default();
     let idle_since = || (streams.open.get() == 0).then(|| streams.idle_since.get());
-    let serving = poll_fn(|cx| match http.as_mut().poll(cx) {
+    let serving = poll_fn(|cx| match poll_and_send(http.as_mut(), &cork, cx) {
         // A client that has just connected gets to send the request that it came with.
         Poll::Pending if payer.worker.draining().is_some() && has_served.get() || streams.is_surplus.get() => {
             Poll::Ready(false)
         }
-        other => other.map(|_| true),
+        other => other.map(|()| true),
     });
     if alarm.limit(|| payer.idle_until(idle_since()?), serving).await == Some(true) {
         return;
     }
     http.as_mut().graceful_shutdown();
     streams.idle_since.set(Instant::now());
-    alarm.limit(|| Some(Deadline::new(idle_since()? + FAREWELL, Duration::from_millis(100))), http).await;
+    let ending = poll_fn(|cx| poll_and_send(http.as_mut(), &cork, cx));
+    alarm.limit(|| Some(Deadline::new(idle_since()? + FAREWELL, Duration::from_millis(100))), ending).await;
+}
+
+/// Ready when the connection is over.
+fn poll_and_send(http: Pin<&mut impl Future>, cork: &Cork<Watched>, cx: &mut Context<'_>) -> Poll<()> {
+    let is_over = http.poll(cx).is_ready();
+    if matches!(cork.poll_release(cx), Poll::Ready(Err(_))) || is_over { Poll::Ready(()) } else { Poll::Pending }
 }
 
 impl Streams {
@@ -192,7 +200,6 @@ impl Drop for OpenStream {
         self.0.open.update(|open| open - 1);
         if self.0.open.get() == 0 {
             self.0.idle_since.set(Instant::recent());
-
             self.0.client.payer.task.wake();
         }
         self.0.hold();

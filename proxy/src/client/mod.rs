@@ -1,6 +1,7 @@
 //! A client's connection, from its accept to its close.
 
 mod admission;
+mod cork;
 mod http1;
 mod http2;
 mod loan;
