@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::Key;
-use crate::pool::Lane;
+use crate::pool::{Bell, Lane};
 use crate::shelf::Memory;
 
 /// Files take whole blocks, so this also bounds their number.
@@ -69,6 +69,14 @@ impl Disk {
         bytes: usize,
         work: impl FnOnce(&Arc<Self>) -> io::Result<T> + Send + 'static,
     ) -> Option<oneshot::Receiver<Option<T>>> {
+        self.queue(bytes, work).map(|(answer, _)| answer)
+    }
+
+    pub(crate) fn queue<T: Send + 'static>(
+        self: &Arc<Self>,
+        bytes: usize,
+        work: impl FnOnce(&Arc<Self>) -> io::Result<T> + Send + 'static,
+    ) -> Option<(oneshot::Receiver<Option<T>>, Bell<'_>)> {
         let disk = self.clone();
         let answer = self.lane.submit(bytes, move || work(&disk).inspect_err(|error| disk.note_error(error)).ok());
         self.errors.fetch_add(answer.is_none().into(), Relaxed);
@@ -86,8 +94,9 @@ impl Disk {
 
     /// Creating and renaming lock a directory, so with 256 of them a slow one holds up few lookups.
     pub(crate) fn path_of(&self, key: Key) -> PathBuf {
-        let name = key.to_string();
-        self.directory.join(&name[..2]).join(name)
+        let (name, mut path) = (key.to_string(), PathBuf::with_capacity(self.directory.as_os_str().len() + 40));
+        path.extend([&*self.directory, name[..2].as_ref(), name.as_ref()]);
+        path
     }
 
     /// It has just been written or read.

@@ -18,6 +18,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::disk::Disk;
@@ -60,6 +62,19 @@ fn stored_length(body: u64) -> u64 {
     body.saturating_add(body.div_ceil(BLOCK) * CHECKSUM)
 }
 
+/// `read_exact_at`, without first filling the buffer with zeros.
+fn read_at(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length as usize);
+    while bytes.len() < length as usize {
+        let position = offset + bytes.len() as u64;
+        if retry_on_intr(|| pread(file, spare_capacity(&mut bytes), position))? == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+    }
+    bytes.truncate(length as usize);
+    Ok(bytes)
+}
+
 /// Block number `first` is at `start`. The blocks are closed up in place, so a body of one block is never copied.
 fn verified(mut stored: Vec<u8>, start: usize, seed: u64, first: u64) -> io::Result<Bytes> {
     let (mut end, step) = (start, (BLOCK + CHECKSUM) as usize);
@@ -82,8 +97,7 @@ fn verified(mut stored: Vec<u8>, start: usize, seed: u64, first: u64) -> io::Res
 pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<(Object, u64)> {
     let file = File::open(path)?;
     let size = file.metadata()?.len();
-    let mut bytes = vec![0; size.min(PREFIX as u64 + MAX_HEAD + stored_length(MAX_SMALL)) as usize];
-    file.read_exact_at(&mut bytes, 0)?;
+    let bytes = read_at(&file, 0, size.min(PREFIX as u64 + MAX_HEAD + stored_length(MAX_SMALL)))?;
     let mut fields =
         bytes.get(24..PREFIX).filter(|_| bytes[..8] == MAGIC && bytes[8..24] == key.0).ok_or_else(damaged)?;
     let [seed, head_length, length, checksum] = [(); 4].map(|()| fields.get_u64_le());
@@ -113,8 +127,8 @@ impl StoredBody {
 
     pub(crate) fn read_now(&self, position: u64, length: u64) -> io::Result<Bytes> {
         let first = position / BLOCK;
-        let mut stored = vec![0; stored_length((length - first * BLOCK).min(BLOCKS_PER_READ * BLOCK)) as usize];
-        self.file()?.read_exact_at(&mut stored, self.start + stored_length(first * BLOCK))?;
+        let wanted = stored_length((length - first * BLOCK).min(BLOCKS_PER_READ * BLOCK));
+        let stored = read_at(self.file()?, self.start + stored_length(first * BLOCK), wanted)?;
         Ok(verified(stored, 0, self.seed, first)?.split_off((position % BLOCK) as usize))
     }
 

@@ -7,11 +7,10 @@ use http::header::{
     AGE, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG, IF_MODIFIED_SINCE,
     IF_NONE_MATCH, LAST_MODIFIED, SET_COOKIE, VARY,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
-use http_cache_semantics::{CacheOptions, CachePolicy};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use crate::Key;
 use crate::directives::{self, Directives};
+use crate::{Key, policy};
 
 pub struct Head {
     pub status: StatusCode,
@@ -36,25 +35,6 @@ pub enum Reuse {
     /// It may be served only if the backend fails.
     OnError,
     Forbidden,
-}
-
-/// With no guessing: only a backend that states a lifetime gets one.
-fn policy(status: StatusCode, headers: &HeaderMap, received: SystemTime) -> CachePolicy {
-    let mut response = Response::new(());
-    (*response.status_mut(), *response.headers_mut()) = (status, headers.clone());
-    // The library takes proxy-revalidate to mean that nothing is ever fresh.
-    let control = directives::normalized(headers).map(|text| text.replace("proxy-revalidate", "must-revalidate"));
-    if let Some(value) = control.and_then(|text| HeaderValue::try_from(text).ok()) {
-        response.headers_mut().insert(CACHE_CONTROL, value);
-    }
-    response.headers_mut().remove(AGE);
-    let options = CacheOptions {
-        shared: true,
-        cache_heuristic: 0.0,
-        immutable_min_time_to_live: Duration::ZERO,
-        ignore_cargo_cult: false,
-    };
-    CachePolicy::new_options(&Request::new(()), &response, received, options)
 }
 
 fn vary_names(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
@@ -90,8 +70,8 @@ impl Head {
             || vary_names(headers).any(|name| name == b"*")
             || Directives::of(request).no_store
             // Not left to the library, which takes a repeated directive for a must-revalidate.
-|| request.contains_key(AUTHORIZATION) && !Directives::of(headers).waives_authorization
-|| !policy(status, headers, received).is_storable()
+            || request.contains_key(AUTHORIZATION) && !Directives::of(headers).waives_authorization
+            || !policy::is_storable(status, headers, received)
         {
             return None;
         }
@@ -120,8 +100,12 @@ impl Head {
 
     pub(crate) fn decode(encoded: Bytes) -> Option<Self> {
         let mut lines = encoded.split(|byte| *byte == b'\n');
-        let fields: Vec<_> = str::from_utf8(lines.next()?).ok()?.split(' ').collect();
-        let [status, received, age, family, variant] = fields[..] else { return None };
+        let mut fields = str::from_utf8(lines.next()?).ok()?.split(' ');
+        let [Some(status), Some(received), Some(age), Some(family), Some(variant), None] =
+            [(); 6].map(|()| fields.next())
+        else {
+            return None;
+        };
         let mut headers = HeaderMap::new();
         for line in lines {
             let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
@@ -130,7 +114,7 @@ impl Head {
         }
         let (status, received) = (status.parse().ok()?, UNIX_EPOCH + Duration::from_micros(received.parse().ok()?));
         Some(Self {
-            lifetime: policy(status, &headers, received).time_to_live(received).min(Duration::from_secs(1 << 31)),
+            lifetime: policy::lifetime(status, &headers, received),
             directives: Directives::of(&headers),
             age_when_received: Duration::from_micros(age.parse().ok()?),
             family: family.parse().ok()?,

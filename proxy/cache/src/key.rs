@@ -17,7 +17,8 @@ impl Key {
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        Some(Self(u128::from_str_radix(text, 16).ok()?.to_be_bytes())).filter(|key| key.to_string() == text)
+        let is_canonical = text.len() == 32 && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+        u128::from_str_radix(text, 16).ok().filter(|_| is_canonical).map(|number| Self(number.to_be_bytes()))
     }
 }
 

@@ -10,6 +10,7 @@ mod flight;
 mod head;
 mod janitor;
 mod key;
+mod policy;
 mod pool;
 mod selection;
 mod shelf;

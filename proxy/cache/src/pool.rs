@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once};
+use std::thread::{self, Thread, ThreadId};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 pub const THREADS: usize = 48;
@@ -20,7 +21,6 @@ const DEPOSIT: Duration = Duration::from_micros(200);
 
 pub(crate) struct Pool {
     state: Mutex<State>,
-    has_work: Condvar,
     started: Once,
     lanes_made: AtomicU64,
 }
@@ -32,6 +32,9 @@ pub(crate) struct Lane {
     pub(crate) weight: AtomicU32,
 }
 
+/// Dropping it wakes a thread for the jobs submitted so far. Several can share one wake-up if it is held a little.
+pub(crate) struct Bell<'a>(&'a Pool);
+
 struct Job {
     work: Box<dyn FnOnce() + Send>,
     bytes: usize,
@@ -42,6 +45,10 @@ struct State {
     /// Only those with jobs.
     queues: HashMap<u64, Queue>,
     running: usize,
+    /// The last to fall asleep is woken first, since its stack and its heap are still in the processor's caches.
+    sleepers: Vec<Thread>,
+    /// One has been woken and has yet to look for a job. Until it has, waking another would only add a switch.
+    waking: Option<ThreadId>,
     /// The standing of the last queue picked.
     floor: f64,
 }
@@ -58,7 +65,7 @@ struct Queue {
 
 impl Default for Pool {
     fn default() -> Self {
-        Self { state: Mutex::default(), has_work: Condvar::new(), started: Once::new(), lanes_made: AtomicU64::new(0) }
+        Self { state: Mutex::default(), started: Once::new(), lanes_made: AtomicU64::new(0) }
     }
 }
 
@@ -68,7 +75,7 @@ impl Pool {
         self.started.call_once(|| {
             for _ in 0..THREADS {
                 let pool = self.clone();
-                if let Err(error) = std::thread::Builder::new().name("cache-io".into()).spawn(move || pool.serve()) {
+                if let Err(error) = thread::Builder::new().name("cache-io".into()).spawn(move || pool.serve()) {
                     tracing::warn!(%error, "cannot start a thread for the cache");
                 }
             }
@@ -80,34 +87,46 @@ impl Pool {
     }
 
     fn serve(&self) {
-        let mut state = self.state.lock();
+        let (mut state, me) = (self.state.lock(), thread::current());
         loop {
             let Some((lane, job)) = state.start_next() else {
-                self.has_work.wait(&mut state);
+                state.sleepers.push(me.clone());
+                while state.waking.take_if(|id| *id == me.id()).is_none() {
+                    MutexGuard::unlocked(&mut state, thread::park);
+                }
                 continue;
             };
-            if state.queues.values().any(|queue| !queue.jobs.is_empty()) {
-                self.has_work.notify_one();
-            }
-            let started = Instant::now();
-            // The panic hook reports it, and the job's caller sees that no answer comes.
-            parking_lot::MutexGuard::unlocked(&mut state, || drop(catch_unwind(AssertUnwindSafe(job.work))));
+            // This job may stall, so the next must not count on this thread.
+            let (helper, started) = (state.next_to_wake(), Instant::now());
+            MutexGuard::unlocked(&mut state, || {
+                helper.iter().for_each(Thread::unpark);
+                // The panic hook reports it, and the job's caller sees that no answer comes.
+                drop(catch_unwind(AssertUnwindSafe(job.work)));
+            });
             state.finish(lane, started.elapsed());
         }
+    }
+
+    fn wake_one(&self) {
+        let sleeper = self.state.lock().next_to_wake();
+        sleeper.iter().for_each(Thread::unpark);
     }
 }
 
 impl State {
-    /// A lane may have no more threads than are left free, so one takes half at most, and the next half of the rest.
     fn start_next(&mut self) -> Option<(u64, Job)> {
-        let free = THREADS - self.running;
-        let eligible = self.queues.iter_mut().filter(|(_, queue)| !queue.jobs.is_empty() && queue.running < free);
+        let eligible = self.queues.iter_mut().filter(|(_, queue)| queue.can_start(self.running));
         let (lane, queue) = eligible.min_by(|one, other| one.1.standing.total_cmp(&other.1.standing))?;
         let job = queue.jobs.pop_front()?;
         self.floor = self.floor.max(queue.standing);
         queue.standing += DEPOSIT.as_secs_f64() / queue.weight;
         (queue.bytes, queue.running, self.running) = (queue.bytes - job.bytes, queue.running + 1, self.running + 1);
         Some((*lane, job))
+    }
+
+    fn next_to_wake(&mut self) -> Option<Thread> {
+        let is_needed = self.waking.is_none() && self.queues.values().any(|queue| queue.can_start(self.running));
+        self.sleepers.pop_if(|_| is_needed).inspect(|sleeper| self.waking = Some(sleeper.id()))
     }
 
     fn finish(&mut self, lane: u64, took: Duration) {
@@ -135,13 +154,26 @@ impl State {
     }
 }
 
+impl Queue {
+    /// A lane may have no more threads than are left free, so one takes half at most, and the next half of the rest.
+    fn can_start(&self, running_in_all: usize) -> bool {
+        !self.jobs.is_empty() && self.running < THREADS - running_in_all
+    }
+}
+
+impl Drop for Bell<'_> {
+    fn drop(&mut self) {
+        self.0.wake_one();
+    }
+}
+
 impl Lane {
     /// `None` when the lane is full or hung. `bytes` is what the job keeps in memory while it waits.
     pub(crate) fn submit<T: Send + 'static>(
         &self,
         bytes: usize,
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<oneshot::Receiver<T>> {
+    ) -> Option<(oneshot::Receiver<T>, Bell<'_>)> {
         let (answer, receiver) = oneshot::channel();
         // If it is refused it is dropped after the lock, since what it holds may itself come here when dropped.
         let job = Job { work: Box::new(move || drop(answer.send(work()))), bytes };
@@ -153,15 +185,13 @@ impl Lane {
         }
         queue.bytes += bytes;
         queue.jobs.push_back(job);
-        drop(state);
-        self.pool.has_work.notify_one();
-        Some(receiver)
+        Some((receiver, Bell(&self.pool)))
     }
 
     /// For closing or removing a file, which cannot be refused. The caller bounds these.
     pub(crate) fn insist(&self, work: impl FnOnce() + Send + 'static) {
         self.pool.state.lock().queue_of(self).jobs.push_back(Job { work: Box::new(work), bytes: 0 });
-        self.pool.has_work.notify_one();
+        self.pool.wake_one();
     }
 }
 

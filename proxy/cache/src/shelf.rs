@@ -95,6 +95,14 @@ impl quick_cache::Weighter<Key, Arc<Object>> for Footprint {
 }
 
 impl Memory {
+    /// Once it is full, few of the objects read from disk get in. A hot one soon does, and the rest cost no eviction.
+    fn welcomes(&self, object: &Arc<Object>) -> bool {
+        const ODDS: u8 = 16;
+        let weight = quick_cache::Weighter::weight(&Footprint, &Key::default(), object);
+        // The shards do not fill evenly, so the last of the room may never be used.
+        self.0.weight() + weight <= self.0.capacity() / 8 * 7 || fastrand::u8(..ODDS) == 0
+    }
+
     pub(crate) fn take_hit(&self, key: Key) -> bool {
         self.0.peek(&key).is_some_and(|object| object.was_hit.swap(false, Relaxed))
     }
@@ -168,6 +176,15 @@ impl Shelf {
     }
 
     pub async fn find_on_disk(self: &Arc<Self>, key: Key) -> Option<Arc<Object>> {
+        self.find_on_disk_in_company(key, std::future::ready(())).await
+    }
+
+    /// Wakes the pool only after `pause`, so that the lookups made meanwhile cost one switch of threads together.
+    pub async fn find_on_disk_in_company(
+        self: &Arc<Self>,
+        key: Key,
+        pause: impl Future<Output = ()>,
+    ) -> Option<Arc<Object>> {
         let permit = self.permit(key);
         let disk = self.disk.as_ref().filter(|_| !self.unsettled.lock().contains_key(&key))?;
         let load = move |disk: &Arc<Disk>| match entry::load(disk, key, &disk.path_of(key)) {
@@ -175,7 +192,9 @@ impl Shelf {
                 disk.note_present(key, size);
                 let object = Some(Arc::new(object)).filter(|object| permit.shelf.owns(&object.head));
                 // What is in memory by now is newer.
-                if let Some(object) = object.as_ref().filter(|_| permit.shelf.find_in_memory(key).is_none()) {
+                if let Some(object) = object.as_ref().filter(|object| permit.shelf.memory.welcomes(object))
+                    && permit.shelf.find_in_memory(key).is_none()
+                {
                     permit.remember(object);
                 }
                 Ok(object)
@@ -187,7 +206,10 @@ impl Shelf {
             Err(error) if error.kind() == ErrorKind::InvalidData => disk.try_remove(key).and(Err(error)),
             Err(error) => Err(error),
         };
-        disk.run(0, load)?.await.ok()??
+        let (answer, bell) = disk.queue(0, load)?;
+        pause.await;
+        drop(bell);
+        answer.await.ok()??
     }
 
     /// In force when it returns, whatever the disk does.

@@ -54,7 +54,11 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for &Cork<T> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
-    fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         let (inner, length) = (&mut *self.0.borrow_mut(), parts.iter().map(|part| part.len()).sum());
         if inner.held.len() + length > MAX_HELD {
             ready!(inner.poll_drain(cx))?;
@@ -116,7 +120,10 @@ mod tests {
     }
 
     fn writes_for(frames: &[Vec<u8>], appetite: Vec<usize>) -> Vec<Vec<u8>> {
-        let (cork, cx) = (Cork::new(Fickle { appetite: appetite.into_iter(), writes: Vec::new() }), &mut Context::from_waker(Waker::noop()));
+        let (cork, cx) = (
+            Cork::new(Fickle { appetite: appetite.into_iter(), writes: Vec::new() }),
+            &mut Context::from_waker(Waker::noop()),
+        );
         for mut frame in frames.iter().map(Vec::as_slice) {
             while !frame.is_empty() {
                 if let Poll::Ready(written) = Pin::new(&mut &cork).poll_write(cx, frame) {

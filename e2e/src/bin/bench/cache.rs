@@ -15,7 +15,7 @@ use crate::quiet::Quiet;
 use crate::report::{Report, heading, median, spread};
 use crate::slow_disk::{STALL, SlowDisk};
 use crate::subject::{Kind, Lab, NOISY, Subject};
-use crate::turns::microseconds_each;
+use crate::turns::{closed_loop, microseconds_each};
 
 /// About 100 MiB, three times the memory tier.
 const OBJECTS: usize = 3000;
@@ -107,7 +107,8 @@ pub(crate) async fn hits(lab: &Lab, options: &Options, report: &mut Report) -> R
         &[&["Hits a second of one core"], &names.iter().map(String::as_str).collect::<Vec<_>>()[..], &["Ratio"]]
             .concat(),
     );
-    for objects in [100, OBJECTS] {
+    for (objects, over_tls) in [(100, false), (OBJECTS, false), (100, true), (OBJECTS, true)] {
+        let name = format!("{objects} objects{}", if over_tls { ", TLS" } else { "" });
         let mut rounds = Vec::new();
         for _ in 0..options.rounds {
             let (mut directories, mut subjects) = (Vec::new(), Vec::new());
@@ -118,15 +119,27 @@ pub(crate) async fn hits(lab: &Lab, options: &Options, report: &mut Report) -> R
                 fill(subject, objects).await?;
             }
             let any = |_: &_, _| request(fastrand::usize(..objects));
-            let costs = microseconds_each(&subjects, 64, options.span(), any).await?;
+            let secure = async |subject: &Subject, _, done: &dyn Fn()| {
+                let mut stream = subject.noisy.connect_securely().await?;
+                loop {
+                    let (request, length) = request(fastrand::usize(..objects));
+                    canned::fetch_and_read(&mut stream, &request, length).await?;
+                    done();
+                }
+            };
+            let costs = if over_tls {
+                closed_loop(&subjects, 64, options.span(), secure).await?
+            } else {
+                microseconds_each(&subjects, 64, options.span(), any).await?
+            };
             rounds.push(costs.iter().map(|each| 1e6 / each).chain([costs[1] / costs[0]]).collect::<Vec<_>>());
             drop(subjects);
         }
         let column = |at: usize| rounds.iter().map(|round| round[at]).collect::<Vec<_>>();
         let cells: Vec<_> = (0..=kinds.len()).map(|at| spread(&column(at))).collect();
-        println!("| {objects} objects | {} |", cells.join(" | "));
+        println!("| {name} | {} |", cells.join(" | "));
         let ratio = median(column(kinds.len()));
-        report.target(ratio >= 1.0, format!("over {objects} objects, hits a second are {ratio:.2} of nginx's"));
+        report.target(ratio >= 1.0, format!("{name}: hits a second are {ratio:.2} of nginx's"));
     }
     Ok(())
 }

@@ -157,9 +157,17 @@ pub(crate) async fn fetch_small(
     socket: &mut (impl AsyncReadExt + AsyncWriteExt + Unpin),
     request: &str,
 ) -> io::Result<()> {
+    fetch_and_read(socket, request, SMALL).await
+}
+
+pub(crate) async fn fetch_and_read(
+    socket: &mut (impl AsyncReadExt + AsyncWriteExt + Unpin),
+    request: &str,
+    length: usize,
+) -> io::Result<()> {
     let arrived = ask(socket, request, "200").await?;
-    if arrived < SMALL {
-        socket.read_exact(&mut vec![0; SMALL - arrived]).await?;
+    if arrived < length {
+        socket.read_exact(&mut vec![0; length - arrived]).await?;
     }
     Ok(())
 }

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use evenkeel_e2e::certificates::handshake;
 use evenkeel_e2e::manifests;
 use evenkeel_e2e::threads::resident_memory;
 use futures_util::future::try_join_all;
@@ -105,14 +104,12 @@ fn conclude(work: Work, at: &str, figures: &[Vec<f64>], ratios: Vec<f64>, report
 /// A figure for each of the proxies. Of many tenants, only the first proxy gets them.
 async fn run(subjects: &[Subject], work: Work, span: Duration, rate: f64) -> Result<Vec<f64>> {
     let small = canned::request(NOISY, "/", HEADERS);
-    let secure =
-        async |Subject { noisy, .. }: &Subject| handshake(noisy.tls.clone(), connect(noisy.https).await?, NOISY).await;
     match work {
         Work::Plain64 => microseconds_each(subjects, 64, span, |_, _| (small.clone(), SMALL)).await,
         Work::Plain1000 => microseconds_each(subjects, 1000, span, |_, _| (small.clone(), SMALL)).await,
         Work::Tls => {
             closed_loop(subjects, 64, span, async |subject, _, done| {
-                let mut stream = secure(subject).await?;
+                let mut stream = subject.noisy.connect_securely().await?;
                 loop {
                     fetch_small(&mut stream, &small).await?;
                     done();
@@ -129,7 +126,7 @@ async fn run(subjects: &[Subject], work: Work, span: Duration, rate: f64) -> Res
         Work::Handshakes => {
             closed_loop(subjects, 16, span, async |subject, _, done| {
                 loop {
-                    fetch_small(&mut secure(subject).await?, &small).await?;
+                    fetch_small(&mut subject.noisy.connect_securely().await?, &small).await?;
                     done();
                 }
             })

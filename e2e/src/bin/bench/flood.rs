@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use evenkeel_e2e::certificates::handshake;
 use rustls::ClientConfig;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
@@ -55,6 +55,12 @@ pub(crate) struct Flood {
 struct Tally {
     done: AtomicU64,
     errors: AtomicU64,
+}
+
+impl Target {
+    pub(crate) async fn connect_securely(&self) -> io::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
+        handshake(self.tls.clone(), connect(self.https).await?, self.host).await
+    }
 }
 
 impl Neighbour {
@@ -117,7 +123,7 @@ impl Neighbour {
             }
             Self::Http2 => http2::keep_asking(connect(target.http).await?, target.host, STREAMS, || count(1)).await,
             Self::Handshakes => loop {
-                let mut stream = handshake(target.tls.clone(), connect(target.https).await?, target.host).await?;
+                let mut stream = target.connect_securely().await?;
                 fetch_small(&mut stream, &small).await?;
                 count(1);
             },

@@ -4,13 +4,14 @@ mod fetch;
 mod reply;
 mod transfer;
 
+use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use evenkeel_cache::{Boarding, Directives, Key, Object, Outcome, Reuse, Shelf, has_validators};
 use evenkeel_config::HeaderEdit;
-use evenkeel_runtime::{Alarm, Deadline, Instant};
+use evenkeel_runtime::{Alarm, Deadline, Instant, poll_gather};
 use http::header::{IF_MATCH, IF_UNMODIFIED_SINCE, RANGE};
 use http::{HeaderValue, Method, Request, Response};
 use hyper::body::{Body, Incoming};
@@ -169,7 +170,9 @@ impl Query {
             return Some(object);
         }
         // A fetch may have ended while the disk was being asked.
-        Box::pin(from_disk(&self.shelf, self.shelf.find_on_disk(key))).await.or_else(|| self.shelf.find_in_memory(key))
+        Box::pin(from_disk(&self.shelf, self.shelf.find_on_disk_in_company(key, poll_fn(poll_gather))))
+            .await
+            .or_else(|| self.shelf.find_in_memory(key))
     }
 
     async fn miss(self: &Rc<Self>, exchange: &Rc<Exchange>, mut found: Found, directives: &Directives) -> Answer {
