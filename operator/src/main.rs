@@ -21,6 +21,9 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use evenkeel_proxy::start_logging;
 
+#[global_allocator]
+static ALLOCATOR: evenkeel_proxy::Recycler = evenkeel_proxy::Recycler;
+
 const AFTER_HELP: &str = "\
 Examples:
   evenkeel check -f manifests/             Would these be served as written?

@@ -20,7 +20,7 @@ use crate::limits::scarcity::Descriptor;
 
 /// The kernel holds no more than this unsent, so a slow reader costs little memory and its progress shows.
 const MAX_UNSENT: u32 = 128 << 10;
-/// A longer one goes at once, while its bytes are still in the processor's cache.
+/// A longer one is part of a stream, and goes at once, while its bytes are still in the processor's cache.
 const SHORT_WRITE: usize = 64 << 10;
 pub(crate) const READ_SIZE: usize = 16 << 10;
 

@@ -217,6 +217,23 @@ mod tests {
     }
 
     #[test]
+    fn jobs_that_share_one_wake_up_do_not_wait_for_each_other() {
+        let pool = Arc::<Pool>::default();
+        pool.start();
+        while pool.state.lock().sleepers.len() < THREADS {
+            thread::yield_now();
+        }
+        // None finishes until all have started.
+        let (lane, all_started) = (pool.lane(), Arc::new(std::sync::Barrier::new(5)));
+        let (done, finished) = std::sync::mpsc::channel();
+        let mut bells: Vec<_> = std::iter::repeat_n((all_started, done), 5)
+            .map(|(all_started, done)| lane.submit(0, move || done.send(all_started.wait())).unwrap().1)
+            .collect();
+        bells.pop();
+        (0..5).for_each(|_| drop(finished.recv_timeout(Duration::from_secs(30)).unwrap()));
+    }
+
+    #[test]
     fn threads_time_is_shared_by_weight_whatever_the_jobs_cost() {
         let pool = Arc::<Pool>::default();
         let (_lanes, mut state, mut millis) =

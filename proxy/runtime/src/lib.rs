@@ -24,4 +24,4 @@ pub use deadline::Deadline;
 pub use executor::{Executor, Task, current_task, join, leave, others_are_waiting, rouse, rouse_all, spawn};
 pub use histogram::Histogram;
 pub use load::{Load, Pulse, load};
-pub use turn::{poll_gather, poll_operation, poll_turn};
+pub use turn::{expect_answer, poll_gather, poll_operation, poll_turn};

@@ -13,8 +13,9 @@ use crate::{Account, Budget, turn};
 
 /// Tasks that one step of a sweep looks at.
 const SWEEP_BATCH: usize = 256;
-/// Tasks that get ahead of one that steps aside. With many more, its data would have left the cache by its turn.
-const WRITE_BATCH: usize = 32;
+/// Tasks that go before one that steps aside or takes a shortcut. With many more, its data would have left the
+/// processor's caches by its turn.
+const BATCH: usize = 64;
 
 pub(crate) struct Tasks {
     slots: Slab<Slot>,
@@ -54,12 +55,21 @@ enum Aside {
     Done,
 }
 
+/// Likewise, it may have one wake-up served early.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shortcut {
+    Earned,
+    Claimed,
+    Spent,
+}
+
 struct Slot {
     serial: NonZeroU64,
     work: Option<Work>,
     account: Rc<Account>,
     woken: bool,
     aside: Aside,
+    shortcut: Shortcut,
     /// Time used as a newcomer, which its tenant will pay for.
     unbilled: Duration,
     swept: u64,
@@ -92,6 +102,7 @@ impl Tasks {
             account,
             woken: false,
             aside: Aside::NotYet,
+            shortcut: Shortcut::Earned,
             unbilled: Duration::ZERO,
             swept,
         });
@@ -103,8 +114,8 @@ impl Tasks {
         let Some(slot) = self.slot(id) else { return };
         // A running task is queued when its poll ends, by which time it may have changed tenant.
         if !std::mem::replace(&mut slot.woken, true) && slot.work.is_some() {
-            let account = slot.account.clone();
-            self.enqueue(id, account, usize::MAX);
+            let is_claimed = slot.shortcut == Shortcut::Claimed;
+            self.enqueue(id, is_claimed);
         }
     }
 
@@ -120,6 +131,12 @@ impl Tasks {
             slot.aside = Aside::Now;
         }
         slot.aside == Aside::Now
+    }
+
+    pub(crate) fn claim_shortcut(&mut self, running: TaskId) {
+        if let Some(slot) = self.slot(running).filter(|slot| slot.shortcut == Shortcut::Earned) {
+            slot.shortcut = Shortcut::Claimed;
+        }
     }
 
     pub(crate) fn account_of(&mut self, id: TaskId) -> Option<&mut Rc<Account>> {
@@ -168,8 +185,7 @@ impl Tasks {
         if slot.work.is_none() {
             self.slots.remove(id.slot);
         } else if slot.woken {
-            let account = slot.account.clone();
-            self.enqueue(id, account, if goes_early { WRITE_BATCH } else { usize::MAX });
+            self.enqueue(id, goes_early);
         }
     }
 
@@ -214,9 +230,16 @@ impl Tasks {
             || self.sweep_left > 0
     }
 
-    fn enqueue(&mut self, id: TaskId, account: Rc<Account>, most_ahead: usize) {
+    fn enqueue(&mut self, id: TaskId, goes_early: bool) {
+        let slot = &mut self.slots[id.slot];
+        slot.shortcut = match slot.shortcut {
+            _ if !goes_early => Shortcut::Earned,
+            Shortcut::Claimed => Shortcut::Spent,
+            unchanged => unchanged,
+        };
+        let account = slot.account.clone();
         match &mut *account.ready.borrow_mut() {
-            ready if ready.len() > most_ahead => ready.insert(most_ahead, id),
+            ready if goes_early && ready.len() > BATCH => ready.insert(BATCH, id),
             ready => ready.push_back(id),
         }
         if !Rc::ptr_eq(&account, &self.newcomers) && !account.scheduled.replace(true) {

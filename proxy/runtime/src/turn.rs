@@ -57,6 +57,16 @@ pub fn poll_gather(cx: &mut Context<'_>) -> Poll<()> {
     if running().is_some_and(|task| with_tasks(|tasks| tasks.step_aside(task))) { refuse(cx) } else { Poll::Ready(()) }
 }
 
+/// Has the current task run soon after it is next woken, ahead of most of its own tenant's queue.
+///
+/// For a task that waits for an answer. When a tenant has a backlog, finishing requests before starting more keeps few
+/// in flight, so their buffers and backend sockets stay in the processor's caches.
+pub fn expect_answer() {
+    if let Some(task) = running() {
+        with_tasks(|tasks| tasks.claim_shortcut(task));
+    }
+}
+
 fn refuse<T>(cx: &mut Context<'_>) -> Poll<T> {
     TURN.with(|turn| turn.refused.set(true));
     cx.waker().wake_by_ref();

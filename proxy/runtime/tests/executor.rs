@@ -5,7 +5,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use evenkeel_runtime::{
-    Account, Alarm, Budget, Deadline, Executor, Instant, TurnEnd, join, poll_gather, poll_operation, rouse, spawn,
+    Account, Alarm, Budget, Deadline, Executor, Instant, TurnEnd, expect_answer, join, poll_gather, poll_operation,
+    rouse, spawn,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
@@ -220,7 +221,7 @@ fn time_behind_another_tenant_counts_as_waiting() {
 fn writes_are_gathered_in_batches_and_no_task_keeps_to_the_front() {
     beside_an_executor(|| async {
         let (tenant, log) = (account(128), Rc::new(RefCell::new(String::new())));
-        for log in std::iter::repeat_n(log.clone(), 66) {
+        for log in std::iter::repeat_n(log.clone(), 130) {
             spawn(Some(&tenant), async move {
                 log.borrow_mut().push('p');
                 for _ in 0..3 {
@@ -230,6 +231,34 @@ fn writes_are_gathered_in_batches_and_no_task_keeps_to_the_front() {
             });
         }
         finish(Some(&tenant), async {}).await;
-        assert_eq!(*log.borrow(), ["p".repeat(33), "w".repeat(33)].concat().repeat(2));
+        assert_eq!(*log.borrow(), ["p".repeat(65), "w".repeat(65)].concat().repeat(2));
+    });
+}
+
+#[test]
+fn an_awaited_answer_goes_ahead_of_the_backlog_once_for_each_time_through_the_queue() {
+    beside_an_executor(|| async {
+        let (tenant, others_run) = (account(128), Rc::new(Cell::new(0)));
+        let (answer, mut answers) = mpsc::unbounded_channel();
+        let (report, reported) = oneshot::channel();
+        let count = others_run.clone();
+        spawn(Some(&tenant), async move {
+            let mut places = Vec::new();
+            for _ in 0..2 {
+                expect_answer();
+                answers.recv().await;
+                places.push(count.get());
+            }
+            report.send(places).unwrap();
+        });
+        for (answer, count) in std::iter::repeat_n((answer, others_run), 300) {
+            spawn(Some(&tenant), async move {
+                count.update(|count| count + 1);
+                if [1, 100].contains(&count.get()) {
+                    answer.send(()).unwrap();
+                }
+            });
+        }
+        assert_eq!(reported.await.unwrap(), [65, 300]);
     });
 }

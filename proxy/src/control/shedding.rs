@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::memory::{self, Cgroup};
 use super::{Proxy, sleep, within};
 use crate::limits::{Resource, scarcity};
+use crate::recycler;
 use crate::worker::Stake;
 
 /// Fractions of the memory limit.
@@ -55,7 +56,12 @@ pub(super) async fn guard_memory(proxy: &Proxy) -> Result<Infallible> {
             let headroom = (limit * START_SHEDDING - used).max(0.0);
             wait = Duration::from_secs_f64(headroom / FASTEST_GROWTH).clamp(MEMORY_CHECKS[0], MEMORY_CHECKS[1]);
             if headroom == 0.0 {
-                let stakes = proxy.ask_all(|worker| worker.stakes(Resource::Memory)).await?;
+                let stakes = proxy
+                    .ask_all(|worker| {
+                        recycler::release();
+                        worker.stakes(Resource::Memory)
+                    })
+                    .await?;
                 let held = stakes.iter().flatten().map(|stake| stake.amount).sum::<u64>() as f64;
                 // Memory that was freed still counts until it is given back, so that comes before any shedding.
                 memory::give_back();

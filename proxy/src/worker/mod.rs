@@ -26,6 +26,7 @@ pub(crate) use self::tenant::{Tenant, Terms, Tuning, deadline};
 use crate::client::{Door, Parcel};
 use crate::limits::Quota;
 use crate::observe::AccessLog;
+use crate::recycler::recycling;
 use crate::tls::Identity;
 
 /// What never changes while the process runs.
@@ -80,7 +81,7 @@ impl Handle {
     pub(crate) fn start(index: usize, fixtures: Arc<Fixtures>, mailbox: Mailbox) -> io::Result<Self> {
         let (commands, inbox) = mpsc::channel(64);
         std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
-            if let Err(error) = run(index, fixtures, mailbox, inbox) {
+            if let Err(error) = recycling(|| run(index, fixtures, mailbox, inbox)) {
                 tracing::error!(%error, "a worker cannot run");
             }
         })?;

@@ -19,6 +19,8 @@ use crate::turns::{TURN, WARM_UP, closed_loop, microseconds_each, rota};
 use crate::{Options, http2};
 
 const HEADERS: usize = 10;
+/// The connections that share the fixed rate.
+const TIMETABLES: usize = 256;
 const TENANTS: usize = 1000;
 const ROUTES_EACH: usize = 5;
 
@@ -68,7 +70,11 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
         // The other two cannot keep up with the fixed rate.
         let entrants = if work == Work::Latency { &kinds[..fast] } else { &kinds };
         for _ in 0..options.rounds {
-            let rate = *rates.push_mut(if work == Work::Latency { half_of_the_slower_peer(lab).await? } else { 0.0 });
+            let rate = *rates.push_mut(if work == Work::Latency {
+                half_of_the_slower_peer(lab, options.span()).await?
+            } else {
+                0.0
+            });
             let round = run(&lab.all_serving(entrants).await?, work, options.span(), rate).await?;
             figures.iter_mut().zip(round).for_each(|(figures, figure)| figures.push(figure));
         }
@@ -157,16 +163,17 @@ async fn run(subjects: &[Subject], work: Work, span: Duration, rate: f64) -> Res
     }
 }
 
-/// In requests a second.
-async fn half_of_the_slower_peer(lab: &Lab) -> Result<f64> {
-    let costs = run(&lab.all_serving(&[Kind::HaProxy, Kind::Nginx]).await?, Work::Plain64, WARM_UP, 0.0).await?;
+/// In requests a second, on as many connections as will carry that rate.
+async fn half_of_the_slower_peer(lab: &Lab, span: Duration) -> Result<f64> {
+    let (peers, small) = (lab.all_serving(&[Kind::HaProxy, Kind::Nginx]).await?, canned::request(NOISY, "/", HEADERS));
+    let costs = microseconds_each(&peers, TIMETABLES, span, |_, _| (small.clone(), SMALL)).await?;
     Ok(0.5e6 / costs[0].max(costs[1]))
 }
 
 async fn p99_at(subjects: &[Subject], rate: f64, span: Duration, request: &str) -> Result<Vec<f64>> {
     let (mut sockets, mut times) = (Vec::new(), vec![Vec::new(); subjects.len()]);
     for subject in subjects {
-        let opened = try_join_all((0..256).map(|_| connect(subject.noisy.http))).await?;
+        let opened = try_join_all((0..TIMETABLES).map(|_| connect(subject.noisy.http))).await?;
         keep_timetable(sockets.push_mut(opened), rate, WARM_UP, request).await?;
     }
     for at in rota(subjects.len(), span) {

@@ -11,7 +11,7 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use evenkeel_runtime::{poll_gather, poll_turn};
+use evenkeel_runtime::{expect_answer, poll_gather, poll_turn};
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use hyper::body::Body as _;
@@ -42,6 +42,7 @@ pub(super) async fn send(
         written.map_err(|_| (Failure::BackendClosed, None))?;
         drop(body);
         link.finish_half(true);
+        expect_answer();
     } else {
         let mut upload = Some(Box::new(Upload::new(request, body)));
         poll_fn(|cx| Poll::Ready(upload.take().map(|upload| link.begin_upload(upload, cx)))).await;
