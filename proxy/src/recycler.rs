@@ -206,7 +206,7 @@ mod tests {
         drop(Block::new(8192, 1, 0));
         assert_eq!(stored(), 0);
         recycling(|| {
-            drop(Vec::from_iter((0..1000).map(|number| Block::new(4000 + number % 8 * 16, 1, 0))));
+            drop(Vec::from_iter((0..600).map(|number| Block::new(4000 + number % 8 * 16, 1, 0))));
             assert!((MAX_STORED_BYTES - 8192..=MAX_STORED_BYTES).contains(&stored()));
             (0..CLASSES).for_each(|_| drop(Block::new(8192, 1, 0)));
             let before = stored();

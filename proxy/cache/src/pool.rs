@@ -230,7 +230,7 @@ mod tests {
             .map(|(all_started, done)| lane.submit(0, move || done.send(all_started.wait())).unwrap().1)
             .collect();
         bells.pop();
-        (0..5).for_each(|_| drop(finished.recv_timeout(Duration::from_secs(30)).unwrap()));
+        assert!((0..5).all(|_| finished.recv_timeout(Duration::from_secs(30)).is_ok()));
     }
 
     #[test]

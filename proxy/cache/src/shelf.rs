@@ -325,3 +325,22 @@ impl Drop for Unsettled {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::head::tests::admit;
+
+    #[test]
+    fn a_memory_tier_with_room_takes_whatever_is_read_and_a_full_one_takes_little() {
+        fastrand::seed(1);
+        let shelf = Shelf::new("a".into(), None, &Arc::default());
+        shelf.resize(&Terms { bytes: 0, max_object: 0, generation: 0, weight: 1 }, 0, 1 << 20);
+        let head = Arc::new(admit("", "cache-control: max-age=5").unwrap());
+        let object = Arc::new(Object::new(head, Body::Memory(vec![0; 10_000].into())));
+        let welcomed = || (0..1600).filter(|_| shelf.memory.welcomes(&object)).count();
+        assert_eq!(welcomed(), 1600);
+        (0..=255).for_each(|number| shelf.permit(Key::of([&[number][..]])).remember(&object));
+        assert!((50..150).contains(&welcomed()));
+    }
+}
