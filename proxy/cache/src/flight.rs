@@ -107,22 +107,20 @@ impl Flights {
     pub(crate) fn ground(&self, key: Key) {
         let _flight = self.open.lock().remove(&key);
     }
+
+    fn is_solo(&self, key: Key) -> bool {
+        self.solo.lock().get(&key.0[0]).is_some_and(|(solo, until)| *solo == key && Instant::now() < *until)
+    }
 }
 
 impl Shelf {
     pub fn board(self: &Arc<Self>, key: Key) -> Boarding {
-        let is_solo = self
-            .flights
-            .solo
-            .lock()
-            .get(&key.0[0])
-            .is_some_and(|(solo, until)| *solo == key && Instant::now() < *until);
-        let lead = self.lead_alone(key);
         let mut open = self.flights.open.lock();
         if let Some(flight) = open.get(&key) {
             return Boarding::Follow(flight.reader());
         }
-        if !is_solo && open.len() < MAX_FLIGHTS {
+        let lead = self.lead_alone(key);
+        if open.len() < MAX_FLIGHTS && !self.flights.is_solo(key) {
             open.insert(key, lead.flight.clone());
         }
         Boarding::Lead(lead)
