@@ -2,7 +2,7 @@ use evenkeel_e2e::certificates::Authority;
 use evenkeel_e2e::client::WebSocket;
 use evenkeel_e2e::command;
 use evenkeel_e2e::grpc::{self, Conversation, Text};
-use evenkeel_e2e::manifests::{secret, with_tls};
+use evenkeel_e2e::manifests::{profile, secret, with_tls};
 use futures_util::{SinkExt, StreamExt, stream};
 use http::uri::PathAndQuery;
 use http_body_util::BodyExt;
@@ -145,15 +145,21 @@ fn streams(numbers: impl Iterator<Item = u32>, then: impl Fn(u32) -> Vec<u8>) ->
     [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(), frame(4, 0, 0, &[])].into_iter().chain(frames).flatten().collect()
 }
 
+/// Its kind and its payload.
+async fn next_frame(socket: &mut TcpStream) -> (u8, Vec<u8>) {
+    use tokio::io::AsyncReadExt;
+    let mut head = [0; 9];
+    patiently(socket.read_exact(&mut head)).await.unwrap();
+    let mut payload = vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize];
+    socket.read_exact(&mut payload).await.unwrap();
+    (head[3], payload)
+}
+
 /// The error code in the first frame of this kind.
 async fn error_in(socket: &mut TcpStream, kind: u8) -> u8 {
-    use tokio::io::AsyncReadExt;
     loop {
-        let mut head = [0; 9];
-        patiently(socket.read_exact(&mut head)).await.unwrap();
-        let mut payload = vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize];
-        socket.read_exact(&mut payload).await.unwrap();
-        if head[3] == kind {
+        let (next, payload) = next_frame(socket).await;
+        if next == kind {
             return payload[if kind == 7 { 7 } else { 3 }];
         }
     }
@@ -168,6 +174,25 @@ async fn streams_and_resets_beyond_the_limits_are_refused() {
     assert_eq!(error_in(&mut crowding, RESET).await, 7, "REFUSED_STREAM");
     let mut resetting = sent(run.http, streams(0..2000, |id| frame(RESET, 0, id, &[0, 0, 0, 8]))).await;
     assert_eq!(error_in(&mut resetting, GO_AWAY).await, 11, "ENHANCE_YOUR_CALM");
+}
+
+#[tokio::test]
+async fn pings_do_not_keep_an_unused_connection_open_however_many_come_together() {
+    const PING: u8 = 6;
+    const GO_AWAY: u8 = 7;
+    let run = start(&[profile("default", json!({"connection": {"keepAlive": "300ms"}}))]).await;
+    let mut socket = sent(run.http, streams(0..0, |_| Vec::new())).await;
+    patiently(async {
+        loop {
+            socket.write_all(&frame(PING, 0, 0, &[0; 8]).repeat(8)).await.unwrap();
+            for _ in 0..8 {
+                if next_frame(&mut socket).await.0 == GO_AWAY {
+                    return;
+                }
+            }
+        }
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// One TLS record's worth.
-const MAX_HELD: usize = 16 << 10;
+pub(super) const MAX_HELD: usize = 16 << 10;
 
 /// Whoever polls its writer must then call `poll_release`.
 pub(super) struct Cork<T>(RefCell<Inner<T>>);

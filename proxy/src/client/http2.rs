@@ -14,7 +14,8 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::cork::Cork;
+use super::cork::{Cork, MAX_HELD};
+use super::frames::Frames;
 use super::{ACTIVE_BYTES, Client, Connection, MAX_HEAD};
 use crate::exchange::{self, Supervisor, Verdict};
 use crate::limits::Stage;
@@ -61,6 +62,7 @@ struct OpenStream(Rc<Streams>);
 struct Watched {
     stream: Stream,
     streams: Rc<Streams>,
+    sent: Frames,
 }
 
 pub(super) async fn serve(client: Rc<Client>, mut connection: Connection) {
@@ -84,7 +86,7 @@ pub(super) async fn serve(client: Rc<Client>, mut connection: Connection) {
         streams.starting.replace(Some(supervisor));
         response
     });
-    let cork = Cork::new(Watched { stream: connection.stream, streams: streams.clone() });
+    let cork = Cork::new(Watched { stream: connection.stream, streams: streams.clone(), sent: Frames::default() });
     let mut http = pin!(
         Builder::new(Spawner(streams.clone()))
             .max_concurrent_streams(MAX_STREAMS)
@@ -158,7 +160,7 @@ impl Streams {
     fn hold(&self) {
         let stage = if self.open.get() == 0 { Stage::Idle } else { Stage::Carrying };
         let unsent = self.unsent.get().min(u64::from(MAX_STREAMS) * 2 * MAX_HEAD as u64);
-        self.client.payer.hold(stage, ACTIVE_BYTES + unsent);
+        self.client.payer.hold(stage, ACTIVE_BYTES + MAX_HELD as u64 + unsent);
     }
 }
 
@@ -222,10 +224,15 @@ impl AsyncWrite for Watched {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        /// Answers to pings and settings are shorter, and must not keep an unused connection open.
-        const SHORTEST_TAIL: usize = 64;
         let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, parts))?;
-        if self.streams.open.get() == 0 && written >= SHORTEST_TAIL {
+        // Answers to pings and settings must not keep an unused connection open.
+        let (mut left, mut has_response) = (written, false);
+        for part in parts {
+            let part = &part[..part.len().min(left)];
+            has_response |= self.sent.pass(part);
+            left -= part.len();
+        }
+        if has_response && self.streams.open.get() == 0 {
             self.streams.idle_since.set(Instant::now());
         }
         if self.streams.unsent.replace(self.streams.unsent.get().saturating_sub(written as u64)) > 0 {

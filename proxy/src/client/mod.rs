@@ -2,6 +2,7 @@
 
 mod admission;
 mod cork;
+mod frames;
 mod http1;
 mod http2;
 mod loan;
