@@ -53,18 +53,19 @@ pub(crate) async fn closed_loop(
         subjects.iter().zip(&counts).map(|(subject, count)| Box::pin(load(subject, count))).collect();
     // A load that is not polled stands still, with its connections open.
     let mut take_turns = async |span| {
+        let mut used = vec![Duration::ZERO; subjects.len()];
         for at in rota(subjects.len(), span) {
+            let before = subjects[at].cpu_time()?;
             tokio::select! { () = sleep(TURN) => {}, outcome = &mut loads[at] => outcome? }
             come_to_rest(&subjects[at]).await?;
+            used[at] += subjects[at].cpu_time()?.saturating_sub(before);
         }
-        subjects.iter().map(Subject::cpu_time).collect::<Result<Vec<_>>>()
+        anyhow::Ok(used)
     };
-    let before = take_turns(WARM_UP).await?;
+    take_turns(WARM_UP).await?;
     counts.iter().for_each(|count| count.set(0));
-    let after = take_turns(span).await?;
-    Ok((0..subjects.len())
-        .map(|at| (after[at] - before[at]).as_secs_f64() * 1e6 / f64::from(counts[at].get()))
-        .collect())
+    let used = take_turns(span).await?;
+    Ok(used.iter().zip(&counts).map(|(used, count)| used.as_secs_f64() * 1e6 / f64::from(count.get())).collect())
 }
 
 /// Lets the requests in flight finish, so that two proxies never share the core.
