@@ -96,11 +96,12 @@ impl quick_cache::Weighter<Key, Arc<Object>> for Footprint {
 
 impl Memory {
     /// Once it is full, few of the objects read from disk get in. A hot one soon does, and the rest cost no eviction.
+    /// Small ones have the better chance, since most of what a read costs does not depend on its size.
     fn welcomes(&self, object: &Arc<Object>) -> bool {
-        const ODDS: u8 = 16;
+        const SURE_TO_GET_IN: u64 = 2 << 10;
         let weight = quick_cache::Weighter::weight(&Footprint, &Key::default(), object);
         // The shards do not fill evenly, so the last of the room may never be used.
-        self.0.weight() + weight <= self.0.capacity() / 8 * 7 || fastrand::u8(..ODDS) == 0
+        self.0.weight() + weight <= self.0.capacity() / 8 * 7 || fastrand::u64(..weight) < SURE_TO_GET_IN
     }
 
     pub(crate) fn take_hit(&self, key: Key) -> bool {
@@ -332,15 +333,16 @@ mod tests {
     use crate::head::tests::admit;
 
     #[test]
-    fn a_memory_tier_with_room_takes_whatever_is_read_and_a_full_one_takes_little() {
+    fn a_memory_tier_with_room_takes_whatever_is_read_and_a_full_one_takes_less_of_the_larger() {
         fastrand::seed(1);
         let shelf = Shelf::new("a".into(), None, &Arc::default());
         shelf.resize(&Terms { bytes: 0, max_object: 0, generation: 0, weight: 1 }, 0, 1 << 20);
         let head = Arc::new(admit("", "cache-control: max-age=5").unwrap());
-        let object = Arc::new(Object::new(head, Body::Memory(vec![0; 10_000].into())));
-        let welcomed = || (0..1600).filter(|_| shelf.memory.welcomes(&object)).count();
-        assert_eq!(welcomed(), 1600);
-        (0..=255).for_each(|number| shelf.permit(Key::of([&[number][..]])).remember(&object));
-        assert!((50..150).contains(&welcomed()));
+        let [small, large] =
+            [16_000, 128_000].map(|size| Arc::new(Object::new(head.clone(), Body::Memory(vec![0; size].into()))));
+        let welcomed = |object| (0..1600).filter(|_| shelf.memory.welcomes(object)).count();
+        assert_eq!([welcomed(&small), welcomed(&large)], [1600; 2]);
+        (0..=255).for_each(|number| shelf.permit(Key::of([&[number][..]])).remember(&small));
+        assert!((150..250).contains(&welcomed(&small)) && (10..40).contains(&welcomed(&large)));
     }
 }

@@ -31,8 +31,9 @@ pub(super) async fn forward(
     host: &HeaderValue,
     mut request: Request<Incoming>,
 ) -> Result<Response<ResponseBody>, Failure> {
-    let is_websocket = rewrite::request(exchange, &destination.blueprint, host, &mut request)?;
-    relay(exchange, destination, request.map(Some), is_websocket).await
+    let wishes = rewrite::clean_request(exchange, &destination.blueprint, &mut request)?;
+    rewrite::complete_request(exchange, &destination.blueprint, host, wishes, &mut request)?;
+    relay(exchange, destination, request.map(Some), wishes.websocket).await
 }
 
 /// For a request that has been rewritten.

@@ -11,13 +11,19 @@ use crate::backend::{BackendBody, Blueprint};
 use crate::failure::Failure;
 use crate::headers::{self, HOP_BY_HOP, forwarded, strip};
 
-/// Returns whether the backend is being asked to switch to WebSocket.
-pub(super) fn request(
+/// What a client asked of this hop, and is asked of the next in turn.
+#[derive(Clone, Copy)]
+pub(super) struct Wishes {
+    pub(super) websocket: bool,
+    trailers: bool,
+}
+
+/// The removals, and the route's change to the path. `complete_request` must follow before a backend gets it.
+pub(super) fn clean_request(
     exchange: &Exchange,
     backend: &Blueprint,
-    host: &HeaderValue,
     request: &mut Request<Incoming>,
-) -> Result<bool, Failure> {
+) -> Result<Wishes, Failure> {
     let is_websocket = request.version() == Version::HTTP_11
         && backend.protocol == BackendProtocol::Http1
         && request.body().is_end_stream()
@@ -39,13 +45,23 @@ pub(super) fn request(
     }
     // hyper tells the client to go on when the body is first read, which is once there is a backend to take it.
     headers.remove(EXPECT);
+    Ok(Wishes { websocket: is_websocket, trailers: takes_trailers })
+}
 
-    client.origin.add_to(headers, host, trusted);
+pub(super) fn complete_request<B>(
+    exchange: &Exchange,
+    backend: &Blueprint,
+    host: &HeaderValue,
+    wishes: Wishes,
+    request: &mut Request<B>,
+) -> Result<(), Failure> {
+    let (client, headers) = (&exchange.client, request.headers_mut());
+    client.origin.add_to(headers, host, &client.payer.worker.tables().settings.trusted_peers);
     headers::ensure_request_id(headers);
-    if takes_trailers {
+    if wishes.trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
-    if is_websocket {
+    if wishes.websocket {
         headers::add_websocket_upgrade(headers);
     }
     exchange.filters.edit_request(headers);
@@ -68,7 +84,7 @@ pub(super) fn request(
             *request.version_mut() = Version::HTTP_2;
         }
     }
-    Ok(is_websocket)
+    Ok(())
 }
 
 /// No proxy puts its claims in trailers, so there they are believed from nobody.

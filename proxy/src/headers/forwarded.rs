@@ -11,9 +11,9 @@ use super::{NameSet, join_lines, tokens, value_of};
 use crate::client::Peer;
 
 const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-const PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+pub(crate) const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub(crate) const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub(crate) const PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// Matches their underscore spellings too, which many backends cannot tell apart from the real ones.
@@ -29,6 +29,10 @@ pub(crate) struct Origin {
 
 pub(crate) fn is_trusted(address: IpAddr, trusted: &[IpNet]) -> bool {
     trusted.iter().any(|network| network.contains(&address.to_canonical()))
+}
+
+pub(crate) fn scheme_of(peer: &Peer) -> &'static str {
+    if peer.over_tls { "https" } else { "http" }
 }
 
 /// Whether the client's own hop was HTTPS, going by the nearest proxy's word.
@@ -62,7 +66,7 @@ impl Origin {
             };
             append(headers, FORWARDED, value_of(element));
         }
-        headers.entry(PROTO).or_insert(HeaderValue::from_static(if self.peer.over_tls { "https" } else { "http" }));
+        headers.entry(PROTO).or_insert(HeaderValue::from_static(scheme_of(&self.peer)));
         headers.entry(HOST).or_insert_with(|| host.clone());
         headers.entry(PORT).or_insert_with(|| self.port.clone());
     }

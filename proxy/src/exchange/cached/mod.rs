@@ -1,6 +1,7 @@
 //! An exchange of a tenant that has a cache.
 
 mod fetch;
+mod key;
 mod reply;
 mod transfer;
 
@@ -10,10 +11,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use evenkeel_cache::{Boarding, Directives, Key, Object, Outcome, Reuse, Shelf, has_validators};
-use evenkeel_config::HeaderEdit;
 use evenkeel_runtime::{Alarm, Deadline, Instant, poll_gather};
-use http::header::{IF_MATCH, IF_UNMODIFIED_SINCE, RANGE};
-use http::{HeaderValue, Method, Request, Response};
+use http::header::{IF_MATCH, IF_UNMODIFIED_SINCE, RANGE, VARY};
+use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use hyper::body::{Body, Incoming};
 
 use self::reply::{Content, Report};
@@ -56,16 +56,25 @@ pub(super) async fn serve(
     host: &HeaderValue,
     mut request: Request<Incoming>,
 ) -> Answer {
-    let is_websocket = rewrite::request(exchange, &destination.blueprint, host, &mut request)?;
-    let key = key_of(exchange, backend_name, host, &request);
+    let wishes = rewrite::clean_request(exchange, &destination.blueprint, &mut request)?;
     let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
     let has_preconditions = [IF_MATCH, IF_UNMODIFIED_SINCE].iter().any(|name| request.headers().contains_key(name));
-    if is_read && !is_websocket && !has_preconditions && request.body().is_end_stream() {
-        return Query { shelf, destination, request: request.map(drop) }.answer(exchange, key).await;
+    let is_query = is_read && !wishes.websocket && !has_preconditions && request.body().is_end_stream();
+    let early_key = key::is_known_early(exchange).then(|| key::of(exchange, backend_name, host, &request));
+    if is_query && let Some((object, report)) = early_key.and_then(|key| plain_hit(&shelf, key, request.headers())) {
+        // Its body is in memory, so nothing will send this unfinished request to a backend.
+        let query = Rc::new(Query { shelf, destination, request: request.map(drop) });
+        return Ok(query.reply(exchange, &object.head, Content::of(&object), report));
+    }
+    rewrite::complete_request(exchange, &destination.blueprint, host, wishes, &mut request)?;
+    let key = early_key.unwrap_or_else(|| key::of(exchange, backend_name, host, &request));
+    debug_assert_eq!(key, key::of(exchange, backend_name, host, &request));
+    if is_query {
+        return Box::pin(Query { shelf, destination, request: request.map(drop) }.answer(exchange, key)).await;
     }
 
     let is_unsafe = !request.method().is_safe();
-    let mut response = forward::relay(exchange, &destination, request.map(Some), is_websocket).await?;
+    let mut response = Box::pin(forward::relay(exchange, &destination, request.map(Some), wishes.websocket)).await?;
     if is_unsafe && (response.status().is_success() || response.status().is_redirection()) {
         shelf.invalidate(key);
     }
@@ -74,40 +83,12 @@ pub(super) async fn serve(
     Ok(response)
 }
 
-/// The shelf is the tenant's own. The rest is all that tells the backend which URL is meant.
-fn key_of<B>(exchange: &Exchange, backend_name: &str, host: &HeaderValue, request: &Request<B>) -> Key {
-    let target = request.uri().path_and_query().map_or("", |target| target.as_str());
-    let peer = &exchange.client.peer;
-    let (scheme, own_port) = ([peer.over_tls.into()], peer.local.port().to_string());
-    let lines = |name| request.headers().get_all(name).into_iter().map(HeaderValue::as_bytes);
-    let is_about_url = |pair: &&[u8]| {
-        !pair.to_ascii_lowercase().starts_with(b"for=") && !pair.to_ascii_lowercase().starts_with(b"by=")
-    };
-    let pairs =
-        lines("forwarded").flat_map(|line| line.split(|byte| matches!(byte, b',' | b';'))).map(<[u8]>::trim_ascii);
-    // Two rules may send one URL to one backend with different headers, and it cannot know to name those in Vary.
-    let edits = exchange.filters.request_edits().flat_map(|edit| match edit {
-        HeaderEdit::Set(name, value) => ["set", name, value],
-        HeaderEdit::Add(name, value) => ["add", name, value],
-        HeaderEdit::Remove(name) => ["remove", name, ""],
-    });
-    Key::of(
-        [&scheme[..], host.as_bytes(), target.as_bytes(), backend_name.as_bytes()]
-            .into_iter()
-            .chain(lines("x-forwarded-proto"))
-            .chain(lines("x-forwarded-host"))
-            .chain(lines("x-forwarded-port").filter(|port| *port != own_port.as_bytes()))
-            .chain(pairs.filter(is_about_url))
-            .chain(
-                exchange
-                    .filters
-                    .host()
-                    .into_iter()
-                    .flat_map(|host| ["rewritten", host])
-                    .chain(edits)
-                    .map(str::as_bytes),
-            ),
-    )
+/// A fresh object in memory that is the same for every request, whatever headers the proxy would add to this one.
+fn plain_hit(shelf: &Shelf, key: Key, request: &HeaderMap) -> Option<(Arc<Object>, Report)> {
+    let object = shelf.find_in_memory(key).filter(|object| !object.head.headers.contains_key(VARY))?;
+    let now = SystemTime::now();
+    let is_fresh = object.head.reuse(&Directives::of(request), now) == Reuse::Allowed;
+    is_fresh.then(|| Report::hit(object.head.time_to_live(now))).map(|report| (object, report))
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
