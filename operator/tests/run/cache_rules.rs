@@ -122,6 +122,17 @@ async fn variants_are_kept_apart_and_an_unsafe_method_removes_them_all() {
 }
 
 #[tokio::test]
+async fn vary_compares_the_headers_that_the_proxy_adds() {
+    let scene = Scene::start().await;
+    scene.fetched("GET /client", &format!("{FRESH}|vary: x-forwarded-for"), "same").await;
+    assert_eq!(scene.hit("GET /client").await.text(), "same");
+    for why in ["uri-miss", "vary-miss"] {
+        let (reply, _) = scene.fetched("GET /id", &format!("{FRESH}|vary: x-request-id"), "").await;
+        assert_eq!(reply.header("cache-status"), format!("evenkeel; fwd={why}; stored"));
+    }
+}
+
+#[tokio::test]
 async fn a_fetch_that_began_before_an_invalidation_is_not_stored() {
     let scene = Scene::start().await;
     let (early, ()) = tokio::join!(scene.ask("GET /"), async {
