@@ -10,6 +10,8 @@ use std::time::Duration;
 const MAX_CREDIT: Duration = Duration::from_micros(500);
 /// The clock is wall time, which bills a preemption to whoever was running, so no one owes more than this.
 const MAX_DEBT: Duration = Duration::from_millis(5);
+/// How far ahead of its standing a tenant may be placed in order to finish a request. It is still charged in full.
+const HEAD_START: Duration = Duration::from_micros(100);
 /// Keeps the division by a weight exact to well under a nanosecond.
 const SCALE: u64 = 1 << 20;
 
@@ -29,6 +31,8 @@ pub(crate) struct FairQueue<T> {
 
 struct Waiting<T> {
     place: (i128, u64),
+    /// Its standing when it joined.
+    spent: i128,
     tenant: T,
 }
 
@@ -56,16 +60,27 @@ impl<T: Deref<Target: AsRef<Share>>> FairQueue<T> {
     }
 
     pub(crate) fn push(&mut self, tenant: T) {
+        self.insert(tenant, Duration::ZERO);
+    }
+
+    /// Otherwise, among many tenants that stand level, each would start a request before any finished one.
+    pub(crate) fn push_early(&mut self, tenant: T) {
+        self.insert(tenant, HEAD_START);
+    }
+
+    fn insert(&mut self, tenant: T, head_start: Duration) {
         let share = (*tenant).as_ref();
-        share.spent.set(self.standing(share));
+        let spent = self.standing(share);
+        share.spent.set(spent);
         self.arrivals += 1;
-        self.waiting.push(Waiting { place: (share.spent.get(), self.arrivals), tenant });
+        let place = (spent - share.cost(head_start)).max(self.floor - share.cost(MAX_CREDIT));
+        self.waiting.push(Waiting { place: (place, self.arrivals), spent, tenant });
     }
 
     pub(crate) fn pop(&mut self) -> Option<T> {
         loop {
-            let Waiting { place: (queued_at, _), tenant } = self.waiting.pop()?;
-            if (*tenant).as_ref().spent.get() <= queued_at {
+            let Waiting { place: (queued_at, _), spent, tenant } = self.waiting.pop()?;
+            if (*tenant).as_ref().spent.get() <= spent {
                 self.floor = self.floor.max(queued_at);
                 return Some(tenant);
             }
@@ -85,7 +100,8 @@ impl<T: Deref<Target: AsRef<Share>>> FairQueue<T> {
         share.spent.set(self.floor + lag * i128::from(share.price.get()) / i128::from(old_price));
         let mut waiting = std::mem::take(&mut self.waiting).into_vec();
         for entry in &mut waiting {
-            entry.place.0 = (*entry.tenant).as_ref().spent.get();
+            entry.spent = (*entry.tenant).as_ref().spent.get();
+            entry.place.0 = entry.spent;
         }
         self.waiting = waiting.into();
     }
@@ -127,6 +143,7 @@ mod tests {
         share: Share,
         turn: Duration,
         used: Cell<Duration>,
+        takes_head_start: bool,
     }
 
     impl AsRef<Share> for Tenant {
@@ -136,7 +153,12 @@ mod tests {
     }
 
     fn tenant(weight: u32, turn: Duration) -> Tenant {
-        Tenant { share: Share::new(weight), turn, used: Cell::default() }
+        Tenant { share: Share::new(weight), turn, used: Cell::default(), takes_head_start: false }
+    }
+
+    fn bill_and_requeue<'a>(queue: &mut FairQueue<&'a Tenant>, tenant: &'a Tenant) {
+        queue.charge(&tenant.share, tenant.turn);
+        if tenant.takes_head_start { queue.push_early(tenant) } else { queue.push(tenant) }
     }
 
     /// Runs always-busy tenants on a virtual clock.
@@ -146,8 +168,7 @@ mod tests {
             let tenant = queue.pop().unwrap();
             clock += tenant.turn;
             tenant.used.set(tenant.used.get() + tenant.turn);
-            queue.charge(&tenant.share, tenant.turn);
-            queue.push(tenant);
+            bill_and_requeue(queue, tenant);
         }
     }
 
@@ -161,17 +182,19 @@ mod tests {
                 return waited;
             }
             waited += next.turn;
-            queue.charge(&next.share, next.turn);
-            queue.push(next);
+            bill_and_requeue(queue, next);
         }
     }
 
     proptest! {
         #[test]
         fn busy_tenants_get_time_by_weight_whatever_their_turns_cost(
-            shapes in prop::collection::vec((1..=10_000u32, 1..=10_000u32, 50..1000u64), 1..8),
+            shapes in prop::collection::vec((1..=10_000u32, 1..=10_000u32, 50..1000u64, any::<bool>()), 1..8),
         ) {
-            let tenants: Vec<_> = shapes.iter().map(|shape| tenant(shape.0, Duration::from_micros(shape.2))).collect();
+            let tenants: Vec<_> = shapes
+                .iter()
+                .map(|shape| Tenant { takes_head_start: shape.3, ..tenant(shape.0, Duration::from_micros(shape.2)) })
+                .collect();
             let mut queue = FairQueue::new();
             tenants.iter().for_each(|tenant| queue.push(tenant));
             let span = Duration::from_millis(500);
@@ -191,10 +214,11 @@ mod tests {
         #[test]
         fn a_tenant_under_its_share_never_waits_for_a_flood(
             weight in 50..=10_000u32,
-            floods in 1..6usize,
+            floods in prop::collection::vec(any::<bool>(), 1..6),
             gaps in prop::collection::vec(2..20u64, 1..30),
         ) {
-            let floods: Vec<_> = (0..floods).map(|_| tenant(100, TURN)).collect();
+            let floods: Vec<_> =
+                floods.into_iter().map(|takes_head_start| Tenant { takes_head_start, ..tenant(100, TURN) }).collect();
             let quiet = tenant(weight, TURN);
             let mut queue = FairQueue::new();
             floods.iter().for_each(|flood| queue.push(flood));

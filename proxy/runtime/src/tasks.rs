@@ -244,7 +244,7 @@ impl Tasks {
         }
         if !Rc::ptr_eq(&account, &self.newcomers) && !account.scheduled.replace(true) {
             account.waiting_since.set(turn::cached_clock());
-            self.tenants.push(account);
+            if goes_early { self.tenants.push_early(account) } else { self.tenants.push(account) }
         }
         self.end_sleep();
     }
@@ -257,5 +257,34 @@ impl Tasks {
 
     fn slot(&mut self, id: TaskId) -> Option<&mut Slot> {
         self.slots.get_mut(id.slot).filter(|slot| slot.serial == id.serial)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_awaited_answer_goes_ahead_of_other_tenants_only_if_they_stand_nearly_level() {
+        for (microseconds_used, awaits_answer, goes_first) in [(30, true, true), (30, false, false), (300, true, false)]
+        {
+            let mut tasks = Tasks::new();
+            let [asking, _] = [(); 2].map(|()| {
+                let work = |_| Work { future: Box::pin(std::future::pending()), waker: Waker::noop().clone() };
+                let account = Account::new(Budget { weight: 100, polls_per_turn: 1 });
+                // Uses up its credit, as a busy tenant has.
+                tasks.bill(&account, Duration::from_millis(1));
+                tasks.insert(account, work)
+            });
+            let account = tasks.tenants.pop().unwrap();
+            let (_, work) = tasks.start_next(&account).unwrap();
+            if awaits_answer {
+                tasks.claim_shortcut(asking);
+            }
+            tasks.stop(asking, Some(work), Duration::from_micros(microseconds_used));
+            tasks.end_turn(account.clone());
+            tasks.wake(asking);
+            assert_eq!(Rc::ptr_eq(&tasks.tenants.pop().unwrap(), &account), goes_first);
+        }
     }
 }

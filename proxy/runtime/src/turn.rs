@@ -26,7 +26,7 @@ thread_local! {
             ends: Cell::new(Instant::from_nanos(0)),
             now: Cell::new(Instant::from_nanos(0)),
             refused: Cell::new(false),
-running: Cell::new(None),
+            running: Cell::new(None),
         }
     };
 }
@@ -57,7 +57,8 @@ pub fn poll_gather(cx: &mut Context<'_>) -> Poll<()> {
     if running().is_some_and(|task| with_tasks(|tasks| tasks.step_aside(task))) { refuse(cx) } else { Poll::Ready(()) }
 }
 
-/// Has the current task run soon after it is next woken, ahead of most of its own tenant's queue.
+/// Has the current task run soon after it is next woken, ahead of most of its own tenant's queue, and of tenants
+/// that have used nearly as much time.
 ///
 /// For a task that waits for an answer. When a tenant has a backlog, finishing requests before starting more keeps few
 /// in flight, so their buffers and backend sockets stay in the processor's caches.
