@@ -23,7 +23,9 @@ async fn each_tenant_is_counted_for_what_it_used() {
     for protocol in BOTH {
         let mut client = run.connect("a.test", protocol).await;
         client.get("/?bytes=5000&delay=300").await;
-        client.send(client.request("/?bytes=0").method("POST"), full("1234567")).await.unwrap();
+        // The origin must read the body: one that answers first may leave before the proxy has carried it.
+        let report = client.send(client.request("/?sink=1").method("POST"), full("1234567")).await.unwrap();
+        assert_eq!(report.text().len(), 27);
         client.get("/%00").await;
     }
     run.get("unknown.test", "/").await;
@@ -33,7 +35,7 @@ async fn each_tenant_is_counted_for_what_it_used() {
         ("tenant_requests_total", &["namespace/b"], 0.0),
         ("tenant_failures_total", &["unrouted", "no_route"], 1.0),
         ("tenant_bytes_total", &["policy/a", "\"in\""], 14.0),
-        ("tenant_bytes_total", &["policy/a", "\"out\""], 10_000.0),
+        ("tenant_bytes_total", &["policy/a", "\"out\""], 2.0 * (5000.0 + 27.0)),
         ("tenant_latency_seconds_bucket", &["policy/a", "+Inf"], 6.0),
         ("tenant_in_flight_requests", &[], 0.0),
         ("tenant_cpu_seconds_total", &["namespace/b"], 0.0),
