@@ -21,15 +21,18 @@ async fn under_a_memory_cap_a_flood_leaves_the_proxy_alive_and_the_other_tenant_
         load.add(Caller::plain(proxy.http(), "modest.test", reuse)).await;
     }
 
-    // Each download that is not read fills its buffers, and together they want several times the cap.
-    let mut flood = Vec::new();
-    for _ in 0..3000 {
-        let mut socket = tcp(proxy.http()).await;
-        socket.write_all(b"GET /?bytes=1000000000 HTTP/1.1\r\nHost: hog.test\r\n\r\n").await.unwrap();
-        flood.push(socket);
-    }
+    // How much an unread download holds depends on the kernel's room for sockets, so more come until it is too much.
+    let (mut flood, mut wave) = (Vec::new(), 3000);
     let shed = async |tenant| proxy.metric("evenkeel_tenant_shed_total", &[tenant, "memory"]).await;
-    until("a third of it is shed", async || shed("namespace/hog").await > 1000.0).await;
+    until("a thousand are shed", async || {
+        for _ in 0..std::mem::replace(&mut wave, 50) {
+            let mut socket = tcp(proxy.http()).await;
+            socket.write_all(b"GET /?bytes=1000000000 HTTP/1.1\r\nHost: hog.test\r\n\r\n").await.unwrap();
+            flood.push(socket);
+        }
+        shed("namespace/hog").await > 1000.0
+    })
+    .await;
     assert!(proxy.metric("evenkeel_tenant_connections", &["namespace/hog"]).await > 50.0);
     load.finish().await;
     assert_eq!(shed("namespace/modest").await, 0.0);
