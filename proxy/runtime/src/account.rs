@@ -3,16 +3,18 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::Instant;
-use crate::executor::with_tasks;
+use crate::executor::{try_with_local, with_tasks};
 use crate::fair::Share;
+use crate::run::LongestRun;
 use crate::tasks::TaskId;
+use crate::{Instant, Run};
 
 /// One tenant on one worker: its budget, its run queue and what it has used.
 pub struct Account {
     share: Share,
     budget: Cell<Budget>,
     pub(crate) usage: RefCell<Usage>,
+    pub(crate) longest_run: RefCell<LongestRun>,
     pub(crate) ready: RefCell<VecDeque<TaskId>>,
     /// Waiting for a turn, or taking one.
     pub(crate) scheduled: Cell<bool>,
@@ -33,6 +35,8 @@ pub struct Usage {
     pub time: Duration,
     /// With work to do, and not its turn.
     pub waited: Duration,
+    /// Of the last minute or two.
+    pub longest_run: Run,
     turns: [u64; TurnEnd::ALL.len()],
 }
 
@@ -41,6 +45,7 @@ pub enum TurnEnd {
     /// No task had anything more to do.
     Idle,
     Polls,
+    /// Its time was up, by the clock or by the work counted.
     Time,
 }
 
@@ -50,6 +55,7 @@ impl Account {
             share: Share::new(budget.weight),
             budget: Cell::new(budget),
             usage: RefCell::default(),
+            longest_run: RefCell::default(),
             ready: RefCell::default(),
             scheduled: Cell::new(false),
             waiting_since: Cell::default(),
@@ -68,7 +74,12 @@ impl Account {
     }
 
     pub fn usage(&self) -> Usage {
-        *self.usage.borrow()
+        Usage { longest_run: self.longest_run.borrow().at(Instant::recent()), ..*self.usage.borrow() }
+    }
+
+    /// For CPU time that was used for it outside its turns, as on another thread. None of that is forgiven.
+    pub fn bill(&self, time: Duration) {
+        try_with_local(|local| local.tasks.bill(self, time));
     }
 }
 
@@ -92,6 +103,7 @@ impl std::ops::AddAssign<&Self> for Usage {
     fn add_assign(&mut self, other: &Self) {
         self.time += other.time;
         self.waited += other.waited;
+        self.longest_run = self.longest_run.max(other.longest_run);
         self.turns.iter_mut().zip(other.turns).for_each(|(turns, more)| *turns += more);
     }
 }

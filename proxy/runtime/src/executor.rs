@@ -18,7 +18,7 @@ use crate::park::Parker;
 use crate::tasks::{TaskId, Tasks, Work};
 use crate::turn::{self, TURN_TIME};
 use crate::wheel::Wheel;
-use crate::{Account, Instant, TurnEnd};
+use crate::{Account, Instant, Run, TurnEnd};
 
 /// Timers that one step fires or moves.
 const TIMER_BATCH: usize = 256;
@@ -209,6 +209,7 @@ impl Drop for Executor {
 }
 
 fn take_turn(account: &Account) {
+    let started = turn::cached_clock();
     turn::begin(account.budget().polls_per_turn);
     let end = loop {
         if account.ready.borrow().is_empty() {
@@ -220,11 +221,13 @@ fn take_turn(account: &Account) {
         poll_next(account);
     };
     account.usage.borrow_mut().count_turn(end);
+    let now = turn::cached_clock();
+    account.longest_run.borrow_mut().record(Run { time: now.since(started), work: turn::work() }, now);
 }
 
 fn poll_next(account: &Account) {
     let Some((id, mut work)) = with_tasks(|tasks| tasks.start_next(account)) else { return };
-    let started = turn::cached_clock();
+    let (started, work_before) = (turn::cached_clock(), turn::work());
     turn::begin_poll(id);
     // A panic ends this task alone; the panic hook has reported it.
     let outcome = catch_unwind(AssertUnwindSafe(|| work.future.as_mut().poll(&mut Context::from_waker(&work.waker))));
@@ -235,8 +238,8 @@ fn poll_next(account: &Account) {
         None
     };
     turn::end_poll();
-    let used = turn::read_clock().since(started);
-    with_tasks(|tasks| tasks.stop(id, unfinished, used));
+    let poll = Run { time: turn::read_clock().since(started), work: turn::work() - work_before };
+    with_tasks(|tasks| tasks.stop(id, unfinished, poll));
 }
 
 struct TaskWaker {

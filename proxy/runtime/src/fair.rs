@@ -8,8 +8,6 @@ use std::time::Duration;
 
 /// How far ahead of the busy tenants one that was idle may start.
 const MAX_CREDIT: Duration = Duration::from_micros(500);
-/// The clock is wall time, which bills a preemption to whoever was running, so no one owes more than this.
-const MAX_DEBT: Duration = Duration::from_millis(5);
 /// How far ahead of its standing a tenant may be placed in order to finish a request. It is still charged in full.
 const HEAD_START: Duration = Duration::from_micros(100);
 /// Keeps the division by a weight exact to well under a nanosecond.
@@ -90,7 +88,7 @@ impl<T: Deref<Target: AsRef<Share>>> FairQueue<T> {
     }
 
     pub(crate) fn charge(&self, share: &Share, time: Duration) {
-        share.spent.set((self.standing(share) + share.cost(time)).min(self.floor + share.cost(MAX_DEBT)));
+        share.spent.set(self.standing(share) + share.cost(time));
     }
 
     /// Credit and debt keep their worth in real time, so that the new weight acts at once.
@@ -244,10 +242,9 @@ mod tests {
     }
 
     #[test]
-    fn debt_outlasts_a_nap_but_is_capped() {
-        for (billed, owed) in
-            [(Duration::from_millis(3), Duration::from_micros(2500)), (Duration::from_secs(9), MAX_DEBT)]
-        {
+    fn debt_outlasts_a_nap_however_large_it_is() {
+        for billed in [Duration::from_millis(3), Duration::from_millis(90)] {
+            let owed = billed - MAX_CREDIT;
             let (busy, debtor) = (tenant(100, TURN), tenant(100, TURN));
             let mut queue = FairQueue::new();
             queue.push(&busy);

@@ -9,13 +9,15 @@ use std::time::Duration;
 use slab::Slab;
 
 use crate::fair::FairQueue;
-use crate::{Account, Budget, turn};
+use crate::{Account, Budget, Run, turn};
 
 /// Tasks that one step of a sweep looks at.
 const SWEEP_BATCH: usize = 256;
 /// Tasks that go before one that steps aside or takes a shortcut. With many more, its data would have left the
 /// processor's caches by its turn.
 const BATCH: usize = 64;
+/// A poll is timed by the wall clock, which bills a preemption to whoever was running, so none costs more than this.
+const MAX_POLL_BILL: Duration = Duration::from_millis(5);
 
 pub(crate) struct Tasks {
     slots: Slab<Slot>,
@@ -72,6 +74,8 @@ struct Slot {
     shortcut: Shortcut,
     /// Time used as a newcomer, which its tenant will pay for.
     unbilled: Duration,
+    /// The longest of those polls.
+    longest_poll: Run,
     swept: u64,
 }
 
@@ -104,6 +108,7 @@ impl Tasks {
             aside: Aside::NotYet,
             shortcut: Shortcut::Earned,
             unbilled: Duration::ZERO,
+            longest_poll: Run::default(),
             swept,
         });
         self.wake(id);
@@ -171,10 +176,12 @@ impl Tasks {
     }
 
     /// Bills a poll, and puts the task back unless it has finished.
-    pub(crate) fn stop(&mut self, id: TaskId, work: Option<Work>, used: Duration) {
+    pub(crate) fn stop(&mut self, id: TaskId, work: Option<Work>, poll: Run) {
         let slot = &mut self.slots[id.slot];
-        slot.unbilled += used;
+        slot.unbilled += poll.time.min(MAX_POLL_BILL);
+        slot.longest_poll = slot.longest_poll.max(poll);
         if !Rc::ptr_eq(&slot.account, &self.newcomers) {
+            slot.account.longest_run.borrow_mut().record(std::mem::take(&mut slot.longest_poll), turn::cached_clock());
             let time = std::mem::take(&mut slot.unbilled);
             self.bill(&self.slots[id.slot].account, time);
         }
@@ -282,7 +289,7 @@ mod tests {
             if awaits_answer {
                 tasks.claim_shortcut(asking);
             }
-            tasks.stop(asking, Some(work), Duration::from_micros(microseconds_used));
+            tasks.stop(asking, Some(work), Run { time: Duration::from_micros(microseconds_used), work: 0 });
             tasks.end_turn(account.clone());
             tasks.wake(asking);
             assert_eq!(Rc::ptr_eq(&tasks.tenants.pop().unwrap(), &account), goes_first);

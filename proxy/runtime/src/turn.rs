@@ -1,6 +1,7 @@
 //! What is left of the turn in progress.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -9,9 +10,12 @@ use crate::tasks::TaskId;
 use crate::{Instant, TurnEnd};
 
 pub(crate) const TURN_TIME: Duration = Duration::from_micros(100);
+/// The counted work that ends a turn. A unit is about a nanosecond, or a byte that is looked at once.
+pub const TURN_WORK: usize = 100_000;
 
 struct Turn {
     polls_left: Cell<u32>,
+    work: Cell<usize>,
     ends: Cell<Instant>,
     /// The latest reading of the clock, so never ahead of it.
     now: Cell<Instant>,
@@ -23,6 +27,7 @@ thread_local! {
     static TURN: Turn = const {
         Turn {
             polls_left: Cell::new(0),
+            work: Cell::new(0),
             ends: Cell::new(Instant::from_nanos(0)),
             now: Cell::new(Instant::from_nanos(0)),
             refused: Cell::new(false),
@@ -45,8 +50,27 @@ pub fn poll_operation<T>(cx: &mut Context<'_>, operation: impl FnOnce(&mut Conte
 }
 
 /// Ready if the turn has room for an operation, and uses none of it.
+#[inline]
 pub fn poll_turn(cx: &mut Context<'_>) -> Poll<()> {
     if end().is_some() { refuse(cx) } else { Poll::Ready(()) }
+}
+
+/// Waits until the turn has room, and counts `units` of work that is about to be done.
+///
+/// For work whose size a client or a tenant sets. Each piece should stay below [`TURN_WORK`].
+pub async fn spend(units: usize) {
+    poll_fn(|cx| poll_spend(cx, units)).await;
+}
+
+#[inline]
+pub fn poll_spend(cx: &mut Context<'_>, units: usize) -> Poll<()> {
+    poll_turn(cx).map(|()| count_work(units))
+}
+
+/// For work that has been done, or cannot wait.
+#[inline]
+pub fn count_work(units: usize) {
+    TURN.with(|turn| turn.work.set(turn.work.get().saturating_add(units)));
 }
 
 /// To be passed before a short write. It lets a few more of the tenant's tasks get as far as their own.
@@ -77,18 +101,25 @@ fn refuse<T>(cx: &mut Context<'_>) -> Poll<T> {
 pub(crate) fn begin(polls: u32) {
     TURN.with(|turn| {
         turn.polls_left.set(polls.max(1));
+        turn.work.set(0);
         turn.ends.set(turn.now.get() + TURN_TIME);
     });
 }
 
+#[inline]
 pub(crate) fn end() -> Option<TurnEnd> {
     TURN.with(|turn| {
         if turn.polls_left.get() == 0 {
             Some(TurnEnd::Polls)
         } else {
-            (turn.now.get() >= turn.ends.get()).then_some(TurnEnd::Time)
+            (turn.now.get() >= turn.ends.get() || turn.work.get() >= TURN_WORK).then_some(TurnEnd::Time)
         }
     })
+}
+
+/// Counted so far in this turn.
+pub(crate) fn work() -> usize {
+    TURN.with(|turn| turn.work.get())
 }
 
 pub(crate) fn begin_poll(task: TaskId) {

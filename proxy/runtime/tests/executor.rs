@@ -5,8 +5,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use evenkeel_runtime::{
-    Account, Budget, Deadline, Executor, Instant, Timer, TurnEnd, expect_answer, join, poll_gather, poll_operation,
-    spawn, wake_account,
+    Account, Budget, Deadline, Executor, Instant, TURN_WORK, Timer, TurnEnd, expect_answer, join, poll_gather,
+    poll_operation, spawn, spend, wake_account,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
@@ -65,6 +65,20 @@ fn a_turn_ends_when_its_time_is_used() {
         .await;
         assert!(tenant.usage().turns(TurnEnd::Time) >= 9);
         assert_eq!(tenant.usage().turns(TurnEnd::Polls), 0);
+    });
+}
+
+#[test]
+fn a_turn_ends_when_its_counted_work_is_done() {
+    beside_an_executor(|| async {
+        let (tenant, piece) = (account(4096), TURN_WORK / 3 + 1);
+        finish(Some(&tenant), async move {
+            for _ in 0..300 {
+                spend(piece).await;
+            }
+        })
+        .await;
+        assert_eq!(tenant.usage().longest_run.work, 3 * piece);
     });
 }
 
