@@ -1,5 +1,6 @@
 //! A backend's endpoints, the choice between them, and the connections kept to each.
 
+mod balance;
 mod endpoint;
 mod http1;
 mod http2;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use evenkeel_config::{self as config, BackendProtocol, BackendTls};
 use foldhash::HashMap;
 
+use self::balance::Balancer;
 use self::endpoint::Endpoint;
 pub(crate) use self::pooled::{EndpointPick, PooledConnection};
 pub(crate) use self::private::PrivateConnections;
@@ -32,6 +34,7 @@ pub(crate) struct BackendConfig {
 pub(crate) struct Backend {
     config: RefCell<Arc<BackendConfig>>,
     endpoints: RefCell<Vec<Rc<Endpoint>>>,
+    balancer: Balancer,
 }
 
 impl BackendConfig {
@@ -62,26 +65,9 @@ impl Backend {
         self.endpoints.borrow().iter().any(|own| Rc::as_ptr(own) == endpoint.as_ptr())
     }
 
-    /// The less loaded of two random endpoints. Those set aside are used only when there is no other.
+    /// `None` if there is no endpoint but those `tried`.
     pub(crate) fn pick(&self, tried: &[SocketAddr]) -> Option<EndpointPick> {
         let endpoints = self.endpoints.borrow();
-        let is_untried = |endpoint: &&Rc<Endpoint>| !tried.contains(&endpoint.address);
-        let is_fit = |endpoint: &&Rc<Endpoint>| is_untried(endpoint) && !endpoint.is_set_aside();
-        let pair = two_of(&endpoints)
-            .filter(|pair| pair.iter().all(is_fit))
-            .or_else(|| two_of(&endpoints.iter().filter(is_fit).collect::<Vec<_>>()).map(|pair| pair.map(|one| *one)))
-            .or_else(|| {
-                two_of(&endpoints.iter().filter(is_untried).collect::<Vec<_>>()).map(|pair| pair.map(|one| *one))
-            })?;
-        pair.into_iter().min_by_key(|endpoint| endpoint.in_flight.get()).cloned().map(EndpointPick::new)
+        self.balancer.pick(endpoints.len(), |index| endpoints[index].clone(), tried).map(EndpointPick::new)
     }
-}
-
-/// Two different items, unless there is only one.
-fn two_of<T>(items: &[T]) -> Option<[&T; 2]> {
-    if items.len() < 2 {
-        return items.first().map(|only| [only, only]);
-    }
-    let first = fastrand::usize(..items.len());
-    Some([&items[first], &items[(first + fastrand::usize(1..items.len())) % items.len()]])
 }
