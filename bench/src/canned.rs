@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,8 @@ pub(crate) const MEBIBYTE: usize = 1 << 20;
 pub(crate) const BULK: usize = 16 << 20;
 
 static SMALL_RESPONSE: LazyLock<String> = LazyLock::new(|| head(SMALL) + &"x".repeat(SMALL));
+static CACHEABLE_RESPONSE: LazyLock<String> =
+    LazyLock::new(|| SMALL_RESPONSE.replacen("\r\n", "\r\nCache-Control: max-age=3600\r\n", 1));
 /// Zeros that are sent without being copied.
 static BULK_BODY: LazyLock<File> = LazyLock::new(|| {
     let file = tempfile::tempfile().expect("a temporary file");
@@ -41,10 +43,19 @@ pub(crate) async fn serve(listener: std::net::TcpListener) -> io::Result<()> {
 }
 
 pub(crate) fn listener() -> io::Result<std::net::TcpListener> {
+    listen(TcpSocket::new_v4()?, Ipv4Addr::LOCALHOST)
+}
+
+pub(crate) fn listener_on_every_loopback_address() -> io::Result<std::net::TcpListener> {
     let socket = TcpSocket::new_v4()?;
+    socket.bind_device(Some(b"lo"))?;
+    listen(socket, Ipv4Addr::UNSPECIFIED)
+}
+
+fn listen(socket: TcpSocket, address: Ipv4Addr) -> io::Result<std::net::TcpListener> {
     socket.set_nodelay(true)?;
     socket.set_send_buffer_size(256 << 10)?;
-    socket.bind(SocketAddr::from(([127, 0, 0, 1], 0)))?;
+    socket.bind(SocketAddr::from((address, 0)))?;
     socket.listen(65_535)?.into_std()
 }
 
@@ -57,6 +68,7 @@ async fn answer(mut socket: TcpStream) -> io::Result<()> {
         match request.get(4..9) {
             Some(b"/hang") => {}
             Some(b"/keep") => socket.write_all(object(&request).ok_or(ErrorKind::InvalidData)?.as_bytes()).await?,
+            Some(b"/miss") => socket.write_all(CACHEABLE_RESPONSE.as_bytes()).await?,
             Some(b"/bulk") => send_bulk(&mut socket, BULK).await?,
             Some(b"/mebi") => send_bulk(&mut socket, MEBIBYTE).await?,
             Some(b"/chat") => return listen_to_messages(socket).await,

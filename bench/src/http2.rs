@@ -13,9 +13,11 @@ const RESET: u8 = 3;
 const SETTINGS: u8 = 4;
 const GO_AWAY: u8 = 7;
 const WINDOW_UPDATE: u8 = 8;
+const CONTINUATION: u8 = 9;
 const END_STREAM: u8 = 1;
 const ACK: u8 = 1;
 const END_HEADERS: u8 = 4;
+const MAX_FRAME: usize = 16 << 10;
 /// `:status: 200`, from HPACK's static table.
 const STATUS_200: u8 = 0x88;
 
@@ -25,14 +27,45 @@ fn put(out: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
     }
 }
 
+fn put_request(out: &mut Vec<u8>, stream: u32, block: &[u8]) {
+    let last = (block.len() - 1) / MAX_FRAME;
+    for (index, part) in block.chunks(MAX_FRAME).enumerate() {
+        let (kind, flags) = if index == 0 { (HEADERS, END_STREAM) } else { (CONTINUATION, 0) };
+        put(out, kind, if index == last { flags | END_HEADERS } else { flags }, stream, part);
+    }
+}
+
+/// The header block of a GET, given its encoded path field.
+fn request(host: &str, path: &[u8]) -> Vec<u8> {
+    [&[0x82, 0x86], path, &[0x01, host.len() as u8], host.as_bytes()].concat()
+}
+
+/// For `/a/a/a`..., in Huffman code as real clients send it. `segments` is a multiple of eight, and at least 96.
+pub(crate) fn long_request(host: &str, segments: usize) -> Vec<u8> {
+    // RFC 7541 gives `/` the code 011000 and `a` 00011, so eight segments fill eleven bytes.
+    let eight = (0..8).fold(0u128, |bits, _| bits << 11 | 0b011_0000_0011).to_be_bytes();
+    let code = eight[5..].repeat(segments / 8);
+    let (mut field, mut length) = (vec![0x04, 0xff], code.len() - 0x7f);
+    while length >= 0x80 {
+        field.push(length as u8 | 0x80);
+        length >>= 7;
+    }
+    field.push(length as u8);
+    request(host, &[field, code].concat())
+}
+
+/// For `/`. Returns only with an error.
+pub(crate) async fn keep_asking(socket: TcpStream, host: &str, streams: usize, answered: impl Fn()) -> io::Result<()> {
+    keep_sending(socket, &request(host, &[0x84]), streams, answered).await
+}
+
 /// Returns only with an error.
-pub(crate) async fn keep_asking(
+pub(crate) async fn keep_sending(
     mut socket: TcpStream,
-    host: &str,
+    request: &[u8],
     streams: usize,
     answered: impl Fn(),
 ) -> io::Result<()> {
-    let get = [&[0x82, 0x86, 0x84, 0x01, host.len() as u8], host.as_bytes()].concat();
     let (mut out, mut incoming) = (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(), Vec::with_capacity(256 << 10));
     put(&mut out, SETTINGS, 0, 0, &[]);
     let (mut next_stream, mut wanted, mut credit) = (1, streams, (streams * SMALL) as u32);
@@ -41,7 +74,7 @@ pub(crate) async fn keep_asking(
             put(&mut out, WINDOW_UPDATE, 0, 0, &std::mem::take(&mut credit).to_be_bytes());
         }
         for _ in 0..std::mem::take(&mut wanted) {
-            put(&mut out, HEADERS, END_HEADERS | END_STREAM, next_stream, &get);
+            put_request(&mut out, next_stream, request);
             next_stream += 2;
         }
         socket.write_all(&out).await?;

@@ -5,17 +5,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use evenkeel_e2e::client::{Client, Protocol, sum_of, tcp};
+use tempfile::TempDir;
 use tokio::time::sleep;
 
 use crate::Options;
 use crate::chart::Chart;
-use crate::flood::{Flood, Neighbour};
+use crate::flood::Flood;
+use crate::neighbour::Neighbour;
 use crate::quiet::{Latency, Quiet};
 use crate::report::{Report, heading, median};
-use crate::subject::{Kind, Lab};
+use crate::subject::{Extras, Kind, Lab, Subject};
 
 const WARM_UP: Duration = Duration::from_secs(1);
-const PEERS: [Kind; 2] = [Kind::HaProxy, Kind::Nginx];
 const SERIES: [&str; 2] = ["open connections", "new connections"];
 /// Below this the load generator, and not the proxy, was the limit.
 const FULL_CORE: f64 = 0.9;
@@ -29,6 +31,7 @@ struct Figures {
     kept: f64,
     flood_errors: u64,
     core: f64,
+    is_configured: bool,
 }
 
 pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
@@ -39,7 +42,7 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
             eprintln!("round {round}: {}", name_of(neighbour));
             let mut kinds = vec![Kind::Evenkeel];
             if !options.no_peers {
-                kinds.extend(PEERS);
+                kinds.extend(neighbour.map_or(&Kind::PEERS[..], Neighbour::peers));
                 if neighbour == Some(Neighbour::Requests1000) {
                     kinds.push(Kind::EvenkeelOneTenant);
                     kinds.extend((lab.cores.for_proxy() >= 2).then_some(Kind::EvenkeelWorkerEach));
@@ -64,8 +67,8 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
         "Core",
     ]);
     figures.iter().for_each(|((neighbour, kind), figures)| figures.print(*neighbour, *kind));
-    if !options.no_peers {
-        chosen.iter().for_each(|neighbour| judge(*neighbour, &figures, report));
+    for neighbour in chosen {
+        judge(*neighbour, &figures, report);
     }
     let mut chart =
         Chart::new("isolation", "A quiet tenant's p99 while its neighbour floods on 1,000 connections", "ms");
@@ -77,7 +80,9 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
 }
 
 async fn run(lab: &Lab, kind: Kind, neighbour: Option<Neighbour>, span: Duration) -> Result<Figures> {
-    let mut subject = lab.start(kind).await?;
+    let cache = (neighbour == Some(Neighbour::CacheMisses)).then(tempfile::tempdir).transpose()?;
+    let has_large_key = neighbour == Some(Neighbour::LargeKey);
+    let mut subject = lab.start_with(kind, Extras { cache: cache.as_ref().map(TempDir::path), has_large_key }).await?;
     subject.serve_quiet_origin()?;
     let quiet = Quiet::new(subject.noisy.http).await?;
     let flood = match neighbour {
@@ -105,24 +110,39 @@ async fn run(lab: &Lab, kind: Kind, neighbour: Option<Neighbour>, span: Duration
         kept: throughput / alone,
         flood_errors: flood.as_ref().map_or(0, Flood::errors),
         core: (end.2 - start.2).div_duration_f64(end.0 - start.0),
+        is_configured: kind != Kind::Evenkeel || is_configured(&subject, cache.is_some()).await,
     })
+}
+
+/// A flood costs less than it should if a part of its configuration is not in force.
+async fn is_configured(subject: &Subject, has_cache: bool) -> bool {
+    let mut client = Client::over(tcp(subject.metrics).await, "metrics", Protocol::Http1).await;
+    let Ok(reply) = client.try_get("/metrics").await else { return false };
+    let sum = |name| sum_of(&reply.text(), name, &[]);
+    sum("evenkeel_refused_routes") == 0.0 && (!has_cache || sum("evenkeel_cache_entries") > 0.0)
 }
 
 fn judge(neighbour: Neighbour, figures: &BTreeMap<(Option<Neighbour>, Kind), Figures>, report: &mut Report) {
     let (name, own) = (name_of(Some(neighbour)), figures[&(Some(neighbour), Kind::Evenkeel)]);
     for (index, series) in SERIES.iter().enumerate() {
         let Latency { p99, errors, .. } = own.quiet[index];
-        let by_itself = 3.0 * figures[&(None, Kind::Evenkeel)].quiet[index].p99;
-        let [one, other] = PEERS.map(|peer| figures[&(Some(neighbour), peer)].quiet[index].p99);
-        let by_peers = one.min(other) / 30.0;
-        // The headline case is held to both bounds.
-        let is_headline = neighbour == Neighbour::Requests1000 && index == 0;
-        let limit = if is_headline { by_itself.min(by_peers) } else { by_itself.max(by_peers) };
-        report.target(p99 <= limit, format!("{name}, {series}: p99 is {p99:.2} ms, over {limit:.2} ms"));
+        let alone = figures[&(None, Kind::Evenkeel)].quiet[index].p99;
+        report.target(p99 <= 2.0 * alone, format!("{name}, {series}: p99 is {p99:.2} ms, and {alone:.2} ms alone"));
         report.target(errors == 0, format!("{name}, {series}: the quiet tenant had {errors} errors"));
     }
+    if neighbour == Neighbour::Requests1000 {
+        for peer in Kind::PEERS {
+            let Some(theirs) = figures.get(&(Some(neighbour), peer)) else { continue };
+            let (p99, limit) = (own.quiet[0].p99, theirs.quiet[0].p99 / 30.0);
+            report.target(p99 <= limit, format!("{name}: p99 is {p99:.2} ms, and 1/30 of {peer}'s is {limit:.2} ms"));
+        }
+    }
+    report.target(own.is_configured, format!("{name}: the metrics do not show its routes and cache in force"));
     if neighbour.unit().is_some() {
+        report.target(own.throughput > 0.0, format!("{name}: the flood got nothing done"));
         report.target(own.flood_errors == 0, format!("{name}: the flood had {} errors", own.flood_errors));
+    }
+    if neighbour.fills_the_core() {
         report.target(own.kept >= 0.8, format!("{name}: the flood kept {:.0}% of its throughput", own.kept * 100.0));
         report.target(own.core >= FULL_CORE, format!("{name}: the core was only {:.0}% full", own.core * 100.0));
     }
@@ -146,6 +166,7 @@ impl Figures {
             kept: of(&|round| round.kept),
             flood_errors: rounds.iter().map(|round| round.flood_errors).sum(),
             core: of(&|round| round.core),
+            is_configured: rounds.iter().all(|round| round.is_configured),
         }
     }
 

@@ -8,12 +8,14 @@ mod flood;
 mod http2;
 mod isolation;
 mod machine;
+mod neighbour;
 mod quiet;
 mod report;
 mod scale;
 mod simulated;
 mod slow_disk;
 mod subject;
+mod target;
 mod turns;
 mod weights;
 
@@ -23,8 +25,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 
-use self::flood::Neighbour;
 use self::machine::Cores;
+use self::neighbour::Neighbour;
 use self::report::Report;
 use self::subject::Lab;
 
@@ -49,7 +51,7 @@ struct Options {
     /// Draw the docs' charts here.
     #[arg(long, value_name = "DIR")]
     charts: Option<PathBuf>,
-    /// Leave HAProxy and nginx out of the isolation, and so its targets; and the other peers out of the cost.
+    /// Leave HAProxy and nginx out of the isolation, and the other peers out of the cost.
     #[arg(long)]
     no_peers: bool,
     /// Each figure is the median of this many interleaved rounds.

@@ -18,10 +18,12 @@ use tempfile::TempDir;
 use tokio::task::JoinSet;
 
 use crate::canned;
-use crate::flood::Target;
 use crate::machine::{self, Cores};
+use crate::target::Target;
 
 pub(crate) const NOISY: &str = "noisy.test";
+/// It protects nothing. Making one of 8,192 bits can take a minute.
+const LARGE_KEY: &str = include_str!("rsa-8192.pem");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
@@ -40,11 +42,20 @@ pub(crate) enum Kind {
     Envoy,
 }
 
+/// What the noisy tenant has besides its site.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extras<'a> {
+    /// The directory of its cache.
+    pub(crate) cache: Option<&'a Path>,
+    pub(crate) has_large_key: bool,
+}
+
 pub(crate) struct Lab {
     pub(crate) evenkeel: PathBuf,
     pub(crate) baseline: Option<PathBuf>,
     pub(crate) cores: Cores,
     pair: Pair,
+    large_pair: Pair,
     client_tls: Arc<ClientConfig>,
 }
 
@@ -69,12 +80,20 @@ impl Lab {
         let mut client_tls = trusting_with(provider, &authority.pem(), Protocol::Http1);
         client_tls.resumption = rustls::client::Resumption::disabled();
         let pair = authority.issue_for_key(NOISY, &key.serialize_pem());
+        let large_pair = authority.issue_for_key(NOISY, LARGE_KEY);
         let baseline = baseline.map(Path::canonicalize).transpose()?;
-        Ok(Self { evenkeel: evenkeel.canonicalize()?, baseline, cores, pair, client_tls: client_tls.into() })
+        Ok(Self {
+            evenkeel: evenkeel.canonicalize()?,
+            baseline,
+            cores,
+            pair,
+            large_pair,
+            client_tls: client_tls.into(),
+        })
     }
 
     pub(crate) async fn start(&self, kind: Kind) -> Result<Subject> {
-        self.start_caching(kind, None).await
+        self.start_with(kind, Extras::default()).await
     }
 
     /// With its origins served on the calling thread.
@@ -98,6 +117,11 @@ impl Lab {
 
     /// With a directory, the noisy tenant has a cache there.
     pub(crate) async fn start_caching(&self, kind: Kind, cache: Option<&Path>) -> Result<Subject> {
+        self.start_with(kind, Extras { cache, ..Extras::default() }).await
+    }
+
+    pub(crate) async fn start_with(&self, kind: Kind, Extras { cache, has_large_key }: Extras<'_>) -> Result<Subject> {
+        let pair = if has_large_key { &self.large_pair } else { &self.pair };
         let [zone, usage, option] = cache.map(Path::display).map_or_else(Default::default, |path| {
             [
                 format!(
@@ -114,7 +138,9 @@ impl Lab {
         let (noisy, quiet) = (noisy_origin.local_addr()?, quiet_origin.local_addr()?);
         let [http, https, metrics] = free_addresses()?;
         let (config, pem) = (directory.path().join("config.yaml"), directory.path().join("pair.pem"));
-        std::fs::write(&pem, format!("{}{}", self.pair.certificate, self.pair.key))?;
+        std::fs::write(&pem, format!("{}{}", pair.certificate, pair.key))?;
+        let more = directory.path().join("more");
+        std::fs::create_dir(&more)?;
         let fill = |template: &str| {
             let addresses = [("HTTPS", https), ("HTTP", http), ("NOISY", noisy), ("QUIET", quiet)];
             let template = template
@@ -129,7 +155,7 @@ impl Lab {
 
         let mut sites = [manifests::site("noisy", noisy), manifests::site("quiet", quiet)].concat();
         sites[0] = manifests::with_tls(sites[0].clone(), "tls").annotated("evenkeel.io/ssl-redirect", "false");
-        sites.push(manifests::secret("noisy/tls", &self.pair));
+        sites.push(manifests::secret("noisy/tls", pair));
         if kind == Kind::EvenkeelOneTenant {
             sites.push(manifests::policy("both", json!({"namespaces": ["noisy", "quiet"]})));
         }
@@ -152,7 +178,7 @@ impl Lab {
             ),
             _ => (
                 self.baseline.as_deref().filter(|_| kind == Kind::Baseline).unwrap_or(&self.evenkeel),
-                format!("run --http {http} --https {https} --metrics {metrics} {option}-f"),
+                format!("run --http {http} --https {https} --metrics {metrics} {option}-f {} -f", more.display()),
                 manifests::list(&sites),
             ),
         };
@@ -161,7 +187,7 @@ impl Lab {
         command.args(options.split(' ')).arg(config).env("EVENKEEL_LOG", "warn");
         let process = self.cores.spawn_on_last(if kind == Kind::EvenkeelWorkerEach { 2 } else { 1 }, &mut command)?;
 
-        let noisy = Target { host: NOISY, http, https, tls: self.client_tls.clone() };
+        let noisy = Target { host: NOISY, http, https, tls: self.client_tls.clone(), manifests: more };
         let mut subject =
             Subject { noisy, metrics, noisy_origin, quiet_origin, sites, process, directory, serving: JoinSet::new() };
         while canned::connect(http).await.is_err() {
@@ -209,6 +235,9 @@ impl Drop for Subject {
 }
 
 impl Kind {
+    /// Those that isolation is compared with.
+    pub(crate) const PEERS: [Self; 2] = [Self::HaProxy, Self::Nginx];
+
     pub(crate) fn is_installed(self) -> bool {
         let path = std::env::var_os("PATH").unwrap_or_default();
         std::env::split_paths(&path).any(|directory| directory.join(self.to_string().to_lowercase()).is_file())

@@ -8,9 +8,11 @@ use evenkeel_e2e::manifests::policy;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::flood::{Flood, Neighbour, Target};
+use crate::flood::Flood;
+use crate::neighbour::Neighbour;
 use crate::report::{Report, heading, median};
 use crate::subject::{Kind, Lab, Subject};
+use crate::target::Target;
 use crate::{Options, quiet};
 
 const TENANTS: [&str; 2] = ["noisy", "quiet"];

@@ -1,0 +1,99 @@
+//! The kinds of noisy tenant, and what is asked of each.
+
+mod churn;
+mod clients;
+mod matches;
+
+use std::io;
+use std::net::SocketAddr;
+
+use evenkeel_e2e::manifests::site;
+
+use crate::canned;
+use crate::subject::Kind;
+use crate::target::Target;
+
+/// The host of a second noisy tenant.
+const OTHER: &str = "other.test";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub(crate) enum Neighbour {
+    Requests1000,
+    Requests5000,
+    Downloads,
+    Websocket,
+    Http2,
+    Handshakes,
+    Connections,
+    UnfinishedHeads,
+    NeverReads,
+    HungBackend,
+    CostlyMatches,
+    LongHeads,
+    AlternatingTenants,
+    EndpointChurn,
+    LargeKey,
+    Http2LongPaths,
+    CacheMisses,
+}
+
+impl Neighbour {
+    pub(crate) fn connections(self) -> usize {
+        match self {
+            Self::Requests5000 | Self::UnfinishedHeads => 5000,
+            Self::HungBackend => 2000,
+            Self::Requests1000 | Self::LongHeads => 1000,
+            Self::NeverReads => 500,
+            Self::Websocket | Self::Handshakes | Self::Connections | Self::AlternatingTenants | Self::CacheMisses => {
+                200
+            }
+            Self::Downloads => 100,
+            Self::Http2 | Self::Http2LongPaths | Self::CostlyMatches => 20,
+            // So few that their signatures do not look like a burst.
+            Self::LargeKey => 4,
+            Self::EndpointChurn => 1,
+        }
+    }
+
+    /// What it gets done. Those with none only hold on to things, and the proxy may cut them off.
+    pub(crate) fn unit(self) -> Option<&'static str> {
+        match self {
+            Self::UnfinishedHeads | Self::NeverReads | Self::HungBackend => None,
+            Self::Downloads => Some("KiB"),
+            Self::Websocket => Some("msg"),
+            Self::EndpointChurn => Some("changes"),
+            _ => Some("req"),
+        }
+    }
+
+    /// Whether the proxy's core is all that should limit it. Manifests are read only five times a second.
+    pub(crate) fn fills_the_core(self) -> bool {
+        self.unit().is_some() && self != Self::EndpointChurn
+    }
+
+    /// Those that can do the same work. Their configurations take no heads of 60 KB and have no such routes, and
+    /// HAProxy has no cache on disk.
+    pub(crate) fn peers(self) -> &'static [Kind] {
+        match self {
+            Self::CostlyMatches
+            | Self::LongHeads
+            | Self::AlternatingTenants
+            | Self::EndpointChurn
+            | Self::Http2LongPaths => &[],
+            Self::CacheMisses => &[Kind::Nginx],
+            _ => &Kind::PEERS,
+        }
+    }
+
+    /// Applies the objects that its clients need, and waits until they are served.
+    pub(crate) async fn prepare(self, target: &Target, origin: SocketAddr) -> io::Result<()> {
+        match self {
+            Self::CostlyMatches => matches::apply(target).await,
+            Self::AlternatingTenants => {
+                target.apply("other", &site("other", origin))?;
+                target.until_answered(&canned::request(OTHER, "/", 1), "200").await
+            }
+            _ => Ok(()),
+        }
+    }
+}
