@@ -145,6 +145,24 @@ async fn a_restarted_proxy_resumes_with_no_operator() {
 }
 
 #[tokio::test]
+async fn a_difference_moves_a_backend_and_outlasts_a_restart() {
+    let (mut pod, origin, moved) = (Pod::new().await, Origin::start("shop").await, Origin::start("moved").await);
+    pod.restart();
+    let mut stream = pod.configure(&origin).await;
+    let difference = json!(["policy/shop/shop/web:80", {"added": [moved.address], "removed": [origin.address]}]);
+    for message in [json!({"Change": {"Endpoints": difference}}), json!({"Commit": {"revision": 2}})] {
+        stream.send(&message).await.unwrap();
+    }
+    stream.receive::<Value>().await.unwrap();
+    for _ in 0..2 {
+        for _ in 0..20 {
+            assert_eq!(get(pod.http().await, "shop.test", "/").await.seen()["origin"], "moved");
+        }
+        pod.restart();
+    }
+}
+
+#[tokio::test]
 async fn a_proxy_that_meets_a_newer_operator_says_so_and_keeps_what_it_has() {
     let (mut pod, origin) = (Pod::new().await, Origin::start("shop").await);
     pod.restart();

@@ -4,6 +4,7 @@ mod backends;
 mod bodies;
 mod cache_rules;
 mod cache_storage;
+mod configuration;
 mod early_answers;
 mod fidelity;
 mod files;

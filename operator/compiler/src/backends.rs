@@ -1,6 +1,6 @@
 //! From a Service's port to the addresses behind it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use evenkeel_config::{Backend, BackendProtocol, BackendTls, Name};
@@ -169,9 +169,12 @@ fn find_port(service: &Service, wanted: &Port) -> Option<ServicePort> {
 
 /// Sorted, and without repeats.
 fn of_one_family(service: &Service, addresses: impl Iterator<Item = SocketAddr>) -> Vec<SocketAddr> {
-    let (preferred, others): (BTreeSet<_>, _) =
-        addresses.partition(|address| address.is_ipv6() == service.prefers_ipv6);
-    Vec::from_iter(if preferred.is_empty() { others } else { preferred })
+    let (preferred, others): (Vec<_>, _) = addresses.partition(|address| address.is_ipv6() == service.prefers_ipv6);
+    let mut addresses = if preferred.is_empty() { others } else { preferred };
+    addresses.sort();
+    addresses.dedup();
+    addresses.shrink_to_fit();
+    addresses
 }
 
 fn backend_tls(

@@ -202,7 +202,7 @@ impl Compiler {
         if replace(&mut self.backend_problems, id, problems.clone()) != problems {
             self.stale.verdicts.extend(self.routes_by.backend.get(id).cloned());
         }
-        Change::Backend(id.name(), backend.flatten().map(Arc::new))
+        self.config.as_difference(Change::Backend(id.name(), backend.flatten().map(Arc::new)))
     }
 
     fn compile_key_pair(&mut self, name: &ObjectName) -> Change {

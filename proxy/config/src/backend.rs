@@ -11,6 +11,13 @@ pub struct Backend {
     pub tls: Option<BackendTls>,
 }
 
+impl Backend {
+    /// Whether a connection made for one would do for the other.
+    pub fn connects_like(&self, other: &Self) -> bool {
+        self.protocol == other.protocol && self.tls == other.tls
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BackendProtocol {
     #[default]

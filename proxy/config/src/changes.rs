@@ -5,8 +5,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Backend, Host, HostKey, HostPattern, Listener, Name, Port, Profile, RouteLabels, StripLists, Tenant, Timeouts,
-    WildcardDepth,
+    Backend, EndpointChanges, Host, HostKey, HostPattern, Listener, Name, Port, Profile, RouteLabels, StripLists,
+    Tenant, Timeouts, WildcardDepth,
 };
 
 /// A whole configuration. Its parts refer to each other by name, so that each can change alone.
@@ -59,6 +59,8 @@ pub enum Change {
     Tenant(Name, Option<Arc<Tenant>>),
     Profile(Name, Option<Arc<Profile>>),
     Backend(Name, Option<Arc<Backend>>),
+    /// Of no effect on a backend that is not there.
+    Endpoints(Name, Arc<EndpointChanges>),
     KeyPair(Name, Option<Arc<KeyPair>>),
     Source(Name, Option<Arc<RouteLabels>>),
     Host(HostKey, Option<Arc<Host>>),
@@ -92,7 +94,7 @@ impl Change {
             Self::Settings(_) => "settings".to_owned(),
             Self::Tenant(name, _) => format!("tenant {name}"),
             Self::Profile(name, _) => format!("profile {name}"),
-            Self::Backend(name, _) => format!("backend {name}"),
+            Self::Backend(name, _) | Self::Endpoints(name, _) => format!("backend {name}"),
             Self::KeyPair(name, _) => format!("key pair {name}"),
             Self::Source(name, _) => format!("source {name}"),
             Self::Host(HostKey { listener, pattern }, _) => match pattern {
@@ -115,12 +117,26 @@ impl Config {
             Change::Tenant(name, tenant) => set(&mut self.tenants, name, tenant),
             Change::Profile(name, profile) => set(&mut self.profiles, name, profile),
             Change::Backend(name, backend) => set(&mut self.backends, name, backend),
+            Change::Endpoints(name, changes) => {
+                let backend = self.backends.get(name).map(|backend| changes.applied_to(backend));
+                set(&mut self.backends, name, &backend)
+            }
             Change::KeyPair(name, pair) => set(&mut self.key_pairs, name, pair),
             Change::Source(name, source) => set(&mut self.sources, name, source),
             Change::Host(key, host) => set(&mut self.hosts, key, host),
             Change::Listener(name, listener) => set(&mut self.listeners, name, listener),
             Change::Port(number, port) => set(&mut self.ports, number, port),
         }
+    }
+
+    /// The same change to this configuration, in its shortest form.
+    pub fn as_difference(&self, change: Change) -> Change {
+        if let Change::Backend(name, Some(new)) = &change
+            && let Some(changes) = self.backends.get(name).and_then(|old| EndpointChanges::leading_to(old, new))
+        {
+            return Change::Endpoints(name.clone(), Arc::new(changes));
+        }
+        change
     }
 
     /// What turns `self` into `target`.

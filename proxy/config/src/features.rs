@@ -23,6 +23,13 @@ pub static FEATURES: &[Feature] = &[
             _ => None,
         }),
     },
+    Feature {
+        name: "endpoint-differences",
+        fallback: Fallback::Restate(|change| match change {
+            Change::Endpoints(name, changes) => Some(Change::Backend(name.clone(), changes.result.clone())),
+            _ => None,
+        }),
+    },
 ];
 
 pub struct Feature {
@@ -38,6 +45,8 @@ pub enum Fallback {
     Refuse(fn(&Target) -> bool),
     /// For a feature that is not part of a route's target, such as a tenant's setting or a way to match.
     Replace(fn(&Change) -> Option<Change>),
+    /// The same is said in another way. Nothing is lost, so nothing counts as using the feature.
+    Restate(fn(&Change) -> Option<Change>),
 }
 
 /// Those that one proxy does not have.
@@ -48,7 +57,7 @@ impl Feature {
     /// `None` when the change does not use this feature.
     fn remove_from(&self, change: &Change) -> Option<Change> {
         match self.fallback {
-            Fallback::Replace(replace) => replace(change),
+            Fallback::Replace(replace) | Fallback::Restate(replace) => replace(change),
             Fallback::Omit(_) | Fallback::Refuse(_) => {
                 let Change::Host(key, Some(host)) = change else { return None };
                 self.users(host).next()?;
@@ -80,7 +89,7 @@ impl Feature {
         match self.fallback {
             Fallback::Omit(omit) => omit(target),
             Fallback::Refuse(is_used) => is_used(target).then(|| Target::refusing(target.source.clone())),
-            Fallback::Replace(_) => None,
+            Fallback::Replace(_) | Fallback::Restate(_) => None,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod backend;
 mod changes;
+mod endpoints;
 pub mod features;
 pub mod host;
 pub mod path;
@@ -16,6 +17,7 @@ mod unknown;
 
 pub use backend::{Backend, BackendProtocol, BackendTls};
 pub use changes::{Change, Config, KeyPair, Settings};
+pub use endpoints::EndpointChanges;
 pub use policy::{HeaderEdit, PathEdit, Redirect, RoutePolicy};
 pub use port::{ListenPort, Listener, Port};
 pub use route::{

@@ -151,7 +151,7 @@ impl Host {
     }
 
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
-        self.sites.iter().flat_map(|site| site.routes.iter().map(|route| &route.target).chain(&site.fallback))
+        self.sites.iter().flat_map(Site::targets)
     }
 
     pub(crate) fn targets_mut(&mut self) -> impl Iterator<Item = &mut Target> {
@@ -166,6 +166,10 @@ impl Site {
         let (key_pairs, listeners) = (Vec::new(), Vec::new());
         Self { tenant, routes: Box::default(), fallback: None, key_pairs, listeners, prefers_https: false }
     }
+
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.routes.iter().map(|route| &route.target).chain(&self.fallback)
+    }
 }
 
 impl Route {
@@ -177,6 +181,15 @@ impl Target {
     /// It answers 503, and uses nothing that a proxy could lack.
     pub fn refusing(source: Name) -> Self {
         Self { action: Action::Refuse, profile: None, allows_http: false, source, policy: None, for_any_owner: false }
+    }
+
+    pub fn backends(&self) -> impl Iterator<Item = &Name> {
+        let (one, shares) = match &self.action {
+            Action::Forward(name) => (Some(name), &[][..]),
+            Action::Split(shares) => (None, &shares[..]),
+            Action::Refuse | Action::Redirect(_) => (None, &[][..]),
+        };
+        one.into_iter().chain(shares.iter().filter_map(|share| share.backend.as_ref()))
     }
 }
 

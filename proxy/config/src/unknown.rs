@@ -11,7 +11,7 @@ use crate::{Change, Host, HostKey, Name, PathMatch, Route, Site, Target};
 /// `None` for a message whose effect cannot be confined to some routes.
 pub(crate) fn closed_form(message: &[u8]) -> Option<Change> {
     let mut message: Value = serde_json::from_slice(message).ok()?;
-    if let Some(name) = message["Change"]["Backend"][0].as_str() {
+    if let Some(name) = ["Backend", "Endpoints"].iter().find_map(|kind| message["Change"][kind][0].as_str()) {
         return Some(Change::Backend(name.into(), None));
     }
     let key = HostKey::deserialize(&message["Change"]["Host"][0]).ok()?;

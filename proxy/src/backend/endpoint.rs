@@ -32,8 +32,7 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(super) fn new(address: SocketAddr, config: &BackendConfig) -> Rc<Self> {
-        // Without the addresses: an old endpoint must not keep an old list of them alive.
-        let config = BackendConfig { protocol: config.protocol, tls: config.tls.clone(), addresses: Vec::new() };
+        let config = config.without_addresses();
         Rc::new(Self {
             address,
             config,

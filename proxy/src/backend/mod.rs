@@ -4,70 +4,74 @@ mod balance;
 mod endpoint;
 mod http1;
 mod http2;
+mod members;
 mod pooled;
 mod private;
 
-use std::cell::RefCell;
 use std::net::SocketAddr;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use evenkeel_config::{self as config, BackendProtocol, BackendTls};
-use foldhash::HashMap;
 
 use self::balance::Balancer;
-use self::endpoint::Endpoint;
+use self::members::Members;
 pub(crate) use self::pooled::{EndpointPick, PooledConnection};
 pub(crate) use self::private::PrivateConnections;
 use crate::net::tls::Connector;
 
 /// A backend's configuration, shared by the workers.
-#[derive(Default)]
 pub(crate) struct BackendConfig {
     protocol: BackendProtocol,
-    tls: Option<(BackendTls, Connector)>,
-    addresses: Vec<SocketAddr>,
+    tls: Option<(Arc<BackendTls>, Connector)>,
+    /// Its endpoints are sorted.
+    given: Option<Arc<config::Backend>>,
 }
 
 /// A backend on one worker.
-#[derive(Default)]
 pub(crate) struct Backend {
-    config: RefCell<Arc<BackendConfig>>,
-    endpoints: RefCell<Vec<Rc<Endpoint>>>,
+    members: Members,
     balancer: Balancer,
 }
 
 impl BackendConfig {
-    pub(crate) fn new(backend: &config::Backend) -> anyhow::Result<Self> {
-        let tls = backend.tls.as_ref().map(|tls| anyhow::Ok((tls.clone(), Connector::new(tls, backend.protocol)?)));
-        Ok(Self { protocol: backend.protocol, tls: tls.transpose()?, addresses: backend.endpoints.clone() })
+    pub(crate) fn new(backend: &Arc<config::Backend>) -> anyhow::Result<Self> {
+        let connector = |tls: &BackendTls| anyhow::Ok((Arc::new(tls.clone()), Connector::new(tls, backend.protocol)?));
+        let tls = backend.tls.as_ref().map(connector).transpose()?;
+        Ok(Self { protocol: backend.protocol, tls, given: Some(sorted(backend)) })
     }
 
-    /// Whether a connection made by one would do for the other.
-    fn connects_like(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other)
-            || self.protocol == other.protocol
-                && self.tls.as_ref().map(|tls| &tls.0) == other.tls.as_ref().map(|tls| &tls.0)
+    /// `None` if more than the addresses differs, so that no connection could be kept.
+    pub(crate) fn with_addresses_of(&self, backend: &Arc<config::Backend>) -> Option<Self> {
+        let is_alike = self.given.as_ref()?.connects_like(backend);
+        is_alike.then(|| Self { given: Some(sorted(backend)), ..self.without_addresses() })
+    }
+
+    pub(crate) fn addresses(&self) -> &[SocketAddr] {
+        self.given.as_ref().map_or(&[], |given| &given.endpoints)
+    }
+
+    /// For an endpoint, which must not keep an old list of them alive.
+    fn without_addresses(&self) -> Self {
+        Self { protocol: self.protocol, tls: self.tls.clone(), given: None }
     }
 }
 
-impl Backend {
-    /// Endpoints that stay keep their connections. Those that go finish their requests and are then closed.
-    pub(crate) fn follow(&self, config: &Arc<BackendConfig>) {
-        let is_alike = self.config.replace(config.clone()).connects_like(config);
-        let old = self.endpoints.take().into_iter().filter(|_| is_alike);
-        let mut old: HashMap<_, _> = old.map(|endpoint| (endpoint.address, endpoint)).collect();
-        let endpoint = |address| old.remove(address).unwrap_or_else(|| Endpoint::new(*address, config));
-        self.endpoints.replace(config.addresses.iter().map(endpoint).collect());
+fn sorted(backend: &Arc<config::Backend>) -> Arc<config::Backend> {
+    let mut backend = backend.clone();
+    if !backend.endpoints.is_sorted() {
+        Arc::make_mut(&mut backend).endpoints.sort();
     }
+    backend
+}
 
-    fn has(&self, endpoint: &Weak<Endpoint>) -> bool {
-        self.endpoints.borrow().iter().any(|own| Rc::as_ptr(own) == endpoint.as_ptr())
+impl Backend {
+    pub(crate) fn new(config: Arc<BackendConfig>) -> Rc<Self> {
+        Rc::new(Self { members: Members::new(config), balancer: Balancer::default() })
     }
 
     /// `None` if there is no endpoint but those `tried`.
     pub(crate) fn pick(&self, tried: &[SocketAddr]) -> Option<EndpointPick> {
-        let endpoints = self.endpoints.borrow();
-        self.balancer.pick(endpoints.len(), |index| endpoints[index].clone(), tried).map(EndpointPick::new)
+        self.balancer.pick(self.members.count(), |index| self.members.endpoint(index), tried).map(EndpointPick::new)
     }
 }

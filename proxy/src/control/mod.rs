@@ -14,6 +14,7 @@ mod placement;
 mod port_set;
 mod prepare;
 pub(crate) mod probes;
+mod route_users;
 mod shedding;
 pub(crate) mod side_ports;
 
@@ -41,10 +42,12 @@ use crate::server::{ExportedConnection, Shared, WorkerHandle};
 use crate::sys;
 use crate::tenant::AccessLog;
 use crate::worker::{Worker, WorkerThread};
-use crate::worker_config::BaseConfig;
+use crate::worker_config::{BaseConfig, UPDATES_IN_A_STEP};
 
 /// The kubelet moves a container's cores when it gives some to another pod, and says nothing.
 const CORE_CHECK: Duration = Duration::from_secs(5);
+/// A little longer than a worker's, so that a worker on the same core preempts the control thread as soon as it wakes.
+const CONTROL_SLICE: Duration = Duration::from_millis(4);
 
 pub struct Proxy {
     options: Options,
@@ -126,6 +129,8 @@ impl Proxy {
             is_healthy: Cell::new(false),
         };
         proxy.place_workers().await?;
+        // Only now, since a thread inherits it.
+        sys::run_in_background(0, CONTROL_SLICE);
         Ok(proxy)
     }
 
@@ -136,11 +141,13 @@ impl Proxy {
 
     /// Returns when every worker runs the result. The first call must bring the whole configuration, and
     /// returns once `run` has opened the ports.
-    pub async fn apply(&self, mut changes: Vec<Change>) -> Result<()> {
-        changes.retain(|change| absorb(&mut self.config.borrow_mut(), change));
-        let moves_ports = changes.iter().any(|change| matches!(change, Change::Port(..)));
-        let updates = self.preparer.borrow_mut().prepare(changes);
-        self.ask_all(move |worker| worker.server.apply(&updates)).await?;
+    pub async fn apply(&self, changes: Vec<Change>) -> Result<()> {
+        let (updates, moves_ports) = self.preparer.borrow_mut().prepare(&mut self.config.borrow_mut(), changes);
+        for first in (0..updates.len()).step_by(UPDATES_IN_A_STEP) {
+            let (updates, step) = (updates.clone(), first..updates.len().min(first + UPDATES_IN_A_STEP));
+            self.ask_all(move |worker| worker.server.apply(&updates[step.clone()])).await?;
+        }
+        self.preparer.borrow_mut().finish();
         if moves_ports {
             self.ports_wanted.send_modify(|version| *version += 1);
         }

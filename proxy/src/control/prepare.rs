@@ -1,19 +1,22 @@
 //! Does the slow part of each change once, so that the workers have only to swap it in.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use evenkeel_cache::{Allowance, Cache};
-use evenkeel_config::{self as config, Change, KeyPair, Name};
+use evenkeel_config::{self as config, Change, Config, EndpointChanges, KeyPair, Name, RouteLabels};
 use evenkeel_core::decide::Globals;
 use evenkeel_core::edit::StripSets;
 use evenkeel_core::router::Host;
 use foldhash::HashMap;
 
+use super::absorb;
 use super::placement::Placement;
+use super::route_users::RouteUsers;
 use crate::backend::BackendConfig;
 use crate::net::tls::Identities;
 use crate::tenant::{Quota, TenantConfig};
-use crate::worker_config::Update;
+use crate::worker_config::{Action, ProfileUpdate, Slot, Switch, TableEdit, Tables, Update};
 
 pub(super) struct Preparer {
     identities: Identities,
@@ -21,20 +24,115 @@ pub(super) struct Preparer {
     placement: Placement,
     /// A tenant that goes and comes back while it still has connections finds its counts again.
     quotas: HashMap<Name, Weak<Quota>>,
+    users: RouteUsers,
+    /// Two copies take turns, so that a change costs two edits and no copying, however large the tables are.
+    in_use: Tables,
+    spare: Tables,
+    /// What `spare` lacks.
+    edits: Vec<TableEdit>,
+    backend_slots: Slots,
+    source_slots: Slots,
+}
+
+#[derive(Default)]
+struct Slots {
+    count: usize,
+    free: Vec<Slot>,
+    /// The workers use these until they have switched.
+    released: Vec<Slot>,
+}
+
+/// The parts for which workers have state of their own, that one update touches. Each is dealt with once, as it ends up.
+#[derive(Default)]
+struct Touched {
+    globals: Option<Arc<Globals>>,
+    /// With whether it was there before.
+    tenants: BTreeMap<Name, bool>,
+    profiles: BTreeMap<Name, bool>,
+    /// With the tenant that it had before.
+    backends: BTreeMap<Name, Option<Name>>,
+    sources: BTreeMap<Name, Option<Name>>,
+    ports: bool,
+}
+
+/// What the workers do before they switch, and after.
+#[derive(Default)]
+struct Plan {
+    before: Vec<Update>,
+    after: Vec<Update>,
 }
 
 impl Preparer {
     pub(super) fn new(identities: Identities, cache: Cache, workers: usize) -> Self {
-        Self { identities, cache, placement: Placement::new(workers), quotas: HashMap::default() }
+        Self {
+            identities,
+            cache,
+            placement: Placement::new(workers),
+            quotas: HashMap::default(),
+            users: RouteUsers::default(),
+            in_use: Tables::default(),
+            spare: Tables::default(),
+            edits: Vec::new(),
+            backend_slots: Slots::default(),
+            source_slots: Slots::default(),
+        }
     }
 
-    pub(super) fn prepare(&mut self, changes: Vec<Change>) -> Arc<[Update]> {
-        if changes.iter().any(|change| matches!(change, Change::Tenant(_, None))) {
-            self.quotas.retain(|_, quota| quota.strong_count() > 0);
+    /// Applies the changes to `config`. Returns what each worker is to do in order, and whether any port has changed.
+    pub(super) fn prepare(&mut self, config: &mut Config, changes: Vec<Change>) -> (Arc<[Update]>, bool) {
+        let mut touched = Touched::default();
+        for change in changes {
+            self.take_in(config, change, &mut touched);
         }
-        let updates = changes.into_iter().filter_map(|change| self.update_for(change)).collect();
+        let (mut plan, mut retuned) = (Plan::default(), HashMap::default());
+        for (name, was_there) in &touched.tenants {
+            let Some(tenant) = config.tenants.get(name) else { continue };
+            let tuned = self.tune(name, tenant.clone());
+            if *was_there {
+                retuned.insert(name.clone(), tuned);
+                plan.after.push(Update { tenant: Some(name.clone()), action: Action::RetuneTenant(name.clone()) });
+            } else {
+                plan.before.push(Update { tenant: Some(name.clone()), action: Action::AddTenant(name.clone(), tuned) });
+            }
+        }
+        for (name, earlier_tenant) in touched.backends {
+            let tenant = self.users.of_backend(&name).or(earlier_tenant);
+            self.plan_backend(&name, config.backends.get(&name), tenant, &mut plan);
+        }
+        for (name, earlier_tenant) in touched.sources {
+            self.plan_source(&name, config.sources.get(&name), earlier_tenant, &mut plan);
+        }
+        let gone = touched.tenants.into_keys().filter(|name| !config.tenants.contains_key(name));
+        self.plan_removal(gone.collect(), &mut plan);
         self.cache.settle();
-        updates
+
+        for edit in &self.edits {
+            self.spare.edit(edit.clone());
+        }
+        std::mem::swap(&mut self.in_use, &mut self.spare);
+        let profiles = touched.profiles.into_iter().filter_map(|(name, was_there)| {
+            let update = match config.profiles.get(&name) {
+                Some(profile) => ProfileUpdate::Set(**profile),
+                None if was_there => ProfileUpdate::Remove(self.users.take_of_profile(&name)),
+                None => return None,
+            };
+            Some((name, update))
+        });
+        let (profiles, retuned) = (profiles.collect(), Arc::new(retuned));
+        let switch = Switch { tables: self.in_use.clone(), globals: touched.globals, profiles, retuned };
+        plan.before.push(Update { tenant: None, action: Action::Switch(switch) });
+        plan.after.push(Update { tenant: None, action: Action::Finish });
+        (plan.before.into_iter().chain(plan.after).collect(), touched.ports)
+    }
+
+    /// For when every worker has done all that `prepare` returned. The old values are freed here, and not on a worker.
+    pub(super) fn finish(&mut self) {
+        for edit in std::mem::take(&mut self.edits) {
+            self.spare.edit(edit);
+        }
+        for slots in [&mut self.backend_slots, &mut self.source_slots] {
+            slots.free.append(&mut slots.released);
+        }
     }
 
     /// Any of those that the tenant may run on.
@@ -61,34 +159,104 @@ impl Preparer {
         }
     }
 
-    /// `None` when the workers should keep what they have.
-    fn update_for(&mut self, change: Change) -> Option<Update> {
-        Some(match change {
-            Change::Settings(settings) => Update::Globals(Arc::new(Globals::new(settings))),
-            Change::Tenant(name, Some(tenant)) => Update::Tenant(name.clone(), Some(self.tune(&name, tenant))),
-            Change::Tenant(name, None) => {
-                self.placement.remove(&name);
-                self.cache.set(&name, None);
-                Update::Tenant(name, None)
+    fn take_in(&mut self, config: &mut Config, change: Change, touched: &mut Touched) {
+        let was_there = match &change {
+            Change::Tenant(name, _) => config.tenants.contains_key(name),
+            Change::Profile(name, _) => config.profiles.contains_key(name),
+            _ => false,
+        };
+        let old_host = if let Change::Host(key, _) = &change { config.hosts.get(key).cloned() } else { None };
+        let old_source = if let Change::Source(name, _) = &change { config.sources.get(name).cloned() } else { None };
+        if !absorb(config, &change) {
+            return;
+        }
+        match change {
+            Change::Settings(settings) => touched.globals = Some(Arc::new(Globals::new(settings))),
+            Change::Tenant(name, _) => _ = touched.tenants.entry(name).or_insert(was_there),
+            Change::Profile(name, _) => _ = touched.profiles.entry(name).or_insert(was_there),
+            Change::Backend(name, _) | Change::Endpoints(name, _) => {
+                touched.backends.entry(name).or_insert_with_key(|name| self.users.of_backend(name));
             }
-            Change::Listener(name, listener) => Update::Listener(name, listener),
-            Change::Port(number, port) => Update::Port(number, port),
-            Change::Source(name, source) => Update::Source(name, source),
-            Change::Profile(name, profile) => Update::Profile(name, profile.as_deref().copied()),
-            Change::Host(key, host) => Update::Host(key, host.map(|host| Arc::new(Host::new(host)))),
-            Change::Backend(name, backend) => {
-                // One that cannot be verified as asked gets no requests.
-                let config = backend.and_then(|backend| usable(&name, BackendConfig::new(&backend)));
-                Update::Backend(name, config.map(Arc::new))
+            Change::Source(name, _) => {
+                touched.sources.entry(name).or_insert(old_source.map(|labels| labels.tenant.clone()));
             }
+            Change::Listener(name, listener) => self.edits.push(TableEdit::Listener(name, listener)),
+            Change::Port(number, port) => {
+                touched.ports = true;
+                self.edits.push(TableEdit::Port(number, port));
+            }
+            Change::Host(key, host) => {
+                if let Some(old) = &old_host {
+                    self.users.remove(old);
+                }
+                if let Some(new) = &host {
+                    self.users.add(new);
+                }
+                self.edits.push(TableEdit::Host(key, host.map(|host| Arc::new(Host::new(host)))));
+            }
+            // The workers keep what they have in place of one that cannot be used.
             Change::KeyPair(name, pair) => match pair.as_deref() {
-                None => Update::Identity(name, None),
-                Some(KeyPair::Broken) => return None,
+                None => self.edits.push(TableEdit::Identity(name, None)),
+                Some(KeyPair::Broken) => {}
                 Some(KeyPair::Pem { chain, key }) => {
-                    let identity = usable(&name, self.identities.load(chain, key))?;
-                    Update::Identity(name, Some(identity))
+                    if let Some(identity) = usable(&name, self.identities.load(chain, key)) {
+                        self.edits.push(TableEdit::Identity(name, Some(identity)));
+                    }
                 }
             },
+        }
+    }
+
+    fn plan_backend(&mut self, name: &Name, new: Option<&Arc<config::Backend>>, tenant: Option<Name>, plan: &mut Plan) {
+        let update = |action| Update { tenant: tenant.clone(), action };
+        if let Some((slot, old)) = self.in_use.backends.get(name) {
+            if let Some(config) = new.and_then(|new| old.with_addresses_of(new)).map(Arc::new) {
+                let removed = EndpointChanges::between(old.addresses(), config.addresses()).removed.into();
+                plan.after.push(update(Action::FollowBackend { slot: *slot, config: config.clone(), removed }));
+                return self.edits.push(TableEdit::Backend(name.clone(), Some((*slot, config))));
+            }
+            plan.after.push(update(Action::RemoveBackend(*slot)));
+            self.backend_slots.released.push(*slot);
+        }
+        // One that cannot be verified as asked gets no requests.
+        let config = new.and_then(|new| usable(name, BackendConfig::new(new)));
+        let entry = config.map(|config| (self.backend_slots.take(), Arc::new(config)));
+        plan.before.extend(entry.clone().map(|(slot, config)| update(Action::AddBackend(slot, config))));
+        self.edits.push(TableEdit::Backend(name.clone(), entry));
+    }
+
+    fn plan_source(&mut self, name: &Name, new: Option<&Arc<RouteLabels>>, old_tenant: Option<Name>, plan: &mut Plan) {
+        if let Some(slot) = self.in_use.sources.get(name) {
+            plan.after.push(Update { tenant: old_tenant, action: Action::RemoveSource(*slot) });
+            self.source_slots.released.push(*slot);
+        }
+        let slot = new.map(|labels| {
+            let slot = self.source_slots.take();
+            let action = Action::AddSource(slot, name.clone(), labels.clone());
+            plan.before.push(Update { tenant: Some(labels.tenant.clone()), action });
+            slot
+        });
+        self.edits.push(TableEdit::Source(name.clone(), slot));
+    }
+
+    /// Last, so that they are there to pay for the removal of what they had.
+    fn plan_removal(&mut self, tenants: Vec<Name>, plan: &mut Plan) {
+        if !tenants.is_empty() {
+            self.quotas.retain(|_, quota| quota.strong_count() > 0);
+        }
+        for name in tenants {
+            self.placement.remove(&name);
+            self.cache.set(&name, None);
+            plan.after.push(Update { tenant: Some(name.clone()), action: Action::RemoveTenant(name) });
+        }
+    }
+}
+
+impl Slots {
+    fn take(&mut self) -> Slot {
+        self.free.pop().unwrap_or_else(|| {
+            self.count += 1;
+            self.count - 1
         })
     }
 }

@@ -52,7 +52,7 @@ pub(crate) fn route(client: &Client, mut head: RequestHead) -> Routed {
     let target = decision.route.map(|route| route.target);
     let tenant = config.tenant_or_unrouted(decision.tenant).clone();
     let profile = target.and_then(|target| config.profiles.get(target.profile.as_ref()?)).cloned();
-    let mut record = Record::new(target.and_then(|target| Some(config.sources.get(&target.source)?.1.clone())));
+    let mut record = Record::new(target.and_then(|target| Some(config.source(&target.source)?.traffic.clone())));
     if let Some(mut entry) = entry {
         entry.client = decision.client.address;
         entry.route = target.map(|target| target.source.clone());

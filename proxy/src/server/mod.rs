@@ -82,7 +82,6 @@ impl Server {
         self.config.borrow()
     }
 
-    /// No request sees half of these.
     pub(crate) fn apply(&self, updates: &[Update]) {
         self.config.borrow_mut().apply(updates);
     }

@@ -48,7 +48,7 @@ impl Worker {
             counts: *tenant.counts.borrow(),
         });
         let sources =
-            config.sources.iter().map(|(name, (source, traffic))| (name.clone(), source.clone(), *traffic.borrow()));
+            config.sources().map(|source| (source.name.clone(), source.labels.clone(), *source.traffic.borrow()));
         WorkerReport {
             load: load(),
             requests: self.server.requests(),

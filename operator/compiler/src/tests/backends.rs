@@ -32,10 +32,11 @@ fn a_slice_that_empties_takes_its_endpoints_away() {
 }
 
 #[test]
-fn a_change_of_endpoints_sends_one_backend_and_no_route() {
+fn a_change_of_endpoints_sends_one_difference_and_no_route() {
     let mut compiler = compiled(&(0..50).flat_map(|index| site(&format!("n{index}"))).collect::<Vec<_>>());
     let compiled = compiler.put(&[slice("n7/web", address("10.0.0.2:8080"))]);
-    assert!(matches!(compiled.changes[..], [Change::Backend(..)]), "{:?}", compiled.changes);
+    let [Change::Endpoints(_, changes)] = &compiled.changes[..] else { panic!("{:?}", compiled.changes) };
+    assert_eq!((&changes.added[..], &changes.removed[..]), (&[address("10.0.0.2:8080")][..], &[][..]));
     assert!(compiled.verdicts.is_empty());
 }
 

@@ -191,7 +191,8 @@ proptest! {
             let compiled = compiler.compile();
             prop_assert_eq!(compiled.claims_changed, claims != *compiler.claims());
             for change in &compiled.changes {
-                prop_assert!(config.apply(change), "{:?} changes nothing", change);
+                let received = serde_json::from_slice(&serde_json::to_vec(change).unwrap()).unwrap();
+                prop_assert!(config.apply(&received), "{:?} changes nothing", change);
             }
             for (id, object_status) in compiled.statuses {
                 super::super::replace(&mut statuses, &id, object_status);

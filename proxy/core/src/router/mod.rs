@@ -19,7 +19,7 @@ pub use self::host::Host;
 pub use self::matches::{Matches, RouteMatch};
 use crate::peer::PortId;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Router {
     /// Those of the proxy's own ports. The grants among them hold on every port.
     main: Hosts,
@@ -29,7 +29,7 @@ pub struct Router {
     listeners_by_place: HashMap<(ListenPort, HostPattern), Arc<Listener>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Hosts {
     exact: HashMap<Name, Arc<Host>>,
     one_label: HashMap<Name, Arc<Host>>,

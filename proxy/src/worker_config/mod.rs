@@ -1,35 +1,26 @@
 //! One worker's view of the configuration, and the state that outlives each version of it.
 
+mod tables;
+mod update;
+
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use evenkeel_config::{self as config, HostKey, Listener, Name, Port, Profile, RouteLabels};
+use evenkeel_config::{self as config, Name, Profile, RouteLabels};
 use evenkeel_core::decide::{Environment, Globals};
 use evenkeel_core::edit::StripSets;
-use evenkeel_core::router::{Host, Matches, Router, choose_certificate};
-use evenkeel_runtime::wake_all;
+use evenkeel_core::router::{Matches, Router, choose_certificate};
 use foldhash::HashMap;
 
+pub(crate) use self::tables::{Slot, TableEdit, Tables};
+pub(crate) use self::update::{Action, ProfileUpdate, Switch, UPDATES_IN_A_STEP, Update};
 use crate::backend::{Backend, BackendConfig};
 use crate::net::tls::Identity;
 use crate::tenant::{AccessLog, Quota, Tenant, TenantConfig, Terms, Traffic};
 
 /// Pays for requests that name no tenant. Real names have a slash, so none can collide with it.
 const UNROUTED: &str = "unrouted";
-
-/// A change with its slow parts already done, on the control thread.
-pub(crate) enum Update {
-    Globals(Arc<Globals>),
-    Tenant(Name, Option<TenantConfig>),
-    Profile(Name, Option<Profile>),
-    Backend(Name, Option<Arc<BackendConfig>>),
-    Identity(Name, Option<Identity>),
-    Source(Name, Option<Arc<RouteLabels>>),
-    Host(HostKey, Option<Arc<Host>>),
-    Listener(Name, Option<Arc<Listener>>),
-    Port(u16, Option<Arc<Port>>),
-}
 
 /// What every worker starts with, and keeps for as long as the process runs.
 pub(crate) struct BaseConfig {
@@ -47,12 +38,24 @@ pub(crate) struct WorkerConfig {
     pub(crate) unrouted: Rc<Tenant>,
     pub(crate) tenants: HashMap<Name, Rc<Tenant>>,
     pub(crate) profiles: HashMap<Name, Rc<Cell<Profile>>>,
-    backends: HashMap<Name, Rc<Backend>>,
-    pub(crate) sources: HashMap<Name, (Arc<RouteLabels>, Rc<RefCell<Traffic>>)>,
-    pub(crate) router: Router,
+    backends: Vec<Option<Rc<Backend>>>,
+    sources: Vec<Option<Source>>,
+    pub(crate) router: Arc<Router>,
     /// Tenants that are gone from the configuration, but may still hold connections.
     retired: HashMap<Name, Weak<Tenant>>,
-    identities: HashMap<Name, Identity>,
+    identities: Arc<HashMap<Name, Identity>>,
+    backend_slots: Arc<HashMap<Name, (Slot, Arc<BackendConfig>)>>,
+    source_slots: Arc<HashMap<Name, Slot>>,
+    /// From a switch until all has been tidied up after it, with the tenants that it retunes.
+    catching_up: Option<Arc<HashMap<Name, TenantConfig>>>,
+    is_configured: bool,
+}
+
+/// An object that routes come from, and whose traffic is counted.
+pub(crate) struct Source {
+    pub(crate) name: Name,
+    pub(crate) labels: Arc<RouteLabels>,
+    pub(crate) traffic: Rc<RefCell<Traffic>>,
 }
 
 impl WorkerConfig {
@@ -71,16 +74,30 @@ impl WorkerConfig {
             unrouted: Tenant::new(UNROUTED.into(), &unrouted),
             tenants: HashMap::default(),
             profiles: HashMap::default(),
-            backends: HashMap::default(),
-            sources: HashMap::default(),
+            backends: Vec::new(),
+            sources: Vec::new(),
             retired: HashMap::default(),
-            router: Router::default(),
-            identities: HashMap::default(),
+            router: Arc::default(),
+            identities: Arc::default(),
+            backend_slots: Arc::default(),
+            source_slots: Arc::default(),
+            catching_up: None,
+            is_configured: false,
         }
     }
 
     pub(crate) fn tenant_or_unrouted(&self, name: Option<&Name>) -> &Rc<Tenant> {
-        name.and_then(|name| self.tenants.get(name)).unwrap_or(&self.unrouted)
+        let tenant = name.and_then(|name| self.tenants.get(name)).unwrap_or(&self.unrouted);
+        self.catch_up(tenant);
+        tenant
+    }
+
+    pub(crate) fn source(&self, name: &Name) -> Option<&Source> {
+        self.sources[*self.source_slots.get(name)?].as_ref()
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().flatten()
     }
 
     /// With the retired ones, and `unrouted`.
@@ -109,49 +126,9 @@ impl WorkerConfig {
         choose_certificate(matches.name(), matches.key_pairs().filter_map(usable), default)
     }
 
-    pub(crate) fn apply(&mut self, updates: &[Update]) {
-        for update in updates {
-            self.apply_one(update);
-        }
-        self.retired.retain(|_, tenant| tenant.strong_count() > 0);
-    }
-
-    fn apply_one(&mut self, update: &Update) {
-        match update {
-            Update::Globals(globals) => {
-                self.unrouted.set_timeouts(globals.settings.timeouts);
-                self.globals = globals.clone();
-                wake_all();
-            }
-            Update::Tenant(name, Some(config)) => {
-                let revived = || self.retired.remove(name)?.upgrade();
-                let tenant = self.tenants.remove(name).or_else(revived).inspect(|tenant| tenant.retune(config));
-                self.tenants.insert(name.clone(), tenant.unwrap_or_else(|| Tenant::new(name.clone(), config)));
-            }
-            Update::Tenant(name, None) => {
-                self.retired.extend(self.tenants.remove(name).map(|tenant| (name.clone(), Rc::downgrade(&tenant))));
-            }
-            Update::Profile(name, profile) => {
-                let shared = self.profiles.entry(name.clone()).or_default();
-                shared.set(profile.unwrap_or_default());
-                if Rc::strong_count(shared) > 1 {
-                    wake_all();
-                }
-                if profile.is_none() {
-                    self.profiles.remove(name);
-                }
-            }
-            Update::Backend(name, Some(config)) => self.backends.entry(name.clone()).or_default().follow(config),
-            Update::Backend(name, None) => drop(self.backends.remove(name)),
-            Update::Identity(name, Some(identity)) => drop(self.identities.insert(name.clone(), identity.clone())),
-            Update::Identity(name, None) => drop(self.identities.remove(name)),
-            Update::Source(name, Some(source)) => {
-                drop(self.sources.insert(name.clone(), (source.clone(), Rc::default())))
-            }
-            Update::Source(name, None) => drop(self.sources.remove(name)),
-            Update::Host(key, host) => self.router.set_host(key, host.clone()),
-            Update::Listener(name, listener) => self.router.set_listener(name, listener.clone()),
-            Update::Port(number, port) => self.router.set_port(*number, port.clone()),
+    fn catch_up(&self, tenant: &Tenant) {
+        if let Some(config) = self.catching_up.as_ref().and_then(|retuned| retuned.get(&tenant.name)) {
+            tenant.retune(config);
         }
     }
 }
@@ -176,6 +153,11 @@ impl Environment for WorkerConfig {
     }
 
     fn backend(&self, name: &Name) -> Option<&Rc<Backend>> {
-        self.backends.get(name)
+        let (slot, config) = self.backend_slots.get(name)?;
+        let backend = self.backends[*slot].as_ref()?;
+        if self.catching_up.is_some() {
+            backend.follow(config);
+        }
+        Some(backend)
     }
 }
