@@ -8,6 +8,7 @@ mod flood;
 mod http2;
 mod isolation;
 mod machine;
+mod memory;
 mod neighbour;
 mod quiet;
 mod report;
@@ -40,7 +41,7 @@ struct Options {
     #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
     /// Run only these parts.
-    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights", "cost", "cache", "hits", "scale"])]
+    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights", "cost", "cache", "hits", "memory", "scale"])]
     parts: Vec<Part>,
     /// Put only these beside the quiet tenant.
     #[arg(long, value_delimiter = ',')]
@@ -69,6 +70,7 @@ enum Part {
     Cost,
     Cache,
     Hits,
+    Memory,
     Scale,
 }
 
@@ -89,6 +91,7 @@ async fn main() -> Result<()> {
             Part::Cost => cost::measure(&lab, &options, &mut report).await?,
             Part::Cache => cache::measure(&lab, &options, &mut report).await?,
             Part::Hits => cache::hits(&lab, &options, &mut report).await?,
+            Part::Memory => memory::measure(&lab, &mut report).await?,
             Part::Scale => scale::measure(&lab, &mut report).await?,
             Part::Weights => weights::measure(&lab, &options, &mut report).await?,
         }

@@ -38,6 +38,11 @@ pub(crate) fn keep_some_freed_memory() {
     }
 }
 
+/// glibc gives back the end of a thread's heap only when that thread frees a large block, and never in a trim.
+pub(crate) fn shrink_own_heap() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(128 << 10)));
+}
+
 /// Returns freed memory to the kernel. glibc would otherwise keep it, and the cgroup would go on counting it.
 pub(crate) fn give_back_freed_memory() {
     #[cfg(target_env = "gnu")]

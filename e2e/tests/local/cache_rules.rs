@@ -140,8 +140,91 @@ async fn a_fetch_that_began_before_an_invalidation_is_not_stored() {
         scene.fetched("POST /", "200 OK", "").await;
         socket.write_all(response(FRESH, "old").as_bytes()).await.unwrap();
     });
-    assert_eq!(early.text(), "old");
+    assert_eq!((&*early.text(), early.header("cache-status")), ("old", "evenkeel; fwd=uri-miss"));
     assert_eq!(scene.fetched("GET /", FRESH, "new").await.0.text(), "new");
+}
+
+#[tokio::test]
+async fn changes_to_other_urls_during_a_fetch_do_not_keep_it_from_being_stored() {
+    let (backend, origin) = (Scripted::start().await, Origin::start("a").await);
+    let mut objects = cached(backend.address());
+    objects[0] = manifests::ingress("a/web", "a.test", &[("/", "web"), ("/orders", "orders")]);
+    objects.extend([manifests::service("a/orders", "http"), manifests::slice("a/orders", origin.address)]);
+    let scene = Scene { run: start(&objects).await, backend, _directory: tempfile::tempdir().unwrap() };
+    let requests: Vec<_> = (0..20).map(|number| format!("GET /{number}")).collect();
+    let answer_late = async {
+        let mut sockets = Vec::new();
+        for _ in &requests {
+            sockets.push(scene.backend.request().await.0);
+        }
+        let mut client = scene.run.connect("a.test", Protocol::Http1).await;
+        for number in 0..1000 {
+            let request = client.request(&format!("/orders/{number}?bytes=0")).method("POST");
+            assert_eq!(client.send(request, full("")).await.unwrap().status(), 200);
+        }
+        for socket in &mut sockets {
+            socket.write_all(response(FRESH, "body").as_bytes()).await.unwrap();
+        }
+    };
+    tokio::join!(futures_util::future::join_all(requests.iter().map(|request| scene.ask(request))), answer_late);
+    for request in &requests {
+        assert_eq!(scene.hit(request).await.text(), "body");
+    }
+}
+
+#[tokio::test]
+async fn cdn_cache_control_decides_in_place_of_cache_control_and_is_passed_on() {
+    let scene = Scene::start().await;
+    for head in ["200 OK|cdn-cache-control: no-store", "200 OK|cdn-cache-control: private, max-age=600"] {
+        let (reply, _) = scene.fetched("GET /", &format!("{head}|cache-control: max-age=600"), "no").await;
+        assert_eq!(reply.header("cache-status"), "evenkeel; fwd=uri-miss", "{head}");
+    }
+    scene.fetched("GET /", "200 OK|cdn-cache-control: max-age=600|cache-control: no-store", "yes").await;
+    let reply = scene.hit("GET /").await;
+    assert_eq!([reply.header("cdn-cache-control"), reply.header("cache-control")], ["max-age=600", "no-store"]);
+
+    scene.fetched("GET /invalid", &format!("{FRESH}|cdn-cache-control: No-Store"), "yes").await;
+    scene.hit("GET /invalid").await;
+}
+
+#[tokio::test]
+async fn an_error_with_a_lifetime_is_stored_unless_a_stale_response_covers_it() {
+    let (scene, error) = (Scene::start().await, "503 Unavailable|cache-control: max-age=600");
+    scene.fetched("GET /", error, "sorry").await;
+    assert_eq!(scene.hit("GET /").await.status(), 503);
+
+    scene.fetched("GET /covered", "200 OK|cache-control: max-age=5, stale-if-error=600|age: 10", "old").await;
+    for _ in 0..2 {
+        assert_eq!(scene.fetched("GET /covered", error, "sorry").await.0.text(), "old");
+    }
+}
+
+#[tokio::test]
+async fn expires_is_read_in_the_obsolete_formats_too() {
+    let scene = Scene::start().await;
+    for (path, date) in [("/850", "Thursday, 18-Aug-50 02:01:18 GMT"), ("/asctime", "Thu Aug 18 02:01:18 2050")] {
+        scene.fetched(&format!("GET {path}"), &format!("200 OK|expires: {date}"), "").await;
+        scene.hit(&format!("GET {path}")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_bare_304_confirms_a_response_that_has_only_expires() {
+    let scene = Scene::start().await;
+    let dates = "date: Mon, 01 Jan 2001 00:00:00 GMT|expires: Mon, 01 Jan 2001 00:01:00 GMT";
+    scene.fetched("GET /", &format!("200 OK|{dates}|etag: \"1\""), "body").await;
+    for _ in 0..2 {
+        let (reply, _) = scene.fetched("GET /", "304 Not Modified", "").await;
+        assert_eq!((&*reply.text(), reply.header("cache-status")), ("body", "evenkeel; fwd=stale; fwd-status=304"));
+    }
+}
+
+#[tokio::test]
+async fn a_response_that_would_make_every_hit_costly_is_passed_on_and_not_stored() {
+    let scene = Scene::start().await;
+    let request = format!("GET /|a: {}", "x".repeat(50_000));
+    let (reply, _) = scene.fetched(&request, &format!("{FRESH}|vary: {}", "a,".repeat(20_000)), "body").await;
+    assert_eq!((&*reply.text(), reply.header("cache-status")), ("body", "evenkeel; fwd=uri-miss"));
 }
 
 #[tokio::test]

@@ -34,6 +34,13 @@ impl Node {
             .await
     }
 
+    async fn start_on_tmpfs(&self, mount_options: &str) -> Run {
+        let (directory, mut command) = (self.directory.path().to_str().unwrap(), Command::new("unshare"));
+        let script = format!("mount -t tmpfs -o {mount_options} none {directory} && exec {EVENKEEL} \"$@\"");
+        command.args(["--map-root-user", "--mount", "sh", "-c", &script, "sh"]);
+        Run::launch(command, manifests::list(&self.objects(json!({}))).as_bytes(), &["--cache-dir", directory]).await
+    }
+
     async fn files(&self) -> Vec<PathBuf> {
         let found =
             command("find", &[self.directory.path().to_str().unwrap(), "-ignore_readdir_race", "-type", "f"], "").await;
@@ -188,19 +195,33 @@ async fn a_proxy_that_is_killed_while_it_writes_leaves_nothing_wrong() {
 #[tokio::test]
 async fn a_full_or_read_only_disk_means_plain_proxying() {
     for mount_options in ["size=64k", "ro"] {
-        let (node, mut command) = (Node::new().await, Command::new("unshare"));
-        let directory = node.directory.path().to_str().unwrap();
-        let script = format!("mount -t tmpfs -o {mount_options} none {directory} && exec {EVENKEEL} \"$@\"");
-        command.args(["--map-root-user", "--mount", "sh", "-c", &script, "sh"]);
-        let run =
-            Run::launch(command, manifests::list(&node.objects(json!({}))).as_bytes(), &["--cache-dir", directory])
-                .await;
+        let node = Node::new().await;
+        let run = node.start_on_tmpfs(mount_options).await;
         for size in SIZES.repeat(2) {
             is_hit(&run, "a.test", "", size).await;
         }
         assert!(!is_hit(&run, "a.test", "", 3_000_000).await);
         assert!(run.metric("evenkeel_cache_errors_total", &["policy/a"]).await >= 3.0);
+        let reply = run.get("a.test", "/?max-age=600&bytes=3000000").await;
+        assert_eq!(reply.header("cache-status"), "evenkeel; fwd=uri-miss", "{mount_options}");
     }
+}
+
+#[tokio::test]
+async fn room_is_made_on_a_full_disk_by_the_tenant_that_has_the_most_of_its_quota() {
+    const SIZE: usize = 300_000;
+    let node = Node::new().await;
+    let run = node.start_on_tmpfs("size=2m").await;
+    let store = async |host, name: usize| until("it is a hit", async || is_hit(&run, host, name, SIZE).await).await;
+    for name in 0..10 {
+        store("a.test", name).await;
+    }
+    store("b.test", 0).await;
+    for name in 10..20 {
+        store("a.test", name).await;
+    }
+    assert!(is_hit(&run, "b.test", 0, SIZE).await && !is_hit(&run, "a.test", 0, SIZE).await);
+    assert_eq!(run.metric("evenkeel_cache_evictions_total", &["namespace/b"]).await, 0.0);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod backends;
 mod bodies;
+mod cache_costs;
 mod cache_rules;
 mod cache_storage;
 mod configuration;

@@ -23,6 +23,7 @@ use rustix::io::{pread, retry_on_intr};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::disk::Disk;
+use crate::open_file::OpenFile;
 use crate::tenant_cache::MAX_SMALL;
 use crate::{Body, Head, Key, Object};
 
@@ -37,10 +38,10 @@ const BLOCKS_PER_READ: u64 = 2;
 
 /// The body in an open file, which is closed on the pool whoever drops it.
 pub struct StoredBody {
-    file: Option<File>,
+    open: Option<OpenFile>,
     disk: Arc<Disk>,
     key: Key,
-    seed: u64,
+    pub(crate) seed: u64,
     start: u64,
 }
 
@@ -50,8 +51,6 @@ pub(crate) struct Draft {
     pub(crate) length: u64,
     head: Bytes,
     path: Option<PathBuf>,
-    /// What it has been given of its tenant's room.
-    reserved: u64,
 }
 
 fn damaged() -> io::Error {
@@ -60,6 +59,10 @@ fn damaged() -> io::Error {
 
 fn stored_length(body: u64) -> u64 {
     body.saturating_add(body.div_ceil(BLOCK) * CHECKSUM)
+}
+
+pub(crate) fn file_size(head: &Head, body: u64) -> u64 {
+    stored_length(body).saturating_add((PREFIX + head.encoded.len()) as u64)
 }
 
 /// `read_exact_at`, without first filling the buffer with zeros.
@@ -93,8 +96,8 @@ fn verified(mut stored: Vec<u8>, start: usize, seed: u64, first: u64) -> io::Res
     Ok(Bytes::from(stored).slice(start..end))
 }
 
-/// With the file's size. A small entry is read and verified whole.
-pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<(Object, u64)> {
+/// A small entry is read and verified whole.
+pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<Object> {
     let file = File::open(path)?;
     let size = file.metadata()?.len();
     let bytes = read_at(&file, 0, size.min(PREFIX as u64 + MAX_HEAD + stored_length(MAX_SMALL)))?;
@@ -108,11 +111,20 @@ pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<(Objec
     }
     let head = Head::decode(Bytes::copy_from_slice(head)).ok_or_else(damaged)?;
     let body = if length <= MAX_SMALL {
-        Body::Memory(verified(bytes, start as usize, seed, 0)?)
+        let body = verified(bytes, start as usize, seed, 0)?;
+        disk.edit_index(|index| index.note_used(key, size));
+        Body::Memory(body)
     } else {
-        Body::Disk { body: Arc::new(StoredBody { file: Some(file), disk: disk.clone(), key, seed, start }), length }
+        let open = |reservation| StoredBody {
+            open: Some(OpenFile { file, reservation }),
+            disk: disk.clone(),
+            key,
+            seed,
+            start,
+        };
+        Body::Disk { body: disk.share(key, seed, size, open)?, length }
     };
-    Ok((Object::new(Arc::new(head), body), size))
+    Ok(Object::new(Arc::new(head), body))
 }
 
 impl StoredBody {
@@ -128,35 +140,42 @@ impl StoredBody {
     pub(crate) fn read_now(&self, position: u64, length: u64) -> io::Result<Bytes> {
         let first = position / BLOCK;
         let wanted = stored_length((length - first * BLOCK).min(BLOCKS_PER_READ * BLOCK));
-        let stored = read_at(self.file()?, self.start + stored_length(first * BLOCK), wanted)?;
+        let stored = read_at(&self.open()?.file, self.start + stored_length(first * BLOCK), wanted)?;
         Ok(verified(stored, 0, self.seed, first)?.split_off((position % BLOCK) as usize))
     }
 
-    fn file(&self) -> io::Result<&File> {
-        self.file.as_ref().ok_or_else(|| ErrorKind::NotFound.into())
+    fn open(&self) -> io::Result<&OpenFile> {
+        self.open.as_ref().ok_or_else(|| ErrorKind::NotFound.into())
     }
 }
 
 impl Drop for StoredBody {
     fn drop(&mut self) {
-        let file = self.file.take();
-        self.disk.lane.insist(move || drop(file));
+        if let Some(open) = self.open.take() {
+            let (disk, key) = (self.disk.clone(), self.key);
+            self.disk.lane.insist_first(move || disk.close_file(key, open));
+        }
     }
 }
 
 impl Draft {
-    pub(crate) fn create(disk: &Arc<Disk>, key: Key, head: &Head) -> io::Result<Self> {
+    /// The room for `length` bytes of body is taken at once, so that drafts which cannot all fit do not all fail.
+    pub(crate) fn create(disk: &Arc<Disk>, key: Key, head: &Head, length: u64) -> io::Result<Self> {
+        let reservation = disk.reserve(0)?;
+        disk.grow(&reservation, file_size(head, length))?;
         // Beside its final name, since a rename between directories takes a lock on the whole file system.
         let (seed, name) = (fastrand::u64(..), disk.path_of(key));
         let path = name.with_extension(format!("{seed:x}.{DRAFT_EXTENSION}"));
         let create = || File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
-        let file = create().or_else(|error| match (error.kind(), path.parent()) {
-            (ErrorKind::NotFound, Some(directory)) => fs::create_dir_all(directory).and_then(|()| create()),
-            _ => Err(error),
+        let file = disk.with_room(0, || {
+            create().or_else(|error| match (error.kind(), path.parent()) {
+                (ErrorKind::NotFound, Some(directory)) => fs::create_dir_all(directory).and_then(|()| create()),
+                _ => Err(error),
+            })
         })?;
-        let start = (PREFIX + head.encoded.len()) as u64;
-        let body = Arc::new(StoredBody { file: Some(file), disk: disk.clone(), key, seed, start });
-        Ok(Self { body, length: 0, head: head.encoded.clone(), path: Some(path), reserved: 0 })
+        let (open, start) = (Some(OpenFile { file, reservation }), file_size(head, 0));
+        let body = Arc::new(StoredBody { open, disk: disk.clone(), key, seed, start });
+        Ok(Self { body, length: 0, head: head.encoded.clone(), path: Some(path) })
     }
 
     /// Whole blocks, except at the end.
@@ -167,8 +186,8 @@ impl Draft {
             stored.put_u64_le(xxh3_64_with_seed(block, self.body.seed.wrapping_add(number)));
         }
         let offset = self.body.start + stored_length(self.length);
-        self.body.disk.reserve(&mut self.reserved, offset + stored.len() as u64)?;
-        self.body.file()?.write_all_at(&stored, offset)?;
+        self.body.disk.grow(&self.body.open()?.reservation, offset + stored.len() as u64)?;
+        self.write(&stored, offset)?;
         self.length += bytes.len() as u64;
         Ok(())
     }
@@ -178,22 +197,28 @@ impl Draft {
         let mut prefix = [&MAGIC[..], &key.0].concat();
         [*seed, self.head.len() as u64, self.length].into_iter().for_each(|field| prefix.put_u64_le(field));
         prefix.put_u64_le(xxh3_64(&[&prefix[..], &self.head].concat()));
-        self.body.file()?.write_all_at(&[&prefix[..], &self.head].concat(), 0)?;
-        fs::rename(self.path.as_ref().ok_or(ErrorKind::NotFound)?, disk.path_of(*key))?;
+        self.write(&[&prefix[..], &self.head].concat(), 0)?;
+        let path = self.path.as_ref().ok_or(ErrorKind::NotFound)?;
+        disk.with_room(0, || fs::rename(path, disk.path_of(*key)))?;
         self.path = None;
-        disk.release(std::mem::take(&mut self.reserved));
-        disk.note_present(*key, start + stored_length(self.length));
+        disk.edit_index(|index| index.note_open(*key, &self.body, start + stored_length(self.length)));
         Ok(())
+    }
+
+    fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let file = &self.body.open()?.file;
+        self.body.disk.with_room(bytes.len() as u64, || file.write_all_at(bytes, offset))
     }
 }
 
 impl Drop for Draft {
     fn drop(&mut self) {
         if let Some(path) = self.path.take() {
-            let (disk, reserved) = (self.body.disk.clone(), self.reserved);
-            self.body.disk.lane.insist(move || {
+            // Its room is free only when the file has neither a name nor a reader.
+            let body = self.body.clone();
+            self.body.disk.lane.insist_first(move || {
                 let _ = fs::remove_file(path);
-                disk.release(reserved);
+                drop(body);
             });
         }
     }

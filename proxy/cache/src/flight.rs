@@ -12,13 +12,15 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::entry::{BLOCK, Draft, StoredBody};
+use crate::entry::{BLOCK, Draft, StoredBody, file_size};
 use crate::tenant_cache::{MAX_SMALL, Permit};
 use crate::{Body, Head, Key, Object, TenantCache};
 
 const WINDOW: u64 = MAX_SMALL;
 /// Past this, a tenant's misses go to the backend each for itself.
 const MAX_FLIGHTS: usize = 4096;
+/// Each piece of a body wakes all its readers in one step. The next request starts another fetch to be shared.
+const MAX_READERS: usize = 2048;
 /// After an answer that could not be shared, requests for its key do not wait for each other for this long.
 const SOLO_TIME: Duration = Duration::from_secs(10);
 
@@ -81,6 +83,7 @@ pub struct Lead {
 pub struct Fill {
     lead: Lead,
     head: Arc<Head>,
+    stated_length: Option<u64>,
     length: u64,
     draft: Option<Draft>,
     is_storing: bool,
@@ -103,7 +106,7 @@ pub enum Piece {
 }
 
 impl Flights {
-    /// Those on join_fetch stay, and nobody else joins.
+    /// Those who have joined stay, and nobody else joins.
     pub(crate) fn close_fetch(&self, key: Key) {
         let _flight = self.open.lock().remove(&key);
     }
@@ -116,11 +119,11 @@ impl Flights {
 impl TenantCache {
     pub fn join_fetch(self: &Arc<Self>, key: Key) -> FetchRole {
         let mut open = self.flights.open.lock();
-        if let Some(flight) = open.get(&key) {
+        if let Some(flight) = open.get(&key).filter(|flight| flight.state.receiver_count() < MAX_READERS) {
             return FetchRole::Follow(flight.reader());
         }
         let lead = self.lead_alone(key);
-        if open.len() < MAX_FLIGHTS && !self.flights.is_solo(key) {
+        if (open.len() < MAX_FLIGHTS || open.contains_key(&key)) && !self.flights.is_solo(key) {
             open.insert(key, lead.flight.clone());
         }
         FetchRole::Lead(lead)
@@ -177,7 +180,7 @@ impl Lead {
     pub fn begin(self, head: Arc<Head>, length: Option<u64>) -> (Fill, Reader) {
         self.announce(Outcome::Streaming(head.clone(), length));
         let reader = self.flight.reader();
-        (Fill { lead: self, head, length: 0, draft: None, is_storing: true }, reader)
+        (Fill { lead: self, head, stated_length: length, length: 0, draft: None, is_storing: true }, reader)
     }
 
     fn announce(&self, outcome: Outcome) {
@@ -203,6 +206,14 @@ impl Drop for Lead {
 }
 
 impl Fill {
+    /// Whether nothing that is known so far will keep it from being stored.
+    pub fn expects_to_store(&self) -> bool {
+        let permit = &self.lead.permit;
+        let size = file_size(&self.head, self.stated_length.unwrap_or(0));
+        let is_small = self.stated_length.is_some_and(|length| length <= MAX_SMALL);
+        permit.holds() && (is_small || permit.cache.disk.as_ref().is_none_or(|disk| disk.can_take(size)))
+    }
+
     /// `is_last` when the stated length is reached. A client that has it all may ask again at once, and must find it.
     pub fn push(&mut self, bytes: &[u8], is_last: bool) {
         self.length += bytes.len() as u64;
@@ -243,10 +254,11 @@ impl Fill {
             state.window[(written - state.start) as usize..(end - state.start) as usize].to_vec()
         };
         let (draft, head, permit) = (self.draft.take(), self.head.clone(), self.lead.permit.clone());
+        let length = self.stated_length.unwrap_or(0);
         self.is_storing = false;
         let job = self.lead.permit.cache.disk.as_ref().and_then(|disk| {
             disk.run(bytes.len(), move |disk| {
-                let mut draft = draft.map_or_else(|| Draft::create(disk, permit.key, &head), Ok)?;
+                let mut draft = draft.map_or_else(|| Draft::create(disk, permit.key, &head, length), Ok)?;
                 draft.append(&bytes)?;
                 if !is_whole {
                     return Ok(Some(draft));
@@ -315,5 +327,17 @@ impl Reader {
             (None, Some((file, length))) if position < *length => Piece::OnDisk(file.clone(), *length),
             _ => Piece::Missed,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_is_divided_between_fetches() {
+        let cache = TenantCache::new("a".into(), None, &Arc::default());
+        let roles: Vec<_> = (0..3 * (MAX_READERS + 1)).map(|_| cache.join_fetch(Key::default())).collect();
+        assert_eq!(roles.iter().filter(|role| matches!(role, FetchRole::Lead(_))).count(), 3);
     }
 }

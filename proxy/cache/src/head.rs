@@ -4,13 +4,17 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use http::header::{
-    AGE, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG, IF_MODIFIED_SINCE,
-    IF_NONE_MATCH, LAST_MODIFIED, SET_COOKIE, VARY,
+    AGE, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG, EXPIRES,
+    IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, SET_COOKIE, VARY,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use crate::directives::{self, Directives};
 use crate::{Key, policy};
+
+/// A response with more is not stored, since each of them is copied for every hit.
+pub const MAX_FIELDS: usize = 256;
+const MAX_VARY_NAMES: usize = 32;
 
 pub struct Head {
     pub status: StatusCode,
@@ -42,12 +46,23 @@ fn vary_names(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     names.map(<[u8]>::trim_ascii).filter(|name| !name.is_empty())
 }
 
+fn varies_too_much(headers: &HeaderMap) -> bool {
+    directives::is_too_long(headers, &VARY) || vary_names(headers).nth(MAX_VARY_NAMES).is_some()
+}
+
 fn variant_of(response: &HeaderMap, request: &HeaderMap) -> Key {
     if !response.contains_key(VARY) {
         return Key::default();
     }
+    // Each name once, so that no more is hashed than the request holds.
+    let mut names = Vec::<&[u8]>::new();
+    for name in vary_names(response) {
+        if !names.iter().any(|earlier| earlier.eq_ignore_ascii_case(name)) {
+            names.push(name);
+        }
+    }
     // No value holds a line feed, so one ends each name's values, and an absent header differs from an empty one.
-    Key::of(vary_names(response).flat_map(|name| {
+    Key::of(names.into_iter().flat_map(|name| {
         let values = HeaderName::from_bytes(name).into_iter().flat_map(|name| request.get_all(name).into_iter());
         [name].into_iter().chain(values.map(HeaderValue::as_bytes)).chain([&b"\n"[..]])
     }))
@@ -65,13 +80,15 @@ impl Head {
     ) -> Option<Self> {
         let is_endless =
             headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        let directives = Directives::of_response(headers);
         if is_endless
+            || headers.len() > MAX_FIELDS
+            || varies_too_much(headers)
             || headers.contains_key(SET_COOKIE)
             || vary_names(headers).any(|name| name == b"*")
             || Directives::of(request).no_store
-            // Not left to the library, which takes a repeated directive for a must-revalidate.
-            || request.contains_key(AUTHORIZATION) && !Directives::of(headers).waives_authorization
-            || !policy::is_storable(status, headers, received)
+            || request.contains_key(AUTHORIZATION) && !directives.waives_authorization
+            || !policy::is_storable(status, headers, &directives)
         {
             return None;
         }
@@ -79,7 +96,7 @@ impl Head {
             headers.get(AGE).and_then(|age| directives::seconds(age.to_str().ok()?.split(',').next()?.trim()));
         let age = stated_age.unwrap_or_default() + received.duration_since(requested).unwrap_or_default();
         // A Date is rounded down to the second.
-        let date = headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        let date = headers.get(DATE).and_then(policy::date);
         let age = age
             .max(date.and_then(|date| received.duration_since(date + Duration::from_secs(1)).ok()).unwrap_or_default());
         let family = earlier.map_or_else(|| fastrand::u64(..), |earlier| earlier.family);
@@ -93,7 +110,11 @@ impl Head {
         // By way of its stored form, so that it keeps no connection's buffer alive.
         Self::decode(Bytes::copy_from_slice(&encoded)).filter(|head| {
             let Directives { stale_while_revalidate, stale_if_error, .. } = head.directives;
-            let can_be_validated = headers.contains_key(CACHE_CONTROL) && head.validators().next().is_some();
+            // An Expires in the past is a common way to ask for no caching, so it only keeps what is stored already.
+            let is_meant_for_caches = headers.contains_key(CACHE_CONTROL)
+                || directives.are_targeted
+                || earlier.is_some() && headers.contains_key(EXPIRES);
+            let can_be_validated = is_meant_for_caches && head.validators().next().is_some();
             can_be_validated || !(head.lifetime + stale_while_revalidate + stale_if_error).is_zero()
         })
     }
@@ -113,9 +134,15 @@ impl Head {
             headers.try_append(HeaderName::from_bytes(name).ok()?, value).ok()?;
         }
         let (status, received) = (status.parse().ok()?, UNIX_EPOCH + Duration::from_micros(received.parse().ok()?));
+        // Another version, with other rules, may have stored it.
+        if varies_too_much(&headers) {
+            return None;
+        }
+        let mut directives = Directives::of_response(&headers);
+        directives.no_cache |= !policy::is_storable(status, &headers, &directives);
         Some(Self {
-            lifetime: policy::lifetime(status, &headers, received),
-            directives: Directives::of(&headers),
+            lifetime: policy::lifetime(&headers, &directives, received),
+            directives,
             age_when_received: Duration::from_micros(age.parse().ok()?),
             family: family.parse().ok()?,
             variant: Key::parse(variant)?,
@@ -152,7 +179,7 @@ impl Head {
         let is_within =
             |grace: Duration| !own.must_revalidate && !own.no_cache && age < self.lifetime.saturating_add(grace);
         // s-maxage forbids staleness too, but a backend that gives a grace beside it means that grace.
-        if is_acceptable && !own.has_s_maxage && request.max_stale.is_some_and(is_within) {
+        if is_acceptable && own.s_maxage.is_none() && request.max_stale.is_some_and(is_within) {
             Reuse::Allowed
         } else if is_acceptable && is_within(own.stale_while_revalidate) {
             Reuse::WhileRevalidating
@@ -271,6 +298,30 @@ pub(crate) mod tests {
         let others = ["a: 1", "a: 1|b: ", "a: 2|b: 1", "a: 1|a: 2", "a: 1|b: 2|b: 3", ""]
             .map(|request| key_for(request).unwrap());
         assert_eq!(std::collections::HashSet::from(others).len(), others.len());
+    }
+
+    #[test]
+    fn what_would_be_costly_to_read_is_not_stored() {
+        let list = |member: &str, count| vec![member; count].join(",");
+        for (request, response) in [
+            (String::new(), format!("vary: {}", list("a", MAX_VARY_NAMES + 1))),
+            (String::new(), format!("vary: {}", list("", 3000))),
+            (String::new(), format!("cache-control: {}", list("a", 3000))),
+            (String::new(), format!("cdn-cache-control: max-age=5,{}", list("a", 3000))),
+            (String::new(), "a: b|".repeat(MAX_FIELDS)),
+            (format!("cache-control: {}", list("a", 3000)), String::new()),
+        ] {
+            assert!(admit(&request, &format!("cache-control: max-age=5|{response}")).is_none(), "{response:.30}");
+        }
+        let variant = |names: &str| admit("a: 1", &format!("cache-control: max-age=5|vary: {names}")).unwrap().variant;
+        assert_eq!(variant(&format!("a,{}", list("A", MAX_VARY_NAMES - 1))), variant("a"));
+    }
+
+    #[test]
+    fn an_entry_that_should_not_have_been_stored_is_not_reused() {
+        let fields = "cache-control:max-age=5\ncdn-cache-control:private, max-age=5";
+        let head = Head::decode(format!("200 1000000000000 0 0 {}\n{fields}", Key::default()).into()).unwrap();
+        assert_eq!(head.reuse(&Directives::of(&headers("cache-control: max-stale")), at(0)), Reuse::Forbidden);
     }
 
     #[test]

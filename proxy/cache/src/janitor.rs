@@ -95,7 +95,7 @@ fn scan(disk: &Disk) -> io::Result<bool> {
             let is_recent =
                 || metadata.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < ABANDONED_AFTER);
             match file.file_name().to_str().and_then(Key::parse) {
-                Some(key) => disk.note_found(key, metadata.len()),
+                Some(key) => disk.edit_index(|index| index.note_found(key, metadata.len())),
                 None if file.path().extension().is_some_and(|it| it == DRAFT_EXTENSION) && is_recent() => {
                     has_drafts = true
                 }

@@ -8,8 +8,11 @@ mod disk;
 mod entry;
 mod flight;
 mod head;
+mod index;
+mod invalidations;
 mod janitor;
 mod key;
+mod open_file;
 mod policy;
 mod pool;
 mod selection;
@@ -17,14 +20,17 @@ mod tenant_cache;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use self::directives::Directives;
+use self::disk::{Location, Volume};
 pub use self::entry::StoredBody;
 pub use self::flight::{FetchRole, Fill, Lead, Outcome, Piece, Reader};
-pub use self::head::{Head, Reuse};
+pub use self::head::{Head, MAX_FIELDS, Reuse};
 use self::janitor::Janitor;
 pub use self::key::Key;
+pub use self::open_file::CountDescriptor;
+use self::open_file::OpenFiles;
 use self::pool::Pool;
 pub use self::pool::THREADS;
 pub use self::selection::{Selection, has_validators, select};
@@ -36,6 +42,9 @@ pub struct Cache {
     /// Started with the first cache, so that a proxy with no cache has no threads for one.
     threads: Option<(Arc<Pool>, Janitor)>,
     tenants: BTreeMap<Arc<str>, (Allowance, Arc<TenantCache>)>,
+    volume: Arc<Volume>,
+    /// A tenant whose cache is purged or closed goes on paying for the files that its clients keep open.
+    open_files: BTreeMap<Arc<str>, Weak<OpenFiles>>,
     has_changed: bool,
     is_first_configuration: bool,
 }
@@ -46,6 +55,7 @@ pub struct Options {
     pub directory: Option<PathBuf>,
     pub disk_bytes: u64,
     pub memory_bytes: u64,
+    pub count_descriptor: CountDescriptor,
 }
 
 /// What one tenant is allowed.
@@ -59,22 +69,33 @@ pub struct Allowance {
 
 impl Cache {
     pub fn new(options: Options) -> Self {
-        Self { options, threads: None, tenants: BTreeMap::new(), has_changed: false, is_first_configuration: true }
+        let volume = Arc::new(Volume { disks: Default::default(), count_descriptor: options.count_descriptor });
+        Self {
+            options,
+            threads: None,
+            tenants: BTreeMap::new(),
+            volume,
+            open_files: BTreeMap::new(),
+            has_changed: false,
+            is_first_configuration: true,
+        }
     }
 
     /// Opens, retunes or closes a tenant's cache. Follow any number of these with `settle`.
     pub fn set(&mut self, tenant: &Arc<str>, allowance: Option<Allowance>) -> Option<Arc<TenantCache>> {
         let earlier = self.tenants.remove(tenant);
         self.has_changed |= earlier.as_ref().map(|(allowance, _)| *allowance) != allowance;
+        let is_kept = |earlier: &Allowance| allowance.is_some_and(|new| new.generation == earlier.generation);
+        if let Some((_, cache)) = earlier.as_ref().filter(|(earlier, _)| !is_kept(earlier)) {
+            // Or the last worker to let go of it would have to.
+            cache.clear_memory();
+        }
         let allowance = allowance?;
-        let cache = match earlier.filter(|(earlier, _)| earlier.generation == allowance.generation) {
+        let cache = match earlier.filter(|(earlier, _)| is_kept(earlier)) {
             Some((_, cache)) => cache,
             None => {
-                let root = self.root();
                 let pool = self.threads().0.clone();
-                let directory =
-                    root.map(|root| root.join(format!("{}.{}", Key::of([tenant.as_bytes()]), allowance.generation)));
-                let cache = TenantCache::new(tenant.clone(), directory, &pool);
+                let cache = TenantCache::new(tenant.clone(), self.locate(tenant, allowance.generation), &pool);
                 // An earlier cache of this name may not have been cleared away yet.
                 if !self.is_first_configuration {
                     cache.disown_everything();
@@ -101,6 +122,9 @@ impl Cache {
             cache.resize(allowance, share_of(self.options.disk_bytes), share_of(self.options.memory_bytes));
         }
         let tenants: Vec<_> = self.tenants.values().map(|(_, cache)| cache.clone()).collect();
+        *self.volume.disks.lock() =
+            tenants.iter().filter_map(|cache| cache.disk.as_ref()).map(Arc::downgrade).collect();
+        self.open_files.retain(|_, files| files.strong_count() > 0);
         if !tenants.is_empty() {
             self.threads().0.start();
         }
@@ -113,6 +137,13 @@ impl Cache {
         if let Some((_, janitor)) = &self.threads {
             janitor.rescan();
         }
+    }
+
+    fn locate(&mut self, tenant: &Arc<str>, generation: i64) -> Option<Location> {
+        let directory = self.root()?.join(format!("{}.{generation}", Key::of([tenant.as_bytes()])));
+        let open_files = self.open_files.get(tenant).and_then(Weak::upgrade).unwrap_or_default();
+        self.open_files.insert(tenant.clone(), Arc::downgrade(&open_files));
+        Some(Location { directory, volume: self.volume.clone(), open_files })
     }
 
     fn root(&self) -> Option<PathBuf> {

@@ -9,11 +9,14 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::oneshot;
 
 pub const THREADS: usize = 48;
 const MAX_WAITING_JOBS: usize = 1024;
 const MAX_WAITING_BYTES: usize = 8 << 20;
+/// Divided equally between the lanes that have jobs.
+const MAX_WAITING_BYTES_IN_ALL: usize = 64 << 20;
 /// A tenant with this many jobs running, and none finished for this long, has a hung disk. More would only wait too.
 const HUNG: (usize, Duration) = (3, Duration::from_secs(1));
 /// What a job is charged when it starts. Otherwise the lane furthest behind would get every free thread.
@@ -30,6 +33,8 @@ pub(crate) struct Lane {
     pool: Arc<Pool>,
     id: u64,
     pub(crate) weight: AtomicU32,
+    /// The CPU time of its jobs, in nanoseconds, that nobody has been billed for yet.
+    unbilled: Arc<AtomicU64>,
 }
 
 /// Dropping it wakes a thread for the jobs submitted so far. Several can share one wake-up if it is held a little.
@@ -61,6 +66,11 @@ struct Queue {
     /// Threads' time ÷ weight.
     standing: f64,
     last_progress: Instant,
+    unbilled: Arc<AtomicU64>,
+}
+
+fn own_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Default for Pool {
@@ -83,11 +93,13 @@ impl Pool {
     }
 
     pub(crate) fn lane(self: &Arc<Self>) -> Lane {
-        Lane { pool: self.clone(), id: self.lanes_made.fetch_add(1, Relaxed), weight: AtomicU32::new(1) }
+        let id = self.lanes_made.fetch_add(1, Relaxed);
+        Lane { pool: self.clone(), id, weight: AtomicU32::new(1), unbilled: Arc::default() }
     }
 
     fn serve(&self) {
         let (mut state, me) = (self.state.lock(), thread::current());
+        let mut billed = own_cpu_time();
         loop {
             let Some((lane, job)) = state.start_next() else {
                 state.sleepers.push(me.clone());
@@ -98,12 +110,15 @@ impl Pool {
             };
             // This job may stall, so the next must not count on this thread.
             let (helper, started) = (state.next_to_wake(), Instant::now());
-            MutexGuard::unlocked(&mut state, || {
+            let used = MutexGuard::unlocked(&mut state, || {
                 helper.iter().for_each(Thread::unpark);
                 // The panic hook reports it, and the job's caller sees that no answer comes.
                 drop(catch_unwind(AssertUnwindSafe(job.work)));
+                own_cpu_time()
             });
-            state.finish(lane, started.elapsed());
+            // With what it took to wake for the job.
+            state.finish(lane, started.elapsed(), used.saturating_sub(billed));
+            billed = used;
         }
     }
 
@@ -129,9 +144,10 @@ impl State {
         self.sleepers.pop_if(|_| is_needed).inspect(|sleeper| self.waking = Some(sleeper.id()))
     }
 
-    fn finish(&mut self, lane: u64, took: Duration) {
+    fn finish(&mut self, lane: u64, took: Duration, cpu_time: Duration) {
         self.running -= 1;
         let Some(queue) = self.queues.get_mut(&lane) else { return };
+        queue.unbilled.fetch_add(cpu_time.as_nanos() as u64, Relaxed);
         queue.standing += took.saturating_sub(DEPOSIT).as_secs_f64() / queue.weight;
         (queue.running, queue.last_progress) = (queue.running - 1, Instant::now());
         if queue.running == 0 && queue.jobs.is_empty() {
@@ -147,6 +163,7 @@ impl State {
             weight: 1.0,
             standing: self.floor,
             last_progress: Instant::now(),
+            unbilled: lane.unbilled.clone(),
         };
         let queue = self.queues.entry(lane.id).or_insert_with(new);
         queue.weight = lane.weight.load(Relaxed).max(1).into();
@@ -178,9 +195,10 @@ impl Lane {
         // If it is refused it is dropped after the lock, since what it holds may itself come here when dropped.
         let job = Job { work: Box::new(move || drop(answer.send(work()))), bytes };
         let mut state = self.pool.state.lock();
+        let max_bytes = MAX_WAITING_BYTES.min(MAX_WAITING_BYTES_IN_ALL / state.queues.len().max(1));
         let queue = state.queue_of(self);
         let is_hung = queue.running >= HUNG.0 && queue.last_progress.elapsed() >= HUNG.1;
-        if is_hung || queue.jobs.len() >= MAX_WAITING_JOBS || queue.bytes >= MAX_WAITING_BYTES {
+        if is_hung || queue.jobs.len() >= MAX_WAITING_JOBS || bytes > 0 && queue.bytes >= max_bytes {
             return None;
         }
         queue.bytes += bytes;
@@ -188,10 +206,20 @@ impl Lane {
         Some((receiver, WakeOnDrop(&self.pool)))
     }
 
-    /// For closing or removing a file, which cannot be refused. The caller bounds these.
+    /// For removing a file, which cannot be refused. The caller bounds these.
     pub(crate) fn insist(&self, work: impl FnOnce() + Send + 'static) {
         self.pool.state.lock().queue_of(self).jobs.push_back(Job { work: Box::new(work), bytes: 0 });
         self.pool.wake_one();
+    }
+
+    /// The same for what frees a descriptor or room, which the jobs that wait may need.
+    pub(crate) fn insist_first(&self, work: impl FnOnce() + Send + 'static) {
+        self.pool.state.lock().queue_of(self).jobs.push_front(Job { work: Box::new(work), bytes: 0 });
+        self.pool.wake_one();
+    }
+
+    pub(crate) fn take_cpu_time(&self) -> Duration {
+        Duration::from_nanos(self.unbilled.swap(0, Relaxed))
     }
 }
 
@@ -241,7 +269,7 @@ mod tests {
         for _ in 0..900 {
             let (lane, _) = state.start_next().unwrap();
             let took = [1, 7][lane as usize];
-            state.finish(lane, Duration::from_millis(took));
+            state.finish(lane, Duration::from_millis(took), Duration::ZERO);
             millis[lane as usize] += took;
         }
         assert!(millis[0].abs_diff(3 * millis[1]) <= 21, "{millis:?}");

@@ -5,7 +5,10 @@ use std::ops::Range;
 use http::header::{DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 
-use crate::Head;
+use crate::{Head, policy};
+
+/// Of those in If-None-Match. A client whose tag comes later gets the whole response.
+const MAX_TAGS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selection {
@@ -42,9 +45,9 @@ fn is_not_modified(stored: &HeaderMap, request: &HeaderMap) -> bool {
     if request.contains_key(IF_NONE_MATCH) {
         let own = stored.get(ETAG).map(|tag| opaque(tag.as_bytes()));
         let tags = request.get_all(IF_NONE_MATCH).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
-        return tags.map(<[u8]>::trim_ascii).any(|tag| tag == b"*" || Some(opaque(tag)) == own);
+        return tags.take(MAX_TAGS).map(<[u8]>::trim_ascii).any(|tag| tag == b"*" || Some(opaque(tag)) == own);
     }
-    let date = |value: Option<&HeaderValue>| httpdate::parse_http_date(value?.to_str().ok()?).ok();
+    let date = |value: Option<&HeaderValue>| policy::date(value?);
     let modified = || date(stored.get(LAST_MODIFIED).or(stored.get(DATE)));
     date(request.get(IF_MODIFIED_SINCE)).is_some_and(|held| modified().is_some_and(|modified| modified <= held))
 }

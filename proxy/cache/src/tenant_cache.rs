@@ -1,20 +1,18 @@
 //! One tenant's cache: its memory tier, its disk, and the fetches in progress.
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use foldhash::HashMap;
-use parking_lot::Mutex;
 use quick_cache::sync::DefaultLifecycle;
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Location};
 use crate::entry::{self, Draft, StoredBody};
 use crate::flight::Flights;
+use crate::invalidations::Invalidations;
 use crate::pool::Pool;
 use crate::{Allowance, Head, Key};
 
@@ -28,10 +26,7 @@ pub struct TenantCache {
     pub(crate) flights: Flights,
     pub(crate) max_object: AtomicU64,
     memory: Arc<Memory>,
-    /// Counts invalidations, by a part of the key. What began before one must not be stored after it.
-    invalidations: [AtomicU32; 1024],
-    /// Keys whose file may be out of date, and for how many reasons.
-    unsettled: Mutex<HashMap<Key, usize>>,
+    invalidations: Invalidations,
     pending_removals: AtomicU32,
     /// What was received before this, in microseconds since 1970, is not this cache's.
     not_before: AtomicU64,
@@ -64,11 +59,10 @@ pub(crate) struct Memory(quick_cache::sync::Cache<Key, Arc<Object>, Footprint>);
 struct Footprint;
 
 /// The right to store under a key, which an invalidation of its URL withdraws.
-#[derive(Clone)]
 pub(crate) struct Permit {
     pub(crate) cache: Arc<TenantCache>,
     pub(crate) key: Key,
-    invalidations: u32,
+    invalidations: u64,
 }
 
 struct Unsettled(Arc<TenantCache>, Key);
@@ -76,6 +70,12 @@ struct Unsettled(Arc<TenantCache>, Key);
 impl Object {
     pub fn new(head: Arc<Head>, body: Body) -> Self {
         Self { head, body, was_hit: AtomicBool::new(false) }
+    }
+
+    /// About how much memory it keeps. A body that was read from disk has a second copy of the head before it.
+    pub fn footprint(&self) -> u64 {
+        let body = if let Body::Memory(bytes) = &self.body { bytes.len() } else { 0 };
+        (512 + 128 * self.head.headers.len() + 2 * self.head.encoded.len() + body) as u64
     }
 }
 
@@ -90,7 +90,7 @@ impl Body {
 
 impl quick_cache::Weighter<Key, Arc<Object>> for Footprint {
     fn weight(&self, _: &Key, object: &Arc<Object>) -> u64 {
-        (512 + 128 * object.head.headers.len() + object.head.encoded.len()) as u64 + object.body.length()
+        object.footprint()
     }
 }
 
@@ -99,7 +99,7 @@ impl Memory {
     /// Small ones have the better chance, since most of what a read costs does not depend on its size.
     fn welcomes(&self, object: &Arc<Object>) -> bool {
         const SURE_TO_GET_IN: u64 = 2 << 10;
-        let weight = quick_cache::Weighter::weight(&Footprint, &Key::default(), object);
+        let weight = object.footprint();
         // The shards do not fill evenly, so the last of the room may never be used.
         self.0.weight() + weight <= self.0.capacity() / 8 * 7 || fastrand::u64(..weight) < SURE_TO_GET_IN
     }
@@ -112,13 +112,23 @@ impl Memory {
         self.0.remove(&key);
     }
 
+    /// One object at a time, since workers wait for the same locks.
     pub(crate) fn clear(&self) {
-        self.0.clear();
+        self.0.drain().for_each(drop);
+    }
+
+    /// In steps, for the same reason.
+    fn resize(&self, bytes: u64) {
+        const STEP: usize = 64 << 10;
+        for capacity in (bytes..self.0.weight()).rev().step_by(STEP) {
+            self.0.set_capacity(capacity);
+        }
+        self.0.set_capacity(bytes);
     }
 }
 
 impl TenantCache {
-    pub(crate) fn new(tenant: Arc<str>, directory: Option<PathBuf>, pool: &Arc<Pool>) -> Arc<Self> {
+    pub(crate) fn new(tenant: Arc<str>, location: Option<Location>, pool: &Arc<Pool>) -> Arc<Self> {
         // Few shards, since each has only its part of the room, and the room may be small.
         let options =
             quick_cache::OptionsBuilder::new().shards(2).estimated_items_capacity(1024).weight_capacity(1).build();
@@ -130,19 +140,18 @@ impl TenantCache {
             DefaultLifecycle::default(),
         )));
         Arc::new(Self {
-            disk: directory.map(|directory| Disk::new(tenant, directory, pool.lane(), memory.clone())),
+            disk: location.map(|location| Disk::new(tenant, location, pool.lane(), memory.clone())),
             flights: Flights::default(),
             max_object: AtomicU64::new(0),
             memory,
-            invalidations: std::array::from_fn(|_| AtomicU32::new(0)),
-            unsettled: Mutex::default(),
+            invalidations: Invalidations::default(),
             pending_removals: AtomicU32::new(0),
             not_before: AtomicU64::new(0),
         })
     }
 
     pub(crate) fn resize(&self, allowance: &Allowance, disk_bytes: u64, memory_bytes: u64) {
-        self.memory.0.set_capacity(memory_bytes);
+        self.memory.resize(memory_bytes);
         self.max_object
             .store(allowance.max_object.min(if self.disk.is_some() { disk_bytes } else { MAX_SMALL }), Relaxed);
         if let Some(disk) = &self.disk {
@@ -154,12 +163,17 @@ impl TenantCache {
     pub fn statistics(&self) -> Statistics {
         let of = |count: fn(&Disk) -> &AtomicU64| self.disk.as_ref().map_or(0, |disk| count(disk).load(Relaxed));
         Statistics {
-            disk_bytes: of(|disk| &disk.bytes),
+            disk_bytes: self.disk.as_ref().map_or(0, |disk| disk.bytes()),
             memory_bytes: self.memory.0.weight(),
             entries: of(|disk| &disk.entries),
             evictions: of(|disk| &disk.evictions),
             errors: of(|disk| &disk.errors),
         }
+    }
+
+    /// What the disk's threads have used for this tenant since the last call.
+    pub fn take_cpu_time(&self) -> Duration {
+        self.disk.as_ref().map_or(Duration::ZERO, |disk| disk.lane.take_cpu_time())
     }
 
     /// For a caller that has stopped waiting for the disk.
@@ -187,11 +201,13 @@ impl TenantCache {
         key: Key,
         pause: impl Future<Output = ()>,
     ) -> Option<Arc<Object>> {
+        let disk = self.disk.as_ref()?;
         let permit = self.permit(key);
-        let disk = self.disk.as_ref().filter(|_| !self.unsettled.lock().contains_key(&key))?;
+        if self.invalidations.get(key).unsettled > 0 {
+            return None;
+        }
         let load = move |disk: &Arc<Disk>| match entry::load(disk, key, &disk.path_of(key)) {
-            Ok((object, size)) => {
-                disk.note_present(key, size);
+            Ok(object) => {
                 let object = Some(Arc::new(object)).filter(|object| permit.cache.owns(&object.head));
                 // What is in memory by now is newer.
                 if let Some(object) = object.as_ref().filter(|object| permit.cache.memory.welcomes(object))
@@ -202,7 +218,7 @@ impl TenantCache {
                 Ok(object)
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                disk.note_absent(key);
+                disk.edit_index(|index| index.remove(key));
                 Ok(None)
             }
             Err(error) if error.kind() == ErrorKind::InvalidData => disk.try_remove(key).and(Err(error)),
@@ -217,7 +233,7 @@ impl TenantCache {
     /// In force when it returns, whatever the disk does.
     pub fn invalidate(self: &Arc<Self>, key: Key) {
         let unsettled = Unsettled::new(self, key);
-        self.invalidations_of(key).fetch_add(1, SeqCst);
+        self.invalidations.edit(key, |state| state.invalidations += 1);
         self.memory.remove(key);
         self.flights.close_fetch(key);
         let Some(disk) = self.disk.clone() else { return };
@@ -248,21 +264,32 @@ impl TenantCache {
     }
 
     pub(crate) fn permit(self: &Arc<Self>, key: Key) -> Permit {
-        Permit { cache: self.clone(), key, invalidations: self.invalidations_of(key).load(SeqCst) }
+        let invalidations = self.invalidations.edit(key, |state| state.permits += 1).invalidations;
+        Permit { cache: self.clone(), key, invalidations }
     }
 
     fn owns(&self, head: &Head) -> bool {
         head.received >= UNIX_EPOCH + Duration::from_micros(self.not_before.load(SeqCst))
     }
+}
 
-    fn invalidations_of(&self, key: Key) -> &AtomicU32 {
-        &self.invalidations[usize::from(u16::from_le_bytes([key.0[0], key.0[1]])) % self.invalidations.len()]
+impl Clone for Permit {
+    fn clone(&self) -> Self {
+        let mut permit = self.cache.permit(self.key);
+        permit.invalidations = self.invalidations;
+        permit
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.cache.invalidations.edit(self.key, |state| state.permits -= 1);
     }
 }
 
 impl Permit {
-    fn holds(&self) -> bool {
-        self.cache.invalidations_of(self.key).load(SeqCst) == self.invalidations
+    pub(crate) fn holds(&self) -> bool {
+        self.cache.invalidations.get(self.key).invalidations == self.invalidations
     }
 
     /// Puts it in memory at once if it is small, and writes it out in the background. `guard` lives until then.
@@ -270,9 +297,9 @@ impl Permit {
         self.remember(object);
         let (permit, object) = (self.clone(), object.clone());
         let Some(disk) = &self.cache.disk else { return };
-        disk.run(object.body.length().min(MAX_SMALL) as usize, move |disk| {
+        disk.run(object.footprint() as usize, move |disk| {
             let _guard = guard;
-            let mut draft = Draft::create(disk, permit.key, &object.head)?;
+            let mut draft = Draft::create(disk, permit.key, &object.head, object.body.length())?;
             match &object.body {
                 Body::Memory(bytes) => draft.append(bytes)?,
                 Body::Disk { body, length } => {
@@ -313,18 +340,14 @@ impl Permit {
 
 impl Unsettled {
     fn new(cache: &Arc<TenantCache>, key: Key) -> Self {
-        *cache.unsettled.lock().entry(key).or_default() += 1;
+        cache.invalidations.edit(key, |state| state.unsettled += 1);
         Self(cache.clone(), key)
     }
 }
 
 impl Drop for Unsettled {
     fn drop(&mut self) {
-        let mut unsettled = self.0.unsettled.lock();
-        match unsettled.remove(&self.1) {
-            Some(reasons @ 2..) => unsettled.insert(self.1, reasons - 1),
-            _ => None,
-        };
+        self.0.invalidations.edit(self.1, |state| state.unsettled -= 1);
     }
 }
 
@@ -345,5 +368,16 @@ mod tests {
         assert_eq!([welcomed(&small), welcomed(&large)], [1600; 2]);
         (0..=255).for_each(|number| cache.permit(Key::of([&[number][..]])).remember(&small));
         assert!((150..250).contains(&welcomed(&small)) && (10..40).contains(&welcomed(&large)));
+    }
+
+    #[test]
+    fn an_invalidation_withdraws_only_the_earlier_permits_for_its_own_key() {
+        let cache = TenantCache::new("a".into(), None, &Arc::default());
+        let key = |number: u32| Key::of([&number.to_le_bytes()[..]]);
+        let earlier = cache.permit(key(0));
+        (1..20_000).for_each(|number| cache.invalidate(key(number)));
+        assert!(earlier.holds());
+        cache.invalidate(key(0));
+        assert!(!earlier.holds() && !earlier.clone().holds() && cache.permit(key(0)).holds());
     }
 }

@@ -13,7 +13,7 @@ pub(super) struct Cgroup {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Memory {
-    /// Without the page cache, which the kernel takes back by itself.
+    /// Without what the kernel takes back by itself: the page cache, and its records of file names and files.
     pub(super) used: u64,
     pub(super) limit: u64,
 }
@@ -21,16 +21,24 @@ pub(super) struct Memory {
 struct Files {
     limit: &'static str,
     usage: &'static str,
-    page_cache: [&'static str; 2],
+    /// Lines of `memory.stat`.
+    reclaimable: &'static [&'static str],
+    /// Version 1 does not say how much of the kernel's own memory can be reclaimed, so none of it counts.
+    kernel_usage: Option<&'static str>,
 }
 
 const VERSION_1: Files = Files {
     limit: "memory.limit_in_bytes",
     usage: "memory.usage_in_bytes",
-    page_cache: ["total_active_file", "total_inactive_file"],
+    reclaimable: &["total_active_file", "total_inactive_file"],
+    kernel_usage: Some("memory.kmem.usage_in_bytes"),
 };
-const VERSION_2: Files =
-    Files { limit: "memory.max", usage: "memory.current", page_cache: ["active_file", "inactive_file"] };
+const VERSION_2: Files = Files {
+    limit: "memory.max",
+    usage: "memory.current",
+    reclaimable: &["active_file", "inactive_file", "slab_reclaimable"],
+    kernel_usage: None,
+};
 
 impl Cgroup {
     pub(super) fn find() -> Option<Self> {
@@ -59,12 +67,20 @@ impl Cgroup {
             let number = |file| read(&directory.join(file))?.trim().parse::<u64>().ok();
             let limit = number(self.files.limit).filter(|limit| *limit < UNLIMITED)?;
             let statistics = read(&directory.join("memory.stat"))?;
-            let page_cache = (statistics.lines().filter_map(|line| line.split_once(' ')))
-                .filter(|(name, _)| self.files.page_cache.contains(name))
-                .filter_map(|(_, bytes)| bytes.parse::<u64>().ok());
-            Some(Memory { used: number(self.files.usage)?.saturating_sub(page_cache.sum()), limit })
+            let reclaimable = (statistics.lines().filter_map(|line| line.split_once(' ')))
+                .filter(|(name, _)| self.files.reclaimable.contains(name))
+                .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
+                .chain(self.files.kernel_usage.and_then(number));
+            Some(Memory { used: number(self.files.usage)?.saturating_sub(reclaimable.sum()), limit })
         })
     }
+}
+
+/// The process's resident bytes, without those that map files.
+pub(super) fn resident() -> Option<u64> {
+    let status = read(Path::new("/proc/self/status"))?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
+    Some(kibibytes.trim().parse::<u64>().ok()? << 10)
 }
 
 #[expect(clippy::disallowed_methods, reason = "on the control thread, and from no disk")]
@@ -97,6 +113,24 @@ mod tests {
         ];
         assert_eq!(memory("0::/pod/proxy\n", &files), Some(Memory { used: 400, limit: 1000 }));
         assert_eq!(memory("0::/pod/proxy\n", &files[..2]), None);
+    }
+
+    /// Each lookup of a URL that is not in the cache leaves the kernel a record of a name that does not exist.
+    #[test]
+    fn what_the_kernel_remembers_of_cache_misses_is_not_in_use() {
+        let version_2 = [
+            ("memory.max", "1000\n"),
+            ("memory.current", "900\n"),
+            ("memory.stat", "anon 50\nslab_reclaimable 800\nslab_unreclaimable 50\nslab 850\n"),
+        ];
+        assert_eq!(memory("0::/\n", &version_2), Some(Memory { used: 100, limit: 1000 }));
+        let version_1 = [
+            ("memory/memory.limit_in_bytes", "1000\n"),
+            ("memory/memory.usage_in_bytes", "900\n"),
+            ("memory/memory.kmem.usage_in_bytes", "850\n"),
+            ("memory/memory.stat", "total_rss 50\n"),
+        ];
+        assert_eq!(memory("4:memory:/\n", &version_1), Some(Memory { used: 50, limit: 1000 }));
     }
 
     #[test]

@@ -28,7 +28,8 @@ enum Sample {
     Count(u64),
     Seconds(f64),
     Gauge(i64),
-    Histogram(Histogram),
+    /// Boxed, or each of the many other samples would take its room.
+    Histogram(Box<Histogram>),
 }
 
 /// Each metric's help and samples, by name.
@@ -92,7 +93,7 @@ impl Sheet {
             ("worker_busy_seconds", "Time with work to do", Sample::Seconds(report.load.busy.as_secs_f64())),
             ("worker_requests", "Requests begun", Sample::Count(report.requests)),
             ("worker_connections", "Open client connections", Sample::Gauge(report.connections as i64)),
-            ("worker_blocked_seconds", "Between two looks at the sockets", Sample::Histogram(report.load.steps)),
+            ("worker_blocked_seconds", "Between two looks at the sockets", Sample::Histogram(report.load.steps.into())),
         ] {
             self.add(name, help, worker.clone(), sample);
         }
@@ -164,7 +165,7 @@ impl Sheet {
         }
         // Most of a large cluster's tenants are idle on any one node, and a histogram is many series.
         if traffic.responses != [0; 5] {
-            let (name, latency) = (format!("{scope}_latency_seconds"), Sample::Histogram(traffic.latency));
+            let (name, latency) = (format!("{scope}_latency_seconds"), Sample::Histogram(traffic.latency.into()));
             self.add(&name, "From a request's head to its response's", labels.clone(), latency);
         }
     }

@@ -17,6 +17,7 @@ pub(crate) mod probes;
 mod route_users;
 mod shedding;
 pub(crate) mod side_ports;
+mod trimming;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

@@ -8,6 +8,7 @@ use evenkeel_cache::Cache;
 
 use super::handover::Inherited;
 use super::listeners::{Port, PortKind};
+use crate::net::pressure::Descriptor;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -65,7 +66,12 @@ impl CacheOptions {
     pub(super) fn open(&self) -> Cache {
         let [disk_bytes, memory_bytes] =
             [self.cache_size_mib, self.cache_memory_mib].map(|mebibytes| u64::from(mebibytes) << 20);
-        Cache::new(evenkeel_cache::Options { directory: self.cache_dir.clone(), disk_bytes, memory_bytes })
+        Cache::new(evenkeel_cache::Options {
+            directory: self.cache_dir.clone(),
+            disk_bytes,
+            memory_bytes,
+            count_descriptor: |files| Some(Box::new(Descriptor::for_file(files)?)),
+        })
     }
 
     /// Files that its threads may have open.

@@ -9,10 +9,10 @@ use evenkeel_config::Name;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::memory::Cgroup;
+use super::memory::{self, Cgroup};
+use super::trimming::{self, Schedule};
 use super::{Proxy, sleep, within};
 use crate::net::pressure;
-use crate::sys;
 use crate::tenant::Resource;
 use crate::worker::TenantUse;
 
@@ -49,30 +49,36 @@ pub(super) async fn guard_descriptors(proxy: &Proxy) -> Result<Infallible> {
 
 pub(super) async fn guard_memory(proxy: &Proxy) -> Result<Infallible> {
     let (cgroup, mut warned) = (Cgroup::find(), None);
+    let mut trims = Schedule::new(Instant::now().into_std());
+    // What the tenants may hold between them, until the next trim shows how much is really in use.
+    let mut allowance = None;
+    let mut is_short = false;
     loop {
         let mut wait = MEMORY_CHECKS[1];
         let mut is_critical = false;
+        let was_short = std::mem::take(&mut is_short);
         if let Some(memory) = cgroup.as_ref().and_then(Cgroup::read) {
-            let (used, limit) = (memory.used as f64, memory.limit as f64);
+            let (mut used, limit) = (memory.used as f64, memory.limit as f64);
             let headroom = (limit * START_SHEDDING - used).max(0.0);
             wait = Duration::from_secs_f64(headroom / FASTEST_GROWTH).clamp(MEMORY_CHECKS[0], MEMORY_CHECKS[1]);
-            if headroom == 0.0 {
-                let uses = proxy
-                    .ask_all(|worker| {
-                        evenkeel_core::free_spare_buffers();
-                        worker.tenant_uses(Resource::Memory)
-                    })
-                    .await?;
+            is_short = headroom == 0.0;
+            if is_short {
+                let uses = proxy.ask_all(|worker| worker.tenant_uses(Resource::Memory)).await?;
                 let held = uses.iter().flatten().map(|used| used.amount).sum::<u64>() as f64;
+                let is_traffic = held >= limit * WORTH_SHEDDING;
                 // Memory that was freed still counts until it is given back, so that comes before any shedding.
-                sys::give_back_freed_memory();
-                let used = cgroup.as_ref().and_then(Cgroup::read).map_or(used, |memory| memory.used as f64);
-                if held < limit * WORTH_SHEDDING {
+                if (is_traffic || !was_short) && trims.allows_urgent(Instant::now().into_std()) {
+                    trimming::trim(proxy, &mut trims).await?;
+                    used = cgroup.as_ref().and_then(Cgroup::read).map_or(used, |memory| memory.used as f64);
+                    allowance = (used > limit * START_SHEDDING).then(|| held * limit * SHED_DOWN_TO / used);
+                }
+                if !is_traffic {
+                    allowance = None;
                     wait *= 10;
                 } else if used > limit * START_SHEDDING {
                     is_critical = used > limit * STOP_ACCEPTING;
                     pressure::set_memory_critical(is_critical);
-                    let plan = plan(&uses, (held * limit * SHED_DOWN_TO / used) as u64);
+                    let plan = plan(&uses, *allowance.get_or_insert(held) as u64);
                     let until_done = async {
                         while shed(proxy, Resource::Memory, plan.clone(), &mut warned).await? {}
                         anyhow::Ok(())
@@ -80,6 +86,12 @@ pub(super) async fn guard_memory(proxy: &Proxy) -> Result<Infallible> {
                     within(PLAN_LIFE, until_done).await.transpose()?;
                 }
             }
+        }
+        if !is_short {
+            allowance = None;
+        }
+        if trims.is_due(Instant::now().into_std(), memory::resident) {
+            trimming::trim(proxy, &mut trims).await?;
         }
         pressure::set_memory_critical(is_critical);
         sleep(wait).await;

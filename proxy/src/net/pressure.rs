@@ -12,6 +12,8 @@ use tokio::sync::Notify;
 const SHED_DOWN_TO: u64 = 80;
 const START_SHEDDING: u64 = 85;
 const STOP_ACCEPTING: u64 = 92;
+/// The percentage that one tenant's cache files may have. Shedding cannot free those that a hung disk has yet to close.
+const TENANT_FILES: u64 = 25;
 const MAX_UNNAMED: u64 = 16_384;
 /// Shedding takes about this long.
 pub(crate) const PAUSE: Duration = Duration::from_millis(2);
@@ -21,7 +23,7 @@ static OPEN: AtomicU64 = AtomicU64::new(0);
 static MEMORY_IS_CRITICAL: AtomicBool = AtomicBool::new(false);
 static RUNNING_SHORT: Notify = Notify::const_new();
 
-/// Counts one socket for as long as it lives.
+/// Counts one socket or cache file for as long as it lives.
 pub(crate) struct Descriptor(());
 
 /// Keeps some back for listeners, probes, scrapes and files.
@@ -73,6 +75,11 @@ impl Descriptor {
             RUNNING_SHORT.notify_one();
         }
         Self(())
+    }
+
+    /// For a tenant that has `files` open already. `None` if it must do without another.
+    pub(crate) fn for_file(files: u64) -> Option<Self> {
+        (files < socket_capacity() * TENANT_FILES / 100 && !is_above(STOP_ACCEPTING)).then(Self::count)
     }
 
     /// Waits, if there is none to spare, for shedding to free one.

@@ -5,21 +5,22 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use evenkeel_cache::{FetchRole, Fill, Head, Lead, Object, Reader, TenantCache};
+use evenkeel_cache::{Directives, FetchRole, Fill, Head, Lead, MAX_FIELDS, Object, Reader, Reuse, TenantCache};
 use evenkeel_core::deadlines::Event;
 use evenkeel_core::direction::Direction;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{Header, RequestHead, ResponseHead};
-use evenkeel_runtime::spawn;
+use evenkeel_runtime::{spawn, spend};
 use futures_util::future::{Either, select};
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 
 use super::reply::{CacheStatus, Content};
-use super::{Answer, Found, Query, within};
+use super::transfer::work_for;
+use super::{Answer, Found, Query, costs, is_server_failure, within};
 use crate::body::Body;
 use crate::exchange::attempts;
 use crate::exchange::state::Exchange;
-use crate::tenant::{CacheResult, Tracker};
+use crate::tenant::{CacheResult, Held, Tracker};
 
 /// A body waits this long for the disk to take the last part of it, and then goes on without being stored.
 const WRITE_PATIENCE: Duration = Duration::from_secs(1);
@@ -39,12 +40,14 @@ pub(super) fn in_background(tracker: &Tracker, query: &Rc<Query>, found: &Found)
     let (query, found) = (query.clone(), found.clone());
     // Only open ones are bounded in number.
     if lead.is_open() {
-        detach(tracker, async move |exchange| match query.fetch(exchange, lead, &found).await? {
-            Fetched::Storable { fill, body, reader, .. } => {
-                drop(reader);
-                exchange.with_timeout(store_body(exchange, &query.cache, fill, body, false)).await
-            }
-            Fetched::Revalidated(..) | Fetched::Other(..) => Ok(()),
+        detach(tracker, async move |exchange| {
+            let entry = query.enter_ledger(costs::held_by(found.object.as_deref()));
+            let Fetched::Storable { fill, body, reader, .. } = query.fetch(exchange, lead, &found).await? else {
+                return Ok(());
+            };
+            let cache = query.cache.clone();
+            drop((reader, found, query, entry));
+            exchange.with_timeout(store_body(exchange, &cache, fill, body, false)).await
         });
     }
 }
@@ -66,6 +69,11 @@ impl Query {
         Ok(match self.fetch(exchange, lead, found).await? {
             Fetched::Storable { head, fill, reader, body } => {
                 let content = Content::Arriving(reader, body.remaining());
+                let status = if fill.expects_to_store() {
+                    CacheStatus::stored(why)
+                } else {
+                    CacheStatus::forwarded(why, CacheResult::Miss)
+                };
                 let connection = exchange.take_backend();
                 let cache = self.cache.clone();
                 exchange.tracker.hold_socket(false);
@@ -76,7 +84,7 @@ impl Query {
                     }
                     exchange.with_timeout(store_body(exchange, &cache, fill, body, true)).await
                 });
-                self.reply(exchange, &head, content, CacheStatus::stored(why))
+                self.reply(exchange, &head, content, status)
             }
             Fetched::Revalidated(head, content) => self.reply(exchange, &head, content, CacheStatus::revalidated(why)),
             Fetched::Other(head, body) => {
@@ -113,7 +121,11 @@ impl Query {
                     return Err(failure);
                 }
             };
-            let headers = response.fields.to_map();
+            // A head that cannot be stored is not worth a map, and with no fields it is not admitted.
+            let is_modest = response.fields.len() <= MAX_FIELDS;
+            let headers = if is_modest { response.fields.to_map() } else { HeaderMap::new() };
+            // To admit it is to copy it twice more, and to hash the request for its Vary.
+            spend(3 * costs::cost_of(&response.fields) + self.size).await;
             let length = body.remaining();
             let can_store = body.is_delimited() && !response.fields.contains(Header::Trailer) && lead.can_store(length);
             let admit = |status, headers: &_| {
@@ -129,8 +141,11 @@ impl Query {
 
             if let Some(earlier) = to_validate.take().filter(|_| response.status == StatusCode::NOT_MODIFIED) {
                 // If the 304 is for another body, or makes this one private, only a whole response will do.
-                let Some(head) =
-                    earlier.head.updated_by(&headers).and_then(|headers| admit(earlier.head.status, &headers))
+                let Some(head) = earlier
+                    .head
+                    .updated_by(&headers)
+                    .filter(|_| is_modest)
+                    .and_then(|headers| admit(earlier.head.status, &headers))
                 else {
                     continue;
                 };
@@ -138,7 +153,14 @@ impl Query {
                 lead.revalidated(&object);
                 return Ok(Fetched::Revalidated(head, Content::of(&object)));
             }
-            if can_store && let Some(head) = admit(response.status, &headers) {
+            // An error does not replace what may still be served in its place.
+            let is_usable =
+                |earlier: &Arc<Object>| earlier.head.reuse(&Directives::default(), requested) != Reuse::Forbidden;
+            let keeps_earlier = is_server_failure(response.status) && earlier.is_some_and(is_usable);
+            if can_store
+                && !keeps_earlier
+                && let Some(head) = admit(response.status, &headers)
+            {
                 let (fill, reader) = lead.begin(head.clone(), length);
                 return Ok(Fetched::Storable { head, fill, reader, body });
             }
@@ -158,6 +180,8 @@ async fn store_body(exchange: &Exchange<'_>, cache: &TenantCache, mut fill: Fill
     let length = body.remaining();
     tracker.note(Event::Responding);
     tracker.note_backlog(Direction::Outward, length.unwrap_or(u64::MAX).min(BUFFERED_BYTES));
+    // For its draft.
+    let _entry = costs::enter_ledger(tracker.tenant(), Held::socket_and(0));
     let storing = async {
         loop {
             // The client of an empty body leaves at once, and would not wait for the frame that ends it.
@@ -172,11 +196,13 @@ async fn store_body(exchange: &Exchange<'_>, cache: &TenantCache, mut fill: Fill
             if is_last {
                 exchange.note_response_read();
             }
+            let work = work_for(data.as_deref().unwrap_or_default());
             fill.push(&data.unwrap_or_default(), is_last);
             if is_last {
                 return true;
             }
-            write(cache, &mut fill).await;
+            spend(work).await;
+            write(tracker, cache, &mut fill).await;
             if !needs_reader && !fill.is_storing() {
                 return false;
             }
@@ -189,12 +215,13 @@ async fn store_body(exchange: &Exchange<'_>, cache: &TenantCache, mut fill: Fill
         storing.await
     };
     if is_whole {
-        write(cache, &mut fill).await;
+        write(tracker, cache, &mut fill).await;
     }
 }
 
-async fn write(cache: &TenantCache, fill: &mut Fill) {
+async fn write(tracker: &Tracker, cache: &TenantCache, fill: &mut Fill) {
     if within(WRITE_PATIENCE, fill.write()).await.is_none() {
         cache.note_timeout();
     }
+    costs::bill_disk_time(tracker.tenant(), cache);
 }

@@ -4,6 +4,10 @@ use evenkeel_cache::Key;
 use evenkeel_core::head::{Header, RequestHead};
 use evenkeel_core::peer::Peer;
 use evenkeel_core::policy::Policies;
+use evenkeel_runtime::count_work;
+
+/// A longer `Forwarded` is not taken apart, and so is in the key whole.
+const MAX_FORWARDED: usize = 2048;
 
 /// For a head as the backend would get it. The cache is the tenant's own, and the rest is all that tells the backend
 /// which URL is meant.
@@ -11,11 +15,14 @@ pub(in crate::exchange) fn key_of(peer: &Peer, backend_name: &str, head: &Reques
     let fields = &head.fields;
     let mut digits = itoa::Buffer::new();
     let own_port = digits.format(peer.local.port()).as_bytes();
-    let pairs = fields.get_all(Header::Forwarded).flat_map(|line| line.split(|byte| matches!(byte, b',' | b';')));
-    let is_about_url = |pair: &&[u8]| {
-        let pair = pair.to_ascii_lowercase();
-        !pair.starts_with(b"for=") && !pair.starts_with(b"by=")
-    };
+    let forwarded_length: usize = fields.get_all(Header::Forwarded).map(<[u8]>::len).sum();
+    let is_short = forwarded_length <= MAX_FORWARDED;
+    let pairs =
+        fields.get_all(Header::Forwarded).flat_map(|line| line.split(|byte| is_short && matches!(byte, b',' | b';')));
+    let begins =
+        |pair: &[u8], with: &[u8]| pair.get(..with.len()).is_some_and(|start| start.eq_ignore_ascii_case(with));
+    let is_about_url = |pair: &&[u8]| !is_short || !begins(pair, b"for=") && !begins(pair, b"by=");
+    count_work(head.target().len() + forwarded_length);
     Key::of(
         [&[peer.over_tls.into()][..], head.authority().unwrap_or_default(), head.target(), backend_name.as_bytes()]
             .into_iter()

@@ -1,5 +1,6 @@
 //! An exchange of a tenant that has a cache.
 
+mod costs;
 mod fetch;
 mod key;
 mod reply;
@@ -13,9 +14,9 @@ use std::time::{Duration, SystemTime};
 use evenkeel_cache::{Body as Stored, Directives, FetchRole, Key, Object, Outcome, Reuse, TenantCache, has_validators};
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{Header, RequestHead};
-use evenkeel_runtime::{Deadline, Instant, Timer, poll_gather};
+use evenkeel_runtime::{Deadline, Instant, Timer, poll_gather, spend};
 use http::header::{RANGE, VARY};
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, StatusCode};
 
 pub(super) use self::key::key_of;
 use self::reply::{CacheStatus, Content, Selected};
@@ -23,7 +24,7 @@ use super::Response;
 use super::attempts::{self, Destination};
 use super::state::Exchange;
 use crate::body::Body;
-use crate::tenant::CacheResult;
+use crate::tenant::{CacheResult, Held, LedgerEntry, Tenant};
 
 /// A request waits this long for one disk operation, and then goes to the backend.
 const DISK_PATIENCE: Duration = Duration::from_millis(500);
@@ -46,11 +47,14 @@ type Answer = Result<Response, Failure>;
 
 /// A GET or HEAD with no body, as the backend would get it.
 struct Query {
+    tenant: Rc<Tenant>,
     cache: Arc<TenantCache>,
     destination: Destination,
     request: RequestHead,
     /// Its fields again, in the form that the cache reads.
     headers: HeaderMap,
+    /// About how many bytes each of those two takes.
+    size: usize,
 }
 
 /// What a lookup found, and the key under which the request's variant belongs.
@@ -93,8 +97,13 @@ pub(super) async fn serve(
     request: &RequestHead,
     body: Body,
 ) -> Answer {
+    let tenant = exchange.tracker.tenant();
+    costs::bill_disk_time(tenant, &cache);
     if is_query(&destination, request, &body) {
-        let query = Query { cache, destination, request: request.clone(), headers: request.fields.to_map() };
+        let size = request.target().len() + costs::cost_of(&request.fields);
+        spend(size).await;
+        let headers = request.fields.to_map();
+        let query = Query { tenant: tenant.clone(), cache, destination, request: request.clone(), headers, size };
         return query.answer(exchange, key).await;
     }
     let mut response = Box::pin(attempts::forward(exchange, &destination, request, body)).await?;
@@ -109,6 +118,11 @@ pub(super) async fn serve(
 
 fn is_read(request: &RequestHead) -> bool {
     matches!(request.method, Method::GET | Method::HEAD)
+}
+
+/// What RFC 5861 calls an error.
+fn is_server_failure(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 500 | 502..=504)
 }
 
 /// Whether the cache may answer it, and store its response.
@@ -127,15 +141,21 @@ async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> 
     Timer::default().limit(|| Some(deadline), work).await
 }
 
-async fn from_disk<T>(cache: &TenantCache, operation: impl Future<Output = Option<T>>) -> Option<T> {
-    let outcome = within(DISK_PATIENCE, operation).await;
-    if outcome.is_none() {
-        cache.note_timeout();
-    }
-    outcome.flatten()
-}
-
 impl Query {
+    async fn wait_for_disk<T>(&self, operation: impl Future<Output = Option<T>>) -> Option<T> {
+        let outcome = within(DISK_PATIENCE, operation).await;
+        if outcome.is_none() {
+            self.cache.note_timeout();
+        }
+        costs::bill_disk_time(&self.tenant, &self.cache);
+        outcome.flatten()
+    }
+
+    /// Counts itself, the copy of it that goes to the backend, and `more`, while the current task keeps the result.
+    fn enter_ledger(&self, more: Held) -> LedgerEntry {
+        costs::enter_ledger(&self.tenant, Held { bytes: more.bytes + 3 * self.size as u64, ..more })
+    }
+
     async fn answer(self, exchange: &Exchange<'_>, key: Key) -> Answer {
         let directives = Directives::of(&self.headers);
         let found = self.look_up(key).await;
@@ -156,7 +176,7 @@ impl Query {
             }
             _ if directives.only_if_cached => Err(Failure::NotCached),
             (Reuse::OnError, Some(object)) => match Box::pin(query.miss(exchange, found.clone(), &directives)).await {
-                Ok(response) if !matches!(response.head.status.as_u16(), 500 | 502..=504) => Ok(response),
+                Ok(response) if !is_server_failure(response.head.status) => Ok(response),
                 failed => {
                     drop(failed);
                     exchange.drop_backend();
@@ -176,6 +196,8 @@ impl Query {
     }
 
     async fn look_up_variant(&self, key: Key) -> Found {
+        // Each comparison with a Vary may hash all of the request.
+        spend(self.size).await;
         // The backend may have changed its Vary since the first variant.
         let object = self.find(key).await.filter(|object| object.head.other_variant(key, &self.headers).is_none());
         Found { key, object, is_other_variant: true }
@@ -185,14 +207,17 @@ impl Query {
         if let Some(object) = self.cache.find_in_memory(key) {
             return Some(object);
         }
-        // A fetch may have ended while the disk was being query.
-        Box::pin(from_disk(&self.cache, self.cache.find_on_disk_in_company(key, poll_fn(poll_gather))))
+        let _entry = self.enter_ledger(Held::default());
+        // A fetch may have ended while the disk was being read.
+        Box::pin(self.wait_for_disk(self.cache.find_on_disk_in_company(key, poll_fn(poll_gather))))
             .await
             .or_else(|| self.cache.find_in_memory(key))
     }
 
     async fn miss(self: &Rc<Self>, exchange: &Exchange<'_>, mut found: Found, directives: &Directives) -> Answer {
         let headers = &self.headers;
+        exchange.tracker.hold_socket(false);
+        let mut _entry = self.enter_ledger(costs::held_by(found.object.as_deref()));
         if self.request.method == Method::HEAD || headers.contains_key(RANGE) || directives.no_store {
             let mut response = attempts::forward(exchange, &self.destination, &self.request, Body::default()).await?;
             CacheStatus::forwarded(found.why_forwarded(), CacheResult::Miss).add_to(exchange, &mut response.head);
@@ -211,12 +236,15 @@ impl Query {
                 Some(Outcome::Abandoned) => continue,
                 Some(Outcome::Declined) | None => break,
             };
+            spend(self.size).await;
             match head.other_variant(found.key, headers) {
                 None if head.reuse(directives, SystemTime::now()) == Reuse::Allowed => {
                     return Ok(self.reply(exchange, &head, content, CacheStatus::collapsed(found.why_forwarded())));
                 }
                 Some(key) if !found.is_other_variant => {
+                    drop(content);
                     found = self.look_up_variant(key).await;
+                    _entry = self.enter_ledger(costs::held_by(found.object.as_deref()));
                     let is_usable =
                         |object: &&Arc<Object>| object.head.reuse(directives, SystemTime::now()) == Reuse::Allowed;
                     if let Some(object) = found.object.as_ref().filter(is_usable) {

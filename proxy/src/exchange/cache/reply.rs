@@ -110,7 +110,7 @@ impl Selected {
             Selection::Unsatisfiable => {
                 head.status = StatusCode::RANGE_NOT_SATISFIABLE;
                 // A cache nearer the client must not keep this in place of the whole.
-                for name in ["cache-control", "content-encoding", "expires"] {
+                for name in ["cache-control", "cdn-cache-control", "content-encoding", "expires"] {
                     head.fields.remove(name);
                 }
                 head.fields.set("content-range", format!("bytes */{whole}"));
@@ -126,8 +126,11 @@ impl Selected {
     }
 
     pub(super) fn with_bytes(self, stored: &Bytes) -> Response {
-        let body = stored.slice(self.range.start as usize..self.range.end as usize).into();
-        Response { head: self.head, body, is_metered: true }
+        let range = self.range.start as usize..self.range.end as usize;
+        // A client that does not read is charged for the part, so that must not keep a much larger whole alive.
+        let part =
+            if 2 * range.len() < stored.len() { Bytes::copy_from_slice(&stored[range]) } else { stored.slice(range) };
+        Response { head: self.head, body: part.into(), is_metered: true }
     }
 }
 

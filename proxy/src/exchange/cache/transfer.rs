@@ -7,19 +7,19 @@ use bytes::{Buf, Bytes};
 use evenkeel_cache::{Body as Stored, Head, Piece};
 use evenkeel_core::buffer::Chunk;
 use evenkeel_core::failure::Failure;
+use evenkeel_runtime::{count_work, spend};
 use futures_util::{Stream, stream};
 use http::header::{CONTENT_ENCODING, ETAG, LAST_MODIFIED};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::Query;
 use super::reply::Content;
-use super::{Query, from_disk};
 use crate::backend::PooledConnection;
 use crate::body::Body;
 use crate::exchange::attempts;
 use crate::exchange::state::Exchange;
-use crate::net::pressure::Descriptor;
-use crate::tenant::{Terms, Tracker};
+use crate::tenant::{Held, LedgerEntry, Terms, Tracker};
 
 pub(super) struct Transfer {
     terms: Terms,
@@ -30,8 +30,7 @@ pub(super) struct Transfer {
     position: u64,
     /// Of what has been sent.
     checksum: Xxh3Default,
-    /// For the open file.
-    _descriptor: Descriptor,
+    _entry: LedgerEntry,
 }
 
 enum Supplier {
@@ -71,13 +70,13 @@ impl Transfer {
         let (supplier, position, checksum) = (Supplier::Cache(content), range.start, Xxh3Default::new());
         let transfer = Self {
             terms: tracker.terms.clone(),
+            _entry: query.enter_ledger(Held::default()),
             query,
             supplier,
             representation,
             range,
             position,
             checksum,
-            _descriptor: Descriptor::count(),
         };
         stream::try_unfold(Box::new(transfer), async |mut transfer| {
             Ok(transfer.next().await?.map(|bytes| (bytes, transfer)))
@@ -86,7 +85,7 @@ impl Transfer {
 
     async fn next(&mut self) -> Result<Option<Bytes>, Failure> {
         while self.position < self.range.end {
-            let cache = &self.query.cache;
+            let query = &self.query;
             let bytes = match &mut self.supplier {
                 Supplier::Backend { rest, .. } if !rest.is_empty() => Some(std::mem::take(rest)),
                 Supplier::Backend { body, .. } => match next_data(body).await? {
@@ -95,11 +94,11 @@ impl Transfer {
                 },
                 Supplier::Cache(Content::Stored(Stored::Memory(bytes))) => Some(bytes.slice(self.position as usize..)),
                 Supplier::Cache(Content::Stored(Stored::Disk { body, length })) => {
-                    from_disk(cache, body.read(self.position, *length)).await
+                    query.wait_for_disk(body.read(self.position, *length)).await
                 }
                 Supplier::Cache(Content::Arriving(reader, _)) => match reader.piece(self.position).await {
                     Piece::Bytes(bytes) => Some(bytes),
-                    Piece::OnDisk(body, length) => from_disk(cache, body.read(self.position, length)).await,
+                    Piece::OnDisk(body, length) => query.wait_for_disk(body.read(self.position, length)).await,
                     Piece::End => return Ok(None),
                     Piece::Missed => None,
                     Piece::Broken => return Err(Failure::BackendClosed),
@@ -112,6 +111,7 @@ impl Transfer {
             bytes.truncate(usize::try_from(self.range.end - self.position).unwrap_or(usize::MAX));
             self.position += bytes.len() as u64;
             self.checksum.update(&bytes);
+            count_work(work_for(&bytes));
             return Ok(Some(bytes));
         }
         Ok(None)
@@ -128,6 +128,7 @@ impl Transfer {
         let (mut skipped, mut rest, mut checksum) = (0, Bytes::new(), Xxh3Default::new());
         while representation == self.representation && skipped < self.position {
             rest = next_data(&mut body).await?.ok_or(Failure::BackendClosed)?;
+            spend(work_for(&rest)).await;
             let [before_range, known] = [self.range.start, self.position]
                 .map(|end| end.saturating_sub(skipped).min(rest.len() as u64) as usize);
             checksum.update(&rest[before_range..known]);
@@ -139,6 +140,11 @@ impl Transfer {
             .then(|| Supplier::Backend { body, rest, _connection: exchange.take_backend() })
             .ok_or(Failure::BackendClosed)
     }
+}
+
+/// To copy a piece of a body, or to take its checksum. Either goes at several bytes a unit.
+pub(super) fn work_for(piece: &[u8]) -> usize {
+    500 + piece.len() / 4
 }
 
 async fn next_data(body: &mut Body) -> Result<Option<Bytes>, Failure> {
