@@ -7,7 +7,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -85,11 +86,17 @@ impl Pair {
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
+        self.acceptor_for(rustls::DEFAULT_VERSIONS)
+    }
+
+    /// It presents the certificate as it is, however unfit.
+    pub fn acceptor_for(&self, versions: &[&'static SupportedProtocolVersion]) -> TlsAcceptor {
         let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
-        let builder =
-            builder.with_safe_default_protocol_versions().expect("the default versions").with_no_client_auth();
+        let builder = builder.with_protocol_versions(versions).expect("known versions").with_no_client_auth();
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).expect("a valid key");
-        let mut config = builder.with_single_cert(vec![der(&self.certificate)], key).expect("a matching pair");
+        let key = aws_lc_rs::sign::any_supported_type(&key).expect("a usable key");
+        let pair = SingleCertAndKey::from(CertifiedKey::new(vec![der(&self.certificate)], key));
+        let mut config = builder.with_cert_resolver(Arc::new(pair));
         config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
         Arc::new(config).into()
     }

@@ -5,7 +5,7 @@ use super::*;
 
 const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 
-fn with_endpoints(addresses: &[SocketAddr]) -> Vec<Value> {
+pub(super) fn with_endpoints(addresses: &[SocketAddr]) -> Vec<Value> {
     addresses.iter().flat_map(|address| site("a", *address)).collect()
 }
 
@@ -65,7 +65,8 @@ async fn an_endpoint_that_keeps_failing_is_set_aside() {
     let mut client = run.connect("a.test", Protocol::Http1).await;
     let mut failures = 0;
     for _ in 0..100 {
-        failures += usize::from(client.get("/").await.status() == 502);
+        let reply = client.send(client.request("/").method("POST"), full("")).await.unwrap();
+        failures += usize::from(reply.status() == 502);
     }
     assert_eq!(failures, 3);
 }
@@ -73,7 +74,7 @@ async fn an_endpoint_that_keeps_failing_is_set_aside() {
 #[tokio::test]
 async fn only_a_replayable_request_is_sent_again_after_a_stale_connection() {
     for (method, body, is_replayed) in
-        [("GET", "", true), ("DELETE", "", true), ("POST", "", false), ("PUT", "x", false)]
+        [("GET", "", true), ("DELETE", "", true), ("PUT", "x", true), ("POST", "", false), ("PATCH", "x", false)]
     {
         let backend = Scripted::start().await;
         let run = start(&site("a", backend.address())).await;

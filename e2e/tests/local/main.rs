@@ -1,5 +1,7 @@
 //! The proxy on real sockets, through `evenkeel run`.
 
+mod backend_certificates;
+mod backend_errors;
 mod backends;
 mod bodies;
 mod cache_costs;
@@ -20,9 +22,12 @@ mod hostnames;
 mod identity;
 mod lifecycle;
 mod limits;
+mod loops;
 mod monitoring;
 mod protocols;
+mod retries;
 mod routing;
+mod shared_connections;
 mod shortage;
 mod timeouts;
 mod tls;

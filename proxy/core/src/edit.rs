@@ -7,6 +7,7 @@ use crate::failure::Failure;
 use crate::forwarded::{self, ClientIdentity, Forwarder, Trust};
 use crate::head::{Fields, Header, RequestHead, ResponseHead};
 use crate::hop::{HopOptions, may_be_trailer};
+use crate::loops;
 use crate::name_set::NameSet;
 use crate::policy::Policies;
 
@@ -41,6 +42,7 @@ impl Editor<'_> {
         client: &ClientIdentity,
         policies: &Policies,
     ) -> Result<HopOptions, Failure> {
+        let passes = loops::count(&head.fields)?;
         let options = HopOptions::pass_on(head, has_body, |name| {
             // CGI turns `Proxy` into the variable that tells a backend's own requests where to go.
             self.strips_from_request(name)
@@ -53,6 +55,7 @@ impl Editor<'_> {
         from.add_to(head, client);
         ensure_request_id(&mut head.fields);
         policies.edit_request(head)?;
+        loops::mark(&mut head.fields, passes);
         Ok(options)
     }
 

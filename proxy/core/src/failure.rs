@@ -58,6 +58,7 @@ failures! {
     ResponseTimeout: 504, "response_header_timeout", "http_response_timeout", "the backend took too long to answer";
     StreamIdle: 504, "stream_idle_timeout", "connection_write_timeout", "the exchange made no progress for too long";
     TotalTimeout: 504, "total_timeout", "http_response_timeout", "the exchange took too long";
+    LoopDetected: 508, "loop_detected", "proxy_loop_detected", "the request keeps coming back to the proxy";
 }
 
 impl Failure {

@@ -6,6 +6,7 @@
 //! too long, and [`failure`] how the proxy answers then.
 
 pub mod buffer;
+pub mod cause;
 pub mod deadlines;
 pub mod decide;
 pub mod direction;
@@ -15,14 +16,17 @@ pub mod failure;
 pub mod features;
 pub mod forwarded;
 pub mod head;
+pub mod health;
 pub mod hop;
 pub mod http1;
 pub mod http2;
+mod loops;
 pub mod name_set;
 pub mod peer;
 pub mod policy;
 mod pool;
 pub mod proxy_protocol;
+pub mod retry;
 pub mod router;
 #[cfg(test)]
 mod tests;

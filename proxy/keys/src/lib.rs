@@ -1,13 +1,18 @@
 //! Reads certificates and keys in PEM. The compiler judges a Secret by the same code that a proxy loads it with.
 
+mod certificate;
+mod verifier;
+
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use rustls::RootCertStore;
+use anyhow::{Context, Result, anyhow, ensure};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
 use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, RootCertStore};
+
+pub use self::verifier::BackendVerifier;
 
 /// A Secret may hold a megabyte, which every handshake would have to send.
 const MAX_PEM: usize = 64 << 10;
@@ -37,10 +42,13 @@ pub fn certified_key(chain: &str, key: &str) -> Result<CertifiedKey> {
         .map_err(|_| anyhow!("the key is not an unencrypted PKCS#1, PKCS#8 or SEC1 key in PEM"))?;
     let key = (PROVIDER.key_provider.load_private_key(key))
         .map_err(|_| anyhow!("the key is not RSA of 2048 bits or more, ECDSA on a NIST curve, or Ed25519"))?;
-    let certified = CertifiedKey::new(chain, key);
-    match certified.keys_match() {
-        Ok(()) => Ok(certified),
-        Err(rustls::Error::InconsistentKeys(_)) => bail!("the key does not belong to the first certificate"),
-        Err(error) => bail!("the first certificate cannot be used: {error}"),
-    }
+    let certified = public_key(&chain[0]).map_err(|_| anyhow!("the first certificate cannot be parsed"))?;
+    ensure!(key.public_key() == Some(certified), "the key does not belong to the first certificate");
+    Ok(CertifiedKey::new(chain, key))
+}
+
+/// It reads the certificate as an authority's, since only those may be of X.509 version 1.
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, CertificateError> {
+    let anchor = webpki::anchor_from_trusted_cert(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    Ok(webpki::spki_for_anchor(&anchor))
 }

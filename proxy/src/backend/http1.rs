@@ -6,14 +6,16 @@ use std::future::poll_fn;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
+use dlv_list::Index;
 use evenkeel_core::buffer::Chunk;
+use evenkeel_core::cause::Cause;
 use evenkeel_core::deadlines::deadline;
-use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{RequestHead, ResponseHead};
 use evenkeel_core::http1::{Encoder, Framing, ParsedResponse, ResponseParser};
 use evenkeel_runtime::{Deadline, Instant, Task, Timer, spawn};
 use http::Method;
 
+use super::BackendError;
 use super::endpoint::Endpoint;
 use crate::body::{Body, BodyWriter, Reading, SharedStream};
 use crate::net::Stream;
@@ -21,6 +23,8 @@ use crate::tenant::{Held, LedgerEntry, Stage, Terms};
 
 /// Unused connections that one worker keeps to one endpoint.
 const MAX_IDLE: usize = 1024;
+/// Pooled connections that one request finds closed before it opens a new one. Their watchers see to the rest.
+const MAX_STALE: usize = 8;
 /// Estimates of an unused connection's memory.
 const IDLE_BYTES: u64 = 2 << 10;
 const IDLE_BYTES_WITH_TLS: u64 = 16 << 10;
@@ -31,6 +35,8 @@ pub(super) struct Connection {
     /// Those of its latest request.
     terms: RefCell<Terms>,
     idle_since: Cell<Option<Instant>>,
+    /// Where it is in its endpoint's pool, if it is.
+    place: Cell<Option<Index<Rc<Connection>>>>,
     /// It has carried one client's credentials, and is never pooled again.
     is_private: Cell<bool>,
     watcher: OnceCell<(Task, Waker)>,
@@ -58,12 +64,7 @@ struct IdleWatcher {
 }
 
 pub(super) fn reuse(endpoint: &Endpoint, terms: &Terms) -> Option<Slot> {
-    loop {
-        let connection = endpoint.idle.borrow_mut().pop_back()?;
-        if let Some(slot) = connection.take_up(terms) {
-            return Some(slot);
-        }
-    }
+    (0..MAX_STALE).map_while(|_| endpoint.idle.borrow_mut().pop_back()).find_map(|connection| connection.take_up(terms))
 }
 
 pub(super) fn start(endpoint: &Rc<Endpoint>, stream: Stream, terms: &Terms) -> Slot {
@@ -72,6 +73,7 @@ pub(super) fn start(endpoint: &Rc<Endpoint>, stream: Stream, terms: &Terms) -> S
         endpoint: Rc::downgrade(endpoint),
         terms: RefCell::new(terms.clone()),
         idle_since: Cell::new(None),
+        place: Cell::new(None),
         is_private: Cell::new(false),
         watcher: OnceCell::new(),
         watched_until: Cell::new(None),
@@ -108,16 +110,14 @@ impl Slot {
         &mut self,
         method: &Method,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(ResponseHead, Body), Failure>> {
-        let mut stream = self.connection.stream.get().ok_or(Failure::BackendClosed)?;
+    ) -> Poll<Result<(ResponseHead, Body), BackendError>> {
+        let mut stream = self.connection.stream.get().ok_or(Cause::Closed)?;
         let ParsedResponse { head, framing, keeps_alive } = loop {
-            if let Some(parsed) =
-                self.parser.parse(&mut stream.unread, method).map_err(|_| Failure::MalformedResponse)?
-            {
+            if let Some(parsed) = self.parser.parse(&mut stream.unread, method).map_err(|_| Cause::Malformed)? {
                 break parsed;
             }
-            if !ready!(stream.poll_fill(cx)).unwrap_or(false) {
-                return Poll::Ready(Err(Failure::BackendClosed));
+            if !ready!(stream.poll_fill(cx)).map_err(|error| BackendError::new(Cause::Closed, error))? {
+                return Poll::Ready(Err(Cause::Closed.into()));
             }
         };
         self.keeps_alive = keeps_alive && !head.status.is_informational();
@@ -162,7 +162,7 @@ impl Slot {
         if connection.is_private.get() {
             return Some(connection.clone());
         }
-        endpoint.idle.borrow_mut().push_back(connection.clone());
+        connection.place.set(Some(endpoint.idle.borrow_mut().push_back(connection.clone())));
         None
     }
 }
@@ -179,6 +179,7 @@ impl Connection {
     /// For an unused one. `None` if the backend has closed it, with its watcher yet to have a turn.
     pub(super) fn take_up(self: Rc<Self>, terms: &Terms) -> Option<Slot> {
         self.idle_since.set(None);
+        self.place.set(None);
         self.ledger_entry.release();
         self.terms.replace(terms.clone());
         Some(Slot::new(self)).filter(|slot| !slot.has_gone_stale())
@@ -192,11 +193,15 @@ impl Connection {
         self.take_stream();
     }
 
-    fn take_stream(&self) -> Option<Stream> {
-        let stream = self.stream.take()?;
+    pub(super) fn wake_watcher(&self) {
         if let Some((task, _)) = self.watcher.get() {
             task.wake();
         }
+    }
+
+    fn take_stream(&self) -> Option<Stream> {
+        let stream = self.stream.take()?;
+        self.wake_watcher();
         Some(stream)
     }
 
@@ -240,7 +245,9 @@ impl IdleWatcher {
         connection.watched_until.set(deadline);
         let Some(mut stream) = connection.stream.get() else { return Poll::Ready(()) };
         let is_over = connection.idle_since.get().is_some()
-            && (stream.poll_fill(cx).is_ready() || deadline.is_some_and(|due| self.timer.has_expired(due)));
+            && (connection.endpoint.strong_count() == 0
+                || stream.poll_fill(cx).is_ready()
+                || deadline.is_some_and(|due| self.timer.has_expired(due)));
         if is_over { Poll::Ready(()) } else { Poll::Pending }
     }
 }
@@ -250,10 +257,10 @@ impl Drop for IdleWatcher {
         let connection = &self.connection;
         connection.ledger_entry.release();
         connection.close();
-        if connection.idle_since.get().is_some()
+        if let Some(place) = connection.place.take()
             && let Some(endpoint) = connection.endpoint.upgrade()
         {
-            endpoint.idle.borrow_mut().retain(|other| !Rc::ptr_eq(other, connection));
+            endpoint.idle.borrow_mut().remove(place);
         }
     }
 }

@@ -2,11 +2,14 @@
 
 mod balance;
 mod endpoint;
+mod error;
 mod http1;
 mod http2;
+mod liveness;
 mod members;
 mod pooled;
 mod private;
+mod wire;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -15,8 +18,9 @@ use std::sync::Arc;
 use evenkeel_config::{self as config, BackendProtocol, BackendTls};
 
 use self::balance::Balancer;
+pub(crate) use self::error::BackendError;
 use self::members::Members;
-pub(crate) use self::pooled::{EndpointPick, PooledConnection};
+pub(crate) use self::pooled::{EndpointPick, PooledConnection, SendError};
 pub(crate) use self::private::PrivateConnections;
 use crate::net::tls::Connector;
 

@@ -5,20 +5,25 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use evenkeel_config::BackendProtocol;
+use evenkeel_core::cause::Cause;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{RequestHead, ResponseHead};
-use evenkeel_runtime::{poll_gather, poll_turn};
+use evenkeel_core::health::Mark;
+use evenkeel_runtime::{Instant, poll_gather, poll_turn};
 use http::Method;
 
 use super::endpoint::Endpoint;
 use super::private::PrivateConnections;
-use super::{http1, http2};
+use super::{BackendError, http1, http2};
 use crate::body::{Body, BodyWriter};
 use crate::net::Stream;
 use crate::tenant::Terms;
 
 /// Counts towards an endpoint's load for as long as it lives.
-pub(crate) struct EndpointPick(Rc<Endpoint>);
+pub(crate) struct EndpointPick {
+    endpoint: Rc<Endpoint>,
+    mark: Mark,
+}
 
 /// Dropping it cancels the request. An HTTP/1 body can be read only while it is held.
 pub(crate) struct PooledConnection {
@@ -28,26 +33,44 @@ pub(crate) struct PooledConnection {
     is_reused: bool,
 }
 
+/// Why none of a request was sent.
+pub(crate) enum SendError {
+    /// The connection takes no more, so the request may go on another.
+    Closed(BackendError),
+    Unfit(Failure),
+}
+
 enum Slot {
     Http1(http1::Slot),
     Http2(http2::Slot),
 }
 
 impl EndpointPick {
+    #[inline]
     pub(super) fn new(endpoint: Rc<Endpoint>) -> Self {
         endpoint.in_flight.update(|requests| requests + 1);
-        Self(endpoint)
+        let mark = endpoint.health.borrow_mut().handle_pick(Instant::recent());
+        Self { endpoint, mark }
     }
 
-    pub(crate) fn endpoint(&self) -> &Rc<Endpoint> {
-        &self.0
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.endpoint.address
+    }
+
+    pub(crate) fn is_set_aside(&self) -> bool {
+        self.endpoint.health.borrow().is_set_aside()
+    }
+
+    /// Whether its requests share their connections.
+    pub(crate) fn is_multiplexed(&self) -> bool {
+        self.endpoint.config.protocol == BackendProtocol::Http2
     }
 
     /// Takes a pooled connection, or gives the pick back.
     pub(crate) fn reuse(self, terms: &Terms) -> Result<PooledConnection, Self> {
-        let slot = match self.0.config.protocol {
-            BackendProtocol::Http1 => http1::reuse(&self.0, terms).map(Slot::Http1),
-            BackendProtocol::Http2 => http2::reuse(&self.0, terms).map(Slot::Http2),
+        let slot = match self.endpoint.config.protocol {
+            BackendProtocol::Http1 => http1::reuse(&self.endpoint, terms).map(Slot::Http1),
+            BackendProtocol::Http2 => http2::reuse(&self.endpoint, terms).map(Slot::Http2),
         };
         match slot {
             Some(slot) => Ok(PooledConnection { slot, pick: self, is_reused: true }),
@@ -59,27 +82,31 @@ impl EndpointPick {
         PooledConnection { slot: Slot::Http1(slot), pick: self, is_reused: true }
     }
 
-    pub(crate) async fn connect(self, terms: &Terms) -> Result<PooledConnection, Failure> {
-        let stream = self.0.open().await?;
-        let slot = match self.0.config.protocol {
-            BackendProtocol::Http1 => Slot::Http1(http1::start(&self.0, stream, terms)),
-            BackendProtocol::Http2 => {
-                Slot::Http2(http2::start(&self.0, stream, terms).await.map_err(|_| Failure::ConnectFailed)?)
-            }
+    /// The connection has a pick of its own, so that this one is left to take the blame if there is none in time.
+    pub(crate) async fn connect(&self, terms: &Terms) -> Result<PooledConnection, BackendError> {
+        let endpoint = &self.endpoint;
+        let slot = match endpoint.config.protocol {
+            BackendProtocol::Http1 => Slot::Http1(http1::start(endpoint, endpoint.open().await?, terms)),
+            BackendProtocol::Http2 => Slot::Http2(http2::connect(endpoint, terms).await?),
         };
-        Ok(PooledConnection { slot, pick: self, is_reused: false })
+        endpoint.health.borrow_mut().handle_connected();
+        Ok(PooledConnection { slot, pick: Self::new(endpoint.clone()), is_reused: false })
+    }
+
+    pub(crate) fn note_unreachable(&self) {
+        self.endpoint.health.borrow_mut().handle_unreachable(Instant::recent());
     }
 }
 
 impl Drop for EndpointPick {
     fn drop(&mut self) {
-        self.0.in_flight.update(|requests| requests - 1);
+        self.endpoint.in_flight.update(|requests| requests - 1);
     }
 }
 
 impl PooledConnection {
     pub(crate) fn address(&self) -> SocketAddr {
-        self.pick.0.address
+        self.pick.address()
     }
 
     pub(crate) fn is_reused(&self) -> bool {
@@ -107,10 +134,11 @@ impl PooledConnection {
         poll_turn(cx)
     }
 
-    /// `BackendClosed` means that nothing was sent, so the request may go on another connection.
-    pub(crate) fn send_head(&mut self, head: &RequestHead, body: &Body) -> Result<BodyWriter, Failure> {
+    pub(crate) fn send_head(&mut self, head: &RequestHead, body: &Body) -> Result<BodyWriter, SendError> {
         match &mut self.slot {
-            Slot::Http1(slot) if self.is_reused && slot.has_gone_stale() => Err(Failure::BackendClosed),
+            Slot::Http1(slot) if self.is_reused && slot.has_gone_stale() => {
+                Err(SendError::Closed(Cause::Closed.into()))
+            }
             Slot::Http1(slot) => Ok(slot.send_head(head, body)),
             Slot::Http2(slot) => slot.send_head(head, body),
         }
@@ -121,7 +149,7 @@ impl PooledConnection {
         &mut self,
         method: &Method,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(ResponseHead, Body), Failure>> {
+    ) -> Poll<Result<(ResponseHead, Body), BackendError>> {
         match &mut self.slot {
             Slot::Http1(slot) => slot.poll_response(method, cx),
             Slot::Http2(slot) => slot.poll_response(method, cx),
@@ -168,18 +196,19 @@ impl PooledConnection {
         }
     }
 
-    /// After a timeout: a shared connection may be dead without a word, so it gets no more requests.
-    pub(crate) fn retire(&self) {
+    /// A shared connection may be dead without a word, so it is checked.
+    pub(crate) fn note_timeout(&self) {
         if let Slot::Http2(slot) = &self.slot {
-            slot.connection.retire();
+            slot.note_timeout();
         }
     }
 
     pub(crate) fn note_answer(&self) {
-        self.pick.0.note_answer();
+        self.pick.endpoint.health.borrow_mut().handle_answer();
     }
 
-    pub(crate) fn note_no_answer(&self) {
-        self.pick.0.note_no_answer();
+    /// Returns whether that counts against the endpoint.
+    pub(crate) fn note_no_answer(&self) -> bool {
+        self.pick.endpoint.health.borrow_mut().handle_no_answer(self.pick.mark, Instant::recent())
     }
 }

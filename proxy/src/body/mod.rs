@@ -4,6 +4,7 @@
 
 mod http1;
 mod http2;
+mod replay;
 mod writer;
 
 use std::task::{Context, Poll, ready};
@@ -19,6 +20,8 @@ use futures_util::stream::LocalBoxStream;
 use self::http1::Http1Body;
 pub(crate) use self::http1::{Reading, SharedStream};
 use self::http2::Http2Body;
+pub(crate) use self::replay::Replay;
+use self::replay::ReplayReader;
 pub(crate) use self::writer::{BodyWriter, WriteError};
 
 pub(crate) enum Body {
@@ -26,6 +29,7 @@ pub(crate) enum Body {
     Memory(Chunk),
     Http1(Http1Body),
     Http2(Http2Body),
+    Replayed(ReplayReader),
     /// The proxy makes it as it goes, from the cache for one.
     Generated {
         pieces: LocalBoxStream<'static, Result<Bytes, Failure>>,
@@ -61,6 +65,7 @@ impl Body {
             Self::Memory(chunk) => Some(chunk.len() as u64),
             Self::Http1(body) => body.remaining(),
             Self::Http2(body) => body.remaining(),
+            Self::Replayed(body) => body.remaining(),
             Self::Generated { remaining, .. } => *remaining,
         }
     }
@@ -69,6 +74,7 @@ impl Body {
     pub(crate) fn is_ended(&self) -> bool {
         match self {
             Self::Http2(body) => body.is_ended(),
+            Self::Replayed(body) => body.is_ended(),
             _ => self.remaining() == Some(0),
         }
     }
@@ -88,6 +94,7 @@ impl Body {
             Self::Memory(chunk) => Poll::Ready(Ok((!chunk.is_empty()).then(|| Frame::Data(std::mem::take(chunk))))),
             Self::Http1(body) => body.poll_frame(cx),
             Self::Http2(body) => body.poll_frame(cx),
+            Self::Replayed(body) => body.poll_frame(cx),
             Self::Generated { pieces, remaining } => loop {
                 let piece = ready!(pieces.poll_next_unpin(cx)).transpose().map_err(BodyError::Failed)?;
                 let Some(piece) = piece else { return Poll::Ready(Ok(None)) };

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use evenkeel_cache::Statistics;
+use evenkeel_core::cause::Cause;
 use evenkeel_core::failure::Failure;
 use evenkeel_runtime::{Histogram, TurnEnd};
 use prometheus_client::collector::Collector;
@@ -118,6 +119,16 @@ impl Sheet {
         for (failure, count) in Failure::ALL.iter().zip(counts.failures).filter(|(_, count)| *count > 0) {
             let help = "Requests that the proxy answered itself with an error, or cut short";
             self.add("tenant_failures", help, with(&tenant, "reason", failure.label()), Sample::Count(count));
+        }
+        for (cause, count) in Cause::ALL.iter().zip(counts.backend_errors).filter(|(_, count)| *count > 0) {
+            let help = "Attempts at a backend that failed, whether or not another followed";
+            self.add("tenant_backend_errors", help, with(&tenant, "cause", cause.label()), Sample::Count(count));
+        }
+        for (result, count) in [("sent", counts.retries), ("over_budget", counts.retries_over_budget)] {
+            if count > 0 {
+                let help = "Further attempts at a backend, and those that the budget denied";
+                self.add("tenant_retries", help, with(&tenant, "result", result), Sample::Count(count));
+            }
         }
         for (reason, count) in Shed::ALL.iter().zip(counts.shed).filter(|(_, count)| *count > 0) {
             let help = "Connections and exchanges ended to make room";

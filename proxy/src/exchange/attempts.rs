@@ -1,22 +1,23 @@
 //! Gets a request to an endpoint and a response's head back, trying again where that is safe.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use evenkeel_core::cause::Cause;
 use evenkeel_core::deadlines::Event;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{RequestHead, ResponseHead};
 use evenkeel_core::hop::{self, HopOptions, has_connection_bound_credentials};
-use evenkeel_runtime::{expect_answer, poll_operation};
+use evenkeel_core::retry::{Permission, Retries, Setback};
+use evenkeel_runtime::{Instant, expect_answer, poll_operation};
 use http::StatusCode;
 
-use super::Response;
 use super::state::Exchange;
-use crate::backend::{Backend, PooledConnection};
-use crate::body::Body;
-
-/// Endpoints that one request tries to connect to.
-const MAX_CONNECTS: usize = 3;
+use super::{Response, backend_errors};
+use crate::backend::{Backend, BackendError, EndpointPick, PooledConnection, SendError};
+use crate::body::{Body, Replay};
+use crate::net::pressure;
 
 pub(super) struct Destination {
     pub(super) backend: Rc<Backend>,
@@ -25,14 +26,33 @@ pub(super) struct Destination {
     pub(super) is_private: bool,
 }
 
+/// One request on its way to a backend.
+struct Attempts<'a> {
+    exchange: &'a Exchange<'a>,
+    destination: &'a Destination,
+    request: &'a RequestHead,
+    /// `None` while an attempt has it.
+    body: Option<Body>,
+    replay: Option<Replay>,
+    retries: Retries,
+    /// The endpoints that it does not go back to.
+    failed: Vec<SocketAddr>,
+    may_reuse: bool,
+}
+
 /// Why an attempt got no response.
 enum Unanswered {
-    /// The connection had closed before any of the request was written.
-    Unsent,
-    /// The backend is at fault.
-    Backend(Failure),
-    /// A timeout, or a fault in the request.
+    Missed(Box<Miss>),
+    /// Through no fault of the backend's.
     GivenUp(Failure),
+}
+
+struct Miss {
+    endpoint: SocketAddr,
+    error: BackendError,
+    setback: Setback,
+    /// What the client gets if there is no other attempt.
+    failure: Failure,
 }
 
 /// For a response that goes straight to the client.
@@ -56,116 +76,218 @@ pub(super) async fn send(
     exchange: &Exchange<'_>,
     destination: &Destination,
     request: &RequestHead,
-    mut body: Body,
+    body: Body,
 ) -> Result<(ResponseHead, Body), Failure> {
-    let is_replayable = request.method.is_idempotent() && body.is_ended();
-    // A pooled connection may have gone stale. The second attempt is on a new one, so there is no third.
-    let mut may_reuse = true;
+    let terms = &exchange.tracker.terms;
+    terms.tenant.retry_budget.borrow_mut().handle_request();
+    let mut attempts = Attempts {
+        exchange,
+        destination,
+        request,
+        body: Some(body),
+        replay: None,
+        retries: Retries::default(),
+        failed: Vec::new(),
+        may_reuse: true,
+    };
+    let mut pick = destination.backend.pick(&[]).ok_or(Failure::NoEndpoints)?;
     loop {
-        let mut connection = connect(exchange, destination, may_reuse).await?;
-        let failure = match attempt(exchange, &mut connection, destination.options, request, &mut body).await {
-            Ok((head, body)) => {
-                connection.note_answer();
-                exchange.hold_backend(connection, head.status);
-                if body.is_in_memory() && head.status != StatusCode::SWITCHING_PROTOCOLS {
-                    exchange.note_response_read();
+        let unanswered = match attempts.connect(pick).await {
+            Ok(mut connection) => match attempts.ask(&mut connection).await {
+                Ok((head, body)) => {
+                    connection.note_answer();
+                    exchange.hold_backend(connection, head.status);
+                    if body.is_in_memory() && head.status != StatusCode::SWITCHING_PROTOCOLS {
+                        exchange.note_response_read();
+                    }
+                    return Ok((head, body));
                 }
-                return Ok((head, body));
-            }
-            Err(Unanswered::Unsent) if may_reuse => None,
-            Err(Unanswered::Backend(Failure::BackendClosed)) if connection.is_reused() && is_replayable => None,
-            Err(Unanswered::Unsent) => Some(Failure::BackendClosed),
-            Err(Unanswered::Backend(failure)) => Some(failure),
-            Err(Unanswered::GivenUp(failure)) => {
-                if failure.is_timeout() {
-                    connection.retire();
-                }
-                return Err(failure);
-            }
+                Err(unanswered) => unanswered,
+            },
+            Err(unanswered) => unanswered,
         };
-        if let Some(failure) = failure {
-            connection.note_no_answer();
-            return Err(failure);
-        }
-        may_reuse = false;
+        pick = match unanswered {
+            Unanswered::Missed(miss) => attempts.recover(&miss)?,
+            Unanswered::GivenUp(failure) => return Err(failure),
+        };
     }
 }
 
-async fn connect(
-    exchange: &Exchange<'_>,
-    destination: &Destination,
-    may_reuse: bool,
-) -> Result<PooledConnection, Failure> {
-    let (backend, tracker) = (&destination.backend, exchange.tracker);
-    if destination.is_private
-        && may_reuse
-        && let Some(connection) = exchange.private_connections().and_then(|own| own.take(backend, &tracker.terms))
-    {
-        return Ok(connection);
-    }
-    let mut tried = Vec::new();
-    let mut last_failure = Failure::NoEndpoints;
-    while tried.len() < MAX_CONNECTS
-        && let Some(mut pick) = backend.pick(&tried)
-    {
-        if may_reuse {
+impl Attempts<'_> {
+    async fn connect(&self, mut pick: EndpointPick) -> Result<PooledConnection, Unanswered> {
+        let (exchange, tracker) = (self.exchange, self.exchange.tracker);
+        if let Some(mut entry) = tracker.record.entry() {
+            entry.note_id(self.request);
+            entry.endpoint = Some(pick.address());
+            entry.attempts += 1;
+        }
+        if self.may_reuse {
+            if self.destination.is_private
+                && self.failed.is_empty()
+                && let Some(own) = exchange.private_connections()
+                && let Some(connection) = own.take(&self.destination.backend, &tracker.terms)
+            {
+                return Ok(connection);
+            }
             pick = match pick.reuse(&tracker.terms) {
                 Ok(connection) => return Ok(connection),
                 Err(pick) => pick,
             };
         }
-        let endpoint = pick.endpoint().clone();
-        tracker.hold_socket(true);
-        tracker.note(Event::Connecting);
-        match exchange.with_timeout(Box::pin(pick.connect(&tracker.terms))).await.flatten() {
-            Ok(connection) => return Ok(connection),
-            Err(Failure::TotalTimeout) => return Err(Failure::TotalTimeout),
-            Err(failure) => last_failure = failure,
-        }
-        endpoint.set_aside();
-        tried.push(endpoint.address);
+        Box::pin(open(exchange, pick)).await
     }
-    Err(last_failure)
+
+    /// It takes the body only once the request is on its way.
+    async fn ask(&mut self, connection: &mut PooledConnection) -> Result<(ResponseHead, Body), Unanswered> {
+        let (exchange, tracker, request) = (self.exchange, self.exchange.tracker, self.request);
+        tracker.note(Event::Sending);
+        tracker.hold_socket(!connection.is_multiplexed());
+        if let Some(mut entry) = tracker.record.entry() {
+            entry.endpoint = Some(connection.address());
+        }
+        if has_connection_bound_credentials(request) {
+            connection.make_private();
+        }
+
+        std::future::poll_fn(|cx| connection.poll_ready(cx)).await;
+        let body = self.body.as_ref().expect("it is put back before each attempt");
+        let mut writer = connection.send_head(request, body).map_err(|error| match error {
+            SendError::Closed(error) => missed(connection.address(), error, Setback::Unprocessed),
+            SendError::Unfit(failure) => Unanswered::GivenUp(failure),
+        })?;
+        if writer.is_complete() {
+            match exchange.wait(move |cx| writer.poll_flush(cx, || tracker.note(Event::Moved))).await {
+                Ok(Ok(())) => tracker.note(Event::Sent),
+                Ok(Err(_)) => return Err(judge_error(connection, Cause::Closed.into())),
+                Err(failure) => return Err(judge_wait(exchange, connection, failure)),
+            }
+            if !connection.is_multiplexed() {
+                expect_answer();
+            }
+        } else {
+            let body = self.take_body(connection);
+            exchange.start_upload(body, writer, self.destination.options.expects_continue);
+        }
+
+        let mut has_had_interim = false;
+        match exchange.wait(|cx| poll_final(exchange, connection, request, &mut has_had_interim, cx)).await {
+            Ok(Ok(response)) => Ok(response),
+            Ok(Err(error)) => Err(judge_error(connection, error)),
+            Err(failure) => Err(judge_wait(exchange, connection, failure)),
+        }
+    }
+
+    /// A copy is kept only where it could be sent again: HTTP/1 has no way to say that a request was not processed.
+    fn take_body(&mut self, connection: &PooledConnection) -> Body {
+        let body = self.body.take().unwrap_or_default();
+        if self.replay.is_some() || !(connection.is_multiplexed() || self.request.method.is_idempotent()) {
+            return body;
+        }
+        let (replay, body) = Replay::new(body, self.exchange.tracker.tenant());
+        self.replay = Some(replay);
+        body
+    }
+
+    /// Where to try next, or what to tell the client.
+    #[cold]
+    fn recover(&mut self, miss: &Miss) -> Result<EndpointPick, Failure> {
+        let tracker = self.exchange.tracker;
+        backend_errors::count(tracker, &miss.error);
+        let next = self.prepare_retry(miss);
+        // A healthy backend closes connections too.
+        let is_ordinary = matches!(miss.setback, Setback::Unprocessed | Setback::Stale);
+        if next.is_none() || !is_ordinary {
+            backend_errors::warn(tracker, miss.endpoint, &miss.error);
+        }
+        next.ok_or(miss.failure)
+    }
+
+    fn prepare_retry(&mut self, miss: &Miss) -> Option<EndpointPick> {
+        let permission = self.retries.after(miss.setback, self.request.method.is_idempotent());
+        if permission == Permission::Denied || self.exchange.has_lost_client() {
+            return None;
+        }
+        if self.body.is_none() {
+            self.body = Some(self.replay.as_ref()?.rewind()?);
+        }
+        let pick = self.pick_after(miss)?;
+        let tenant = self.exchange.tracker.tenant();
+        if permission == Permission::FromBudget && !tenant.retry_budget.borrow_mut().withdraw(Instant::recent()) {
+            tenant.counts.borrow_mut().retries_over_budget += 1;
+            return None;
+        }
+        tenant.counts.borrow_mut().retries += 1;
+        self.exchange.forget_attempt();
+        // Where one pooled connection has gone stale, the next may have too.
+        self.may_reuse =
+            miss.error.cause != Cause::Closed || matches!(miss.setback, Setback::Unconnected | Setback::Broken);
+        Some(pick)
+    }
+
+    fn pick_after(&mut self, miss: &Miss) -> Option<EndpointPick> {
+        let backend = &self.destination.backend;
+        if !matches!(miss.setback, Setback::Unprocessed | Setback::Stale) {
+            self.failed.push(miss.endpoint);
+        } else if miss.error.cause == Cause::RefusedStream {
+            // It may be overloaded, but is still a better bet than one that is set aside.
+            let other = backend.pick(&[&self.failed[..], &[miss.endpoint]].concat());
+            if let Some(other) = other.filter(|other| !other.is_set_aside()) {
+                return Some(other);
+            }
+        }
+        backend.pick(&self.failed)
+    }
 }
 
-/// It takes `body` only once the request is on its way.
-async fn attempt(
-    exchange: &Exchange<'_>,
-    connection: &mut PooledConnection,
-    options: HopOptions,
-    request: &RequestHead,
-    body: &mut Body,
-) -> Result<(ResponseHead, Body), Unanswered> {
+async fn open(exchange: &Exchange<'_>, pick: EndpointPick) -> Result<PooledConnection, Unanswered> {
     let tracker = exchange.tracker;
-    tracker.note(Event::Sending);
-    tracker.hold_socket(!connection.is_multiplexed());
-    if let Some(mut entry) = tracker.record.entry() {
-        entry.note_id(request);
-        entry.endpoint = Some(connection.address());
-    }
-    if has_connection_bound_credentials(request) {
-        connection.make_private();
-    }
-
-    std::future::poll_fn(|cx| connection.poll_ready(cx)).await;
-    let mut writer = connection.send_head(request, body).map_err(|failure| match failure {
-        Failure::BackendClosed => Unanswered::Unsent,
-        failure => Unanswered::GivenUp(failure),
-    })?;
-    if writer.is_complete() {
-        let written = exchange.wait(move |cx| writer.poll_flush(cx, || tracker.note(Event::Moved))).await;
-        written.map_err(Unanswered::GivenUp)?.map_err(|_| Unanswered::Backend(Failure::BackendClosed))?;
-        tracker.note(Event::Sent);
-        if !connection.is_multiplexed() {
-            expect_answer();
+    tracker.hold_socket(!pick.is_multiplexed());
+    tracker.note(Event::Connecting);
+    let error = match exchange.with_timeout(pick.connect(&tracker.terms)).await {
+        Ok(Ok(connection)) => return Ok(connection),
+        Ok(Err(error)) => error,
+        Err(Failure::ConnectTimeout) if pressure::open_sockets() >= pressure::socket_capacity() => {
+            BackendError::new(Cause::Local, "no descriptor came free")
         }
-    } else {
-        exchange.start_upload(std::mem::take(body), writer, options.expects_continue);
+        Err(Failure::ConnectTimeout) => Cause::ConnectTimeout.into(),
+        Err(failure) => return Err(Unanswered::GivenUp(failure)),
+    };
+    if error.cause != Cause::Local {
+        pick.note_unreachable();
     }
+    Err(missed(pick.address(), error, Setback::Unconnected))
+}
 
-    let mut has_had_interim = false;
-    let response = exchange.wait(|cx| poll_final(exchange, connection, request, &mut has_had_interim, cx)).await;
-    response.map_err(Unanswered::GivenUp)?.map_err(Unanswered::Backend)
+fn missed(endpoint: SocketAddr, error: BackendError, setback: Setback) -> Unanswered {
+    Unanswered::Missed(Box::new(Miss { endpoint, failure: error.cause.failure(), error, setback }))
+}
+
+/// For a request that has gone out, in whole or in part. It tells the endpoint what counts against it.
+#[cold]
+fn judge_error(connection: &PooledConnection, error: BackendError) -> Unanswered {
+    let setback = match error.cause {
+        Cause::GoAway | Cause::RefusedStream => Setback::Unprocessed,
+        Cause::Closed if connection.is_reused() => Setback::Stale,
+        Cause::Closed | Cause::StreamReset => Setback::Broken,
+        _ => Setback::Final,
+    };
+    if error.cause != Cause::GoAway && setback != Setback::Stale {
+        connection.note_no_answer();
+    }
+    missed(connection.address(), error, setback)
+}
+
+/// The same for a wait that the proxy has ended.
+#[cold]
+fn judge_wait(exchange: &Exchange<'_>, connection: &PooledConnection, failure: Failure) -> Unanswered {
+    if !failure.is_timeout() || failure == Failure::BodyTimeout || exchange.waits_for_upload() {
+        return Unanswered::GivenUp(failure);
+    }
+    connection.note_timeout();
+    let is_silent = connection.note_no_answer();
+    let setback = if is_silent && failure != Failure::TotalTimeout { Setback::Silent } else { Setback::Final };
+    let error = BackendError::new(Cause::Timeout, failure.label());
+    Unanswered::Missed(Box::new(Miss { endpoint: connection.address(), error, setback, failure }))
 }
 
 fn poll_final(
@@ -174,7 +296,7 @@ fn poll_final(
     request: &RequestHead,
     has_had_interim: &mut bool,
     cx: &mut Context<'_>,
-) -> Poll<Result<(ResponseHead, Body), Failure>> {
+) -> Poll<Result<(ResponseHead, Body), BackendError>> {
     loop {
         // One read can hold hundreds of interim responses, so each counts against the turn.
         if *has_had_interim {
@@ -182,7 +304,8 @@ fn poll_final(
             *has_had_interim = false;
         }
         let (mut head, body) = ready!(connection.poll_response(&request.method, cx))?;
-        hop::accept_response(&mut head, request)?;
+        hop::accept_response(&mut head, request)
+            .map_err(|_| BackendError::new(Cause::Malformed, "it switched to a protocol that was not offered"))?;
         if !head.is_interim() {
             return Poll::Ready(Ok((head, body)));
         }

@@ -19,6 +19,8 @@ pub(super) struct Pump {
     /// The rest of a frame that was too large to pass the meter at once.
     held: Chunk,
     bytes_read: u64,
+    /// Of the bytes to come, those that an earlier attempt has been charged for.
+    prepaid: u64,
     /// A response has broken off, and what came before that is still being written.
     read_error: Option<BodyError>,
 }
@@ -41,7 +43,21 @@ impl Pump {
         if let Some(meter) = &meter {
             meter.note_backlog(tracker, true);
         }
-        Self { direction, body, writer, meter, held: Chunk::default(), bytes_read: 0, read_error: None }
+        Self { direction, body, writer, meter, held: Chunk::default(), bytes_read: 0, prepaid: 0, read_error: None }
+    }
+
+    /// For a body that is sent again, so that none of it is counted or paced twice.
+    pub(super) fn set_prepaid(&mut self, bytes: u64) {
+        self.prepaid = bytes;
+    }
+
+    /// By this attempt and earlier ones.
+    pub(super) fn bytes_paid(&self) -> u64 {
+        self.bytes_read - self.held.len() as u64 + self.prepaid
+    }
+
+    pub(super) fn waits_for_writer(&self) -> bool {
+        self.writer.is_complete() || !self.writer.has_room()
     }
 
     pub(super) fn has_begun(&self) -> bool {
@@ -103,6 +119,11 @@ impl Pump {
             }
         }
         let count = match &mut self.meter {
+            Some(_) if self.prepaid > 0 => {
+                let count = self.prepaid.min(self.held.len() as u64);
+                self.prepaid -= count;
+                count as usize
+            }
             Some(meter) => ready!(meter.poll_pass(exchange.tracker, self.held.len())),
             None => self.held.len(),
         };

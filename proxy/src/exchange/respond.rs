@@ -63,7 +63,10 @@ pub(super) async fn send(
     let failure = match exchange.wait(|cx| pump.poll(exchange, cx, on_last_frame)).await {
         Ok(Ok(())) => return finish(exchange, is_switching).await,
         Ok(Err(PumpError::Write)) => return Ending::Unfinished,
-        Ok(Err(PumpError::Read(BodyError::Closed | BodyError::Malformed))) => Failure::BackendClosed,
+        Ok(Err(PumpError::Read(error @ (BodyError::Closed | BodyError::Malformed)))) => {
+            exchange.note_broken_response(error);
+            Failure::BackendClosed
+        }
         Ok(Err(PumpError::Read(BodyError::Failed(failure)))) | Err(failure) => failure,
     };
     tracker.note_failure(failure);

@@ -9,6 +9,7 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use evenkeel_core::cause::Cause;
 use evenkeel_core::deadlines::Event;
 use evenkeel_core::direction::Direction;
 use evenkeel_core::edit::Editor;
@@ -18,8 +19,8 @@ use evenkeel_runtime::{Deadline, Instant, Timer};
 use http::StatusCode;
 
 use super::pump::{Pump, PumpError};
-use super::{Client, Responder};
-use crate::backend::{PooledConnection, PrivateConnections};
+use super::{Client, Responder, backend_errors};
+use crate::backend::{BackendError, PooledConnection, PrivateConnections};
 use crate::body::{Body, BodyError, BodyWriter};
 use crate::tenant::Tracker;
 
@@ -38,6 +39,8 @@ pub(super) struct Exchange<'a> {
     /// From the response's head until both messages are over.
     backend: RefCell<Option<PooledConnection>>,
     upload: Cell<Option<Box<Upload>>>,
+    /// What earlier attempts have passed through the meter.
+    upload_paid: Cell<u64>,
     delivery: Cell<Delivery>,
     /// The backend has not refused or redirected the request, so it may be waiting for the rest of the body.
     was_accepted: Cell<bool>,
@@ -89,6 +92,7 @@ impl<'a> Exchange<'a> {
             front: None,
             backend: RefCell::new(None),
             upload: Cell::new(None),
+            upload_paid: Cell::new(0),
             delivery: Cell::new(Delivery::Whole),
             was_accepted: Cell::new(false),
             is_response_read: Cell::new(false),
@@ -176,13 +180,42 @@ impl<'a> Exchange<'a> {
 
     /// The head and the body go at the next wait.
     pub(super) fn start_upload(&self, body: Body, writer: BodyWriter, expects_continue: bool) {
-        let pump = Pump::new(Direction::Inward, body, writer, self.tracker, true);
+        let mut pump = Pump::new(Direction::Inward, body, writer, self.tracker, true);
+        pump.set_prepaid(self.upload_paid.get());
         self.upload.set(Some(Box::new(Upload { pump, continue_timer: Timer::default() })));
         self.delivery.set(Delivery::Uploading);
         self.upload_goes_first.set(true);
-        if expects_continue {
+        if expects_continue && self.continuation.get() != Continuation::Sent {
             let until = Deadline::new(Instant::recent() + CONTINUE_PATIENCE, Duration::from_millis(10));
             self.continuation.set(Continuation::Awaited { until });
+        }
+    }
+
+    /// Whether the request is held up by its client or by the tenant's bandwidth, and not by the backend.
+    pub(super) fn waits_for_upload(&self) -> bool {
+        let upload = self.upload.take();
+        let waits = upload.as_ref().is_some_and(|upload| !upload.pump.waits_for_writer());
+        self.upload.set(upload);
+        waits
+    }
+
+    /// Leaves the exchange as it was before an attempt that got no response.
+    pub(super) fn forget_attempt(&self) {
+        if let Some(upload) = self.upload.take() {
+            self.upload_paid.set(upload.pump.bytes_paid());
+        }
+        self.delivery.set(Delivery::Whole);
+        self.tracker.note(Event::WaitingForClient(false));
+        self.tracker.note_backlog(Direction::Inward, 0);
+    }
+
+    /// The backend's response has broken off after its head.
+    pub(super) fn note_broken_response(&self, error: BodyError) {
+        let error = if error == BodyError::Malformed { Cause::Malformed } else { Cause::Closed };
+        let error = BackendError::new(error, "in the response's body");
+        if let Some(backend) = &*self.backend.borrow() {
+            backend_errors::count(self.tracker, &error);
+            backend_errors::warn(self.tracker, backend.address(), &error);
         }
     }
 
@@ -266,6 +299,7 @@ impl<'a> Exchange<'a> {
             self.upload.set(Some(upload));
             return Ok(());
         };
+        self.upload_paid.set(upload.pump.bytes_paid());
         self.delivery.set(if outcome.is_ok() { Delivery::Whole } else { Delivery::Partial });
         if let (Ok(()), Some(front)) = (&outcome, self.front) {
             front.responder.note_request_read();

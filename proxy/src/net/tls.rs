@@ -5,13 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use evenkeel_config::{BackendProtocol, BackendTls};
 use evenkeel_core::router::CertificateNames;
-use evenkeel_keys::{PROVIDER, authorities, certified_key};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use evenkeel_keys::{BackendVerifier, PROVIDER, certified_key};
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::ServerName;
 use rustls::server::{NoServerSessionStorage, ProducesTickets};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, DigitallySignedStruct, ServerConfig, SignatureAlgorithm, SignatureScheme};
+use rustls::{ClientConfig, ServerConfig, SignatureAlgorithm, SignatureScheme};
 
 /// A certificate and its key, ready to answer a handshake.
 #[derive(Clone)]
@@ -79,53 +78,11 @@ impl Identities {
 impl Connector {
     pub(crate) fn new(tls: &BackendTls, protocol: BackendProtocol) -> Result<Self> {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
-        let builder = match &tls.authorities {
-            Some(pem) => builder.with_root_certificates(authorities(pem)?),
-            None => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate)),
-        };
-        let mut config = builder.with_no_client_auth();
+        let verifier = Arc::new(BackendVerifier::new(tls.authorities.as_deref())?);
+        let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
         config.alpn_protocols = vec![if protocol == BackendProtocol::Http2 { "h2" } else { "http/1.1" }.into()];
         // Its cache would put a lock between the workers, and connections are pooled anyway.
         config.resumption = rustls::client::Resumption::disabled();
         Ok(Self { config: Arc::new(config), server_name: tls.server_name.clone().try_into()? })
-    }
-}
-
-/// For backends that name no authority: the traffic is encrypted, but the peer is not identified.
-#[derive(Debug)]
-struct AnyCertificate;
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &PROVIDER.signature_verification_algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &PROVIDER.signature_verification_algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        PROVIDER.signature_verification_algorithms.supported_schemes()
     }
 }

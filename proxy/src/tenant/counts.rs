@@ -3,6 +3,7 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
+use evenkeel_core::cause::Cause;
 use evenkeel_core::direction::ByDirection;
 use evenkeel_core::failure::Failure;
 use evenkeel_runtime::Histogram;
@@ -21,6 +22,9 @@ pub(crate) struct Traffic {
 pub(crate) struct Counts {
     pub(crate) traffic: Traffic,
     pub(crate) failures: [u64; Failure::ALL.len()],
+    pub(crate) backend_errors: [u64; Cause::ALL.len()],
+    pub(crate) retries: u64,
+    pub(crate) retries_over_budget: u64,
     pub(crate) shed: [u64; Shed::ALL.len()],
     pub(crate) cache: [u64; CacheResult::LABELS.len()],
     pub(crate) dropped_log_lines: u64,
@@ -84,6 +88,9 @@ impl AddAssign<&Self> for Counts {
     fn add_assign(&mut self, other: &Self) {
         self.traffic += &other.traffic;
         add_each(&mut self.failures, &other.failures);
+        add_each(&mut self.backend_errors, &other.backend_errors);
+        self.retries += other.retries;
+        self.retries_over_budget += other.retries_over_budget;
         add_each(&mut self.shed, &other.shed);
         add_each(&mut self.cache, &other.cache);
         self.dropped_log_lines += other.dropped_log_lines;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use evenkeel_cache::TenantCache;
 use evenkeel_config::{self as config, Limits, Name, Profile, Timeouts};
+use evenkeel_core::cause::Cause;
 use evenkeel_core::edit::StripSets;
 use evenkeel_core::failure::Failure;
+use evenkeel_core::retry::RetryBudget;
 use evenkeel_runtime::{Account, Budget, Instant, Task, wake_account};
 use tokio::sync::Semaphore;
 
@@ -32,6 +34,9 @@ pub(crate) struct Tenant {
     pub(crate) ledger: Ledger,
     pub(crate) counts: RefCell<Counts>,
     pub(crate) signing: Signing,
+    pub(crate) retry_budget: RefCell<RetryBudget>,
+    /// When the log may next say that one of its backends has failed, by cause.
+    pub(crate) next_warnings: [Cell<Instant>; Cause::ALL.len()],
     /// Those that it may run on.
     pub(crate) workers: RefCell<Arc<[usize]>>,
     timeouts: Cell<Timeouts>,
@@ -62,6 +67,8 @@ impl Tenant {
             ledger: Ledger::default(),
             counts: RefCell::default(),
             signing: Signing { one_at_a_time: Arc::new(Semaphore::new(1)), last: Cell::default() },
+            retry_budget: RefCell::default(),
+            next_warnings: Default::default(),
             workers: RefCell::new(given.workers.clone()),
             timeouts: Cell::new(given.config.timeouts),
             limits: Cell::new(given.config.limits),

@@ -28,6 +28,7 @@ macro_rules! headers {
 headers! {
     Authorization: "authorization",
     CacheControl: "cache-control",
+    CdnLoop: "cdn-loop",
     Connection: "connection",
     ContentLength: "content-length",
     ContentType: "content-type",

@@ -1,0 +1,158 @@
+//! Checks a backend's certificate. It takes what the web's rules do, and three things that private authorities make
+//! and curl accepts: X.509 version 1, a certificate that is its own authority, and a name that is only a common name.
+
+use anyhow::Result;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::verify_tls13_signature_with_raw_key;
+use rustls::pki_types::{
+    CertificateDer, ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, UnixTime,
+};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, Error, PeerMisbehaved, RootCertStore, SignatureScheme};
+use webpki::{EndEntityCert, RawPublicKeyEntity, anchor_from_trusted_cert, spki_for_anchor};
+
+use crate::certificate::Certificate;
+use crate::{PROVIDER, authorities, certificates, public_key};
+
+/// Authorities of one name whose keys are tried on a version 1 certificate.
+const MAX_ISSUERS: usize = 4;
+
+#[derive(Debug)]
+pub struct BackendVerifier(Option<Trusted>);
+
+#[derive(Debug)]
+struct Trusted {
+    roots: RootCertStore,
+    certificates: Vec<CertificateDer<'static>>,
+}
+
+impl BackendVerifier {
+    /// With no authorities the traffic is encrypted, but the peer is not identified.
+    pub fn new(pem: Option<&str>) -> Result<Self> {
+        let trusted = |pem| anyhow::Ok(Trusted { roots: authorities(pem)?, certificates: certificates(pem)? });
+        Ok(Self(pem.map(trusted).transpose()?))
+    }
+}
+
+impl Trusted {
+    fn check_chain(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let is_listed = self.certificates.iter().any(|listed| listed == certificate);
+        let parsed = Certificate::parse(certificate).ok().filter(|parsed| is_listed || parsed.contents.is_version_1);
+        let Some(parsed) = parsed else {
+            let (parsed, algorithms) = (certificate.try_into()?, PROVIDER.signature_verification_algorithms.all);
+            return verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms);
+        };
+        let now = now.as_secs() as i64;
+        if now < parsed.contents.not_before {
+            Err(CertificateError::NotValidYet.into())
+        } else if now > parsed.contents.not_after {
+            Err(CertificateError::Expired.into())
+        } else if is_listed || self.has_signed(&parsed) {
+            Ok(())
+        } else {
+            Err(CertificateError::UnknownIssuer.into())
+        }
+    }
+
+    fn has_signed(&self, certificate: &Certificate<'_>) -> bool {
+        let Certificate { contents, signed, signature } = certificate;
+        let issuers = self.roots.roots.iter().filter(|root| *root.subject == *contents.issuer);
+        issuers.take(MAX_ISSUERS).any(|issuer| {
+            let algorithms = PROVIDER.signature_verification_algorithms.all.iter().copied();
+            let named = algorithms.filter(|algorithm| *algorithm.signature_alg_id() == *contents.algorithm);
+            is_signed(&spki_for_anchor(issuer), named, signed, signature)
+        })
+    }
+
+    fn check_name(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+    ) -> Result<(), Error> {
+        let lists_names = EndEntityCert::try_from(certificate).is_ok_and(|parsed| parsed.valid_dns_names().count() > 0);
+        if lists_names {
+            return verify_server_name(&ParsedCertificate::try_from(certificate)?, name);
+        }
+        // Nothing holds a common name to the names that an authority is limited to.
+        let is_limited = |authority| anchor_from_trusted_cert(authority).is_ok_and(|it| it.name_constraints.is_some());
+        let is_any_limited =
+            self.roots.roots.iter().any(|root| root.name_constraints.is_some()) || intermediates.iter().any(is_limited);
+        let parsed = Certificate::parse(certificate).map_err(|_| CertificateError::BadEncoding)?;
+        match parsed.contents.common_name {
+            Some(common_name) if !is_any_limited && covers(&common_name, &name.to_str()) => Ok(()),
+            _ => Err(CertificateError::NotValidForName.into()),
+        }
+    }
+}
+
+impl ServerCertVerifier for BackendVerifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if let Some(trusted) = &self.0 {
+            trusted.check_chain(certificate, intermediates, now)?;
+            trusted.check_name(certificate, intermediates, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let (_, algorithms) = (PROVIDER.signature_verification_algorithms.mapping.iter())
+            .find(|(scheme, _)| *scheme == signature.scheme)
+            .ok_or(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme)?;
+        if is_signed(&public_key(certificate)?, algorithms.iter().copied(), message, signature.signature()) {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
+        }
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let algorithms = &PROVIDER.signature_verification_algorithms;
+        verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signature, algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+/// By any of `algorithms`, which differ in the kind of key that they take.
+fn is_signed(
+    key: &SubjectPublicKeyInfoDer<'_>,
+    mut algorithms: impl Iterator<Item = &'static dyn SignatureVerificationAlgorithm>,
+    message: &[u8],
+    signature: &[u8],
+) -> bool {
+    RawPublicKeyEntity::try_from(key)
+        .is_ok_and(|key| algorithms.any(|algorithm| key.verify_signature(algorithm, message, signature).is_ok()))
+}
+
+fn covers(pattern: &str, name: &str) -> bool {
+    match (pattern.strip_prefix("*."), name.split_once('.')) {
+        (Some(suffix), Some((_, rest))) => suffix.eq_ignore_ascii_case(rest),
+        _ => pattern.eq_ignore_ascii_case(name),
+    }
+}
