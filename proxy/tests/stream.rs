@@ -11,8 +11,9 @@ use evenkeel_e2e::certificates::Authority;
 use evenkeel_e2e::client::get;
 use evenkeel_e2e::manifests::Edit;
 use evenkeel_e2e::origin::Origin;
-use evenkeel_e2e::{eventually, patiently};
+use evenkeel_e2e::{eventually, patiently, until};
 use serde_json::{Value, json};
+use socket2::{SockFilter, SockRef};
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -82,8 +83,20 @@ impl Pod {
         self.logged_after("serving HTTP address=").await.parse().unwrap()
     }
 
+    /// Of the attempts that a proxy makes at once, it closes all but one with nothing sent.
+    async fn accept_socket(&self) -> TcpStream {
+        eventually("the proxy begins a handshake", async || {
+            let (socket, _) = patiently(self.operator.accept()).await.unwrap();
+            patiently(socket.peek(&mut [0])).await.is_ok_and(|length| length > 0).then_some(socket)
+        })
+        .await
+    }
+
     async fn accept_offering(&self, protocols: Vec<Vec<u8>>) -> Stream {
-        let (socket, _) = patiently(self.operator.accept()).await.unwrap();
+        self.handshake(self.accept_socket().await, protocols).await
+    }
+
+    async fn handshake(&self, socket: TcpStream, protocols: Vec<Vec<u8>>) -> Stream {
         let mut config = (**self.authority.issue(OPERATOR_SERVER_NAME).acceptor().config()).clone();
         config.alpn_protocols = protocols;
         Channel::to_proxy(TlsAcceptor::from(Arc::new(config)).accept(socket).await.unwrap())
@@ -114,6 +127,12 @@ impl Drop for Pod {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Has the kernel drop every packet for a socket, as happens to those for a pod that is gone.
+fn drop_packets(socket: SockRef<'_>) {
+    const RETURN: u16 = 0x06;
+    socket.attach_filter(&[SockFilter::new(RETURN, 0, 0, 0)]).unwrap();
 }
 
 /// A later build must read these, and write them no differently while its new features are unused.
@@ -234,4 +253,39 @@ async fn a_standby_that_hangs_up_does_not_make_a_proxy_back_off() {
     .await;
     pod.configure(&origin).await;
     assert_eq!(get(pod.http().await, "shop.test", "/").await.status(), 200);
+}
+
+#[tokio::test]
+async fn an_attempt_that_reaches_a_pod_that_is_gone_does_not_hold_up_the_next() {
+    let mut pod = Pod::new().await;
+    drop_packets(SockRef::from(&pod.operator));
+    pod.restart();
+    // The end of the remote address, and the state SYN_SENT.
+    let unanswered = format!(":{:04X} 02 ", pod.operator.local_addr().unwrap().port());
+    until("three attempts are under way at once", async || {
+        std::fs::read_to_string("/proc/net/tcp").unwrap().matches(&unanswered).count() >= 3
+    })
+    .await;
+    SockRef::from(&pod.operator).detach_filter().unwrap();
+    pod.accept().await;
+}
+
+#[tokio::test]
+async fn a_leader_that_goes_without_a_word_is_given_up_on_before_its_heartbeat_is() {
+    let (mut pod, origin) = (Pod::new().await, Origin::start("shop").await);
+    pod.restart();
+    let socket = pod.accept_socket().await;
+    let same_socket = SockRef::from(&socket).try_clone().unwrap();
+    let mut stream = pod.handshake(socket, Vec::new()).await;
+    stream.receive::<Value>().await.unwrap();
+    for message in [json!({"Welcome": {"protocol": 1, "epoch": 1}}), json!({"Commit": {"revision": 1}})] {
+        stream.send(&message).await.unwrap();
+    }
+    stream.receive::<Value>().await.unwrap();
+
+    drop_packets(SockRef::from(&same_socket));
+    // Only the kernel's probes give this error. The wait for a heartbeat ends in one that has no number.
+    let cause = pod.logged_after("no stream from the operator: ").await;
+    assert!(cause.contains("os error 110"), "{cause}");
+    pod.configure(&origin).await;
 }

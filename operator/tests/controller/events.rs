@@ -1,3 +1,5 @@
+use evenkeel_e2e::certificates::Authority;
+
 use super::*;
 
 fn with_two_missing_services() -> Value {
@@ -50,4 +52,27 @@ async fn an_event_is_written_when_the_status_cannot_be_and_is_tried_until_it_can
     system.until_status("Writing", "False", "cannot write the status of ingresses").await;
     system.forbid(&[("patch", "ingresses/status")]).await;
     until("both have an Event", async || system.events("shop", "ServiceNotFound").await.len() == 2).await;
+}
+
+#[tokio::test]
+async fn endpoints_and_certificates_past_their_bounds_have_an_event() {
+    let mut system = Installation::start().await;
+    // A slice holds 1,000 at most. With the one that the Service has, these make 10,001.
+    let slices = (0..10).map(|group: u8| {
+        let address = |number: u32| std::net::Ipv4Addr::from(0x0a00_0001 + 1000 * u32::from(group) + number);
+        let endpoints = (0..1000).map(|number| json!({"addresses": [address(number)]})).collect();
+        slice("shop/web", pod(100 + group)).with("endpoints", endpoints)
+    });
+    system.apply(&Vec::from_iter(slices)).await;
+    until("the endpoints have an Event", async || system.events("shop", "TooManyEndpoints").await.len() == 1).await;
+
+    let (pair, names) = (Authority::default().issue("shop.test"), (0..9).map(|number| format!("s{number}")));
+    system.apply(&Vec::from_iter(names.clone().map(|name| secret(&format!("shop/{name}"), &pair)))).await;
+    let entries = names.map(|name| json!({"hosts": ["shop.test"], "secretName": name})).collect();
+    system.apply(&[site("shop", pod(1)).remove(0).with("spec/tls", entries)]).await;
+    until("the ninth certificate has an Event", async || {
+        let events = system.events("shop", "TooManyCertificates").await;
+        events.iter().any(|event| event["note"].as_str().unwrap().contains("Secret shop/s8 is not used"))
+    })
+    .await;
 }

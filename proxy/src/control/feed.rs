@@ -14,7 +14,9 @@ use evenkeel_config::stream::{
 };
 use evenkeel_config::{Change, Config};
 use evenkeel_keys::{PROVIDER, authorities};
+use futures_util::future::select_all;
 use rustls::ClientConfig;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -26,6 +28,12 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(3);
 /// Short, since the Service may still lead to a pod that is gone.
 const CONNECT_TIME: Duration = Duration::from_secs(1);
+/// For the same reason, another attempt begins this often while none is answered.
+const CONNECT_EVERY: Duration = Duration::from_millis(200);
+/// A leader's pod can go without a word. The kernel that it runs on answers these probes however busy the operator is,
+/// so they can be given up on long before a heartbeat can, and before a standby takes over.
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+const UNANSWERED_TIME: Duration = Duration::from_secs(4);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const LOOK_UP_EVERY: Duration = Duration::from_secs(10);
 
@@ -135,8 +143,7 @@ impl Follower<'_> {
         let connector = connector(operator).map_err(Interruption::Failed)?;
         let addresses = self.look_up(&operator.address).await.map_err(Interruption::Failed)?;
         let handshake = async {
-            let socket = within(CONNECT_TIME, TcpStream::connect(addresses)).await.ok_or(ErrorKind::TimedOut)??;
-            socket.set_nodelay(true)?;
+            let socket = open_socket(addresses).await?;
             let name = OPERATOR_SERVER_NAME.try_into().map_err(io::Error::other)?;
             within(HANDSHAKE_TIME, connector.connect(name, socket)).await.ok_or(ErrorKind::TimedOut)?
         };
@@ -181,6 +188,22 @@ impl Follower<'_> {
             _ => bail!("it sent no welcome"),
         }
     }
+}
+
+async fn open_socket(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let delays = (0..).map(|number| number * CONNECT_EVERY).take_while(|delay| *delay < CONNECT_TIME);
+    let attempts = delays.map(|delay| {
+        Box::pin(async move {
+            sleep(delay).await;
+            TcpStream::connect(addresses).await
+        })
+    });
+    let socket = within(CONNECT_TIME, select_all(attempts)).await.ok_or(ErrorKind::TimedOut)?.0?;
+    socket.set_nodelay(true)?;
+    let options = SockRef::from(&socket);
+    options.set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_EVERY).with_interval(PROBE_EVERY))?;
+    options.set_tcp_user_timeout(Some(UNANSWERED_TIME))?;
+    Ok(socket)
 }
 
 fn connector(operator: &Operator) -> Result<TlsConnector> {
