@@ -3,6 +3,7 @@
 pub mod certificates;
 pub mod client;
 pub mod control_plane;
+pub mod frames;
 pub mod grpc;
 pub mod load;
 pub mod manifests;

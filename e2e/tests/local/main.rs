@@ -19,6 +19,7 @@ mod guards;
 mod handover;
 mod headers;
 mod hostnames;
+mod http2;
 mod identity;
 mod lifecycle;
 mod limits;

@@ -22,7 +22,7 @@ use super::endpoint::Endpoint;
 use super::liveness::Liveness;
 use super::wire::Wire;
 use super::{BackendError, SendError};
-use crate::body::{Body, BodyWriter};
+use crate::body::{Bodies, Body, BodyWriter, Intake};
 use crate::tenant::{Held, LedgerEntry, Stage, Terms};
 
 /// Past this, or the backend's own limit, another connection is opened: a request never queues behind long streams.
@@ -62,6 +62,7 @@ struct Connection {
     on_opened: Notify,
     /// `None` until it is open, and once it is retired.
     sender: RefCell<Option<SendRequest<Bytes>>>,
+    bodies: Rc<Bodies>,
     over_tls: bool,
     terms: RefCell<Terms>,
     streams: Cell<usize>,
@@ -123,6 +124,7 @@ fn builder() -> Builder {
         .initial_window_size(STREAM_WINDOW)
         // Room for every stream's window, so that clients that do not read cannot stall one that does.
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
+        .data_frame_budget(Intake::DATA_FRAME_BUDGET)
         .max_header_list_size(MAX_HEAD as u32)
         .max_send_buffer_size(MAX_HEAD);
     builder
@@ -165,7 +167,7 @@ impl Slot {
             .map_err(|error| SendError::Closed(BackendError::of_http2(error)))?;
         self.response = Some(response);
         self.signs_of_life = connection.liveness.signs_of_life();
-        Ok(BodyWriter::http2(stream, body.is_ended()))
+        Ok(BodyWriter::http2(stream, body.is_ended(), None))
     }
 
     pub(super) fn poll_response(
@@ -186,8 +188,11 @@ impl Slot {
         self.response = None;
         self.connection.liveness.note_response();
         let head = ResponseHead::from(&response);
-        let body =
-            if head.has_body(method) { Body::from_http2(response.into_body(), &head.fields) } else { Body::default() };
+        let body = if head.has_body(method) {
+            Body::from_http2(response.into_body(), &head.fields, &self.connection.bodies)
+        } else {
+            Body::default()
+        };
         Poll::Ready(Ok((head, body)))
     }
 
@@ -218,6 +223,7 @@ impl Connection {
             opened: OnceCell::new(),
             on_opened: Notify::new(),
             sender: RefCell::new(None),
+            bodies: Rc::default(),
             over_tls: endpoint.config.tls.is_some(),
             terms: RefCell::new(terms.clone()),
             streams: Cell::new(0),
@@ -297,7 +303,7 @@ impl Connection {
 impl Driver {
     async fn run(self, endpoint: Rc<Endpoint>) {
         let connection = &self.connection;
-        let mut opening = Box::pin(handshake(endpoint));
+        let mut opening = Box::pin(handshake(endpoint, connection.bodies.clone()));
         let opened = poll_fn(|cx| {
             if connection.streams.get() == 0 { Poll::Ready(None) } else { opening.as_mut().poll(cx).map(Some) }
         })
@@ -352,9 +358,9 @@ impl Drop for Driver {
 
 /// It ends at the backend's first frame. A server that stops resets the connections that it has yet to accept, and a
 /// request that had gone out on one could not be sent again.
-async fn handshake(endpoint: Rc<Endpoint>) -> Result<(SendRequest<Bytes>, Frames), BackendError> {
+async fn handshake(endpoint: Rc<Endpoint>, bodies: Rc<Bodies>) -> Result<(SendRequest<Bytes>, Frames), BackendError> {
     let has_spoken = Rc::new(Cell::new(false));
-    let wire = Wire::new(endpoint.open().await?, has_spoken.clone());
+    let wire = Wire::new(endpoint.open().await?, has_spoken.clone(), bodies);
     let (sender, mut frames) = builder().handshake(wire).await.map_err(BackendError::of_http2)?;
     let settled = poll_fn(|cx| match Pin::new(&mut frames).poll(cx) {
         Poll::Ready(Ok(())) => Poll::Ready(Err(Cause::Closed.into())),

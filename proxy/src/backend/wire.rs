@@ -10,20 +10,23 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use evenkeel_core::http2::Frames;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::body::{Bodies, Intake};
 use crate::net::Stream;
 
 pub(super) struct Wire {
     stream: Stream,
+    intake: Intake,
     has_spoken: Rc<Cell<bool>>,
     is_broken: bool,
 }
 
 impl Wire {
     /// `has_spoken` is set at the backend's first byte.
-    pub(super) fn new(stream: Stream, has_spoken: Rc<Cell<bool>>) -> Self {
-        Self { stream, has_spoken, is_broken: false }
+    pub(super) fn new(stream: Stream, has_spoken: Rc<Cell<bool>>, bodies: Rc<Bodies>) -> Self {
+        Self { stream, intake: Intake::new(Frames::default(), bodies), has_spoken, is_broken: false }
     }
 
     fn unless_broken<T>(
@@ -44,7 +47,8 @@ impl Wire {
 impl AsyncRead for Wire {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        let polled = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        let Self { stream, intake, .. } = &mut *self;
+        let polled = intake.poll_read(stream, cx, buffer).map_ok(drop);
         if buffer.filled().len() > before {
             self.has_spoken.set(true);
         }

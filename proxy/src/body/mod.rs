@@ -7,6 +7,7 @@ mod http2;
 mod replay;
 mod writer;
 
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -20,6 +21,7 @@ use futures_util::stream::LocalBoxStream;
 use self::http1::Http1Body;
 pub(crate) use self::http1::{Reading, SharedStream};
 use self::http2::Http2Body;
+pub(crate) use self::http2::{Bodies, Intake, Queued};
 pub(crate) use self::replay::Replay;
 use self::replay::ReplayReader;
 pub(crate) use self::writer::{BodyWriter, WriteError};
@@ -55,8 +57,8 @@ impl Body {
         }
     }
 
-    pub(crate) fn from_http2(stream: h2::RecvStream, fields: &Fields) -> Self {
-        if stream.is_end_stream() { Self::default() } else { Self::Http2(Http2Body::new(stream, fields)) }
+    pub(crate) fn from_http2(stream: h2::RecvStream, fields: &Fields, bodies: &Rc<Bodies>) -> Self {
+        if stream.is_end_stream() { Self::default() } else { Self::Http2(Http2Body::new(stream, fields, bodies)) }
     }
 
     /// The bytes that are left, if that is known.

@@ -1,24 +1,23 @@
 //! The rest of a message whose head is on its way, to a client or to a backend.
 
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use evenkeel_core::buffer::Chunk;
 use evenkeel_core::head::Fields;
 use evenkeel_core::http1::Encoder;
-use h2::{Reason, SendStream};
+use h2::SendStream;
 
 use super::SharedStream;
+use super::http2::{Http2Writer, Queued};
 
 pub(crate) enum BodyWriter {
     /// The head waits in the encoder, so that it can share a write with the first data.
-    Http1 { stream: SharedStream, encoder: Encoder },
-    Http2 {
-        stream: SendStream<Bytes>,
-        /// It waits here for the stream's window, since the library would queue any amount.
-        waiting: Option<Bytes>,
-        is_complete: bool,
+    Http1 {
+        stream: SharedStream,
+        encoder: Encoder,
     },
+    Http2(Http2Writer),
 }
 
 /// The peer takes no more, or the body does not have the length that its head gave.
@@ -27,15 +26,15 @@ pub(crate) struct WriteError;
 
 impl BodyWriter {
     /// `is_complete` if the head has ended the stream.
-    pub(crate) fn http2(stream: SendStream<Bytes>, is_complete: bool) -> Self {
-        Self::Http2 { stream, waiting: None, is_complete }
+    pub(crate) fn http2(stream: SendStream<Bytes>, is_complete: bool, queued: Option<Queued>) -> Self {
+        Self::Http2(Http2Writer::new(stream, is_complete, queued))
     }
 
     /// Whether it has been given the whole message.
     pub(crate) fn is_complete(&self) -> bool {
         match self {
             Self::Http1 { encoder, .. } => encoder.is_complete(),
-            Self::Http2 { is_complete, .. } => *is_complete,
+            Self::Http2(writer) => writer.is_complete(),
         }
     }
 
@@ -43,18 +42,15 @@ impl BodyWriter {
     pub(crate) fn has_room(&self) -> bool {
         match self {
             Self::Http1 { encoder, .. } => encoder.has_room(),
-            Self::Http2 { waiting, .. } => waiting.is_none(),
+            Self::Http2(writer) => writer.has_room(),
         }
     }
 
     pub(crate) fn data(&mut self, data: Chunk, is_last: bool) -> Result<(), WriteError> {
         match self {
             Self::Http1 { encoder, .. } => encoder.data(data, is_last).map_err(|_| WriteError),
-            Self::Http2 { stream, waiting, is_complete } => {
-                // To ask for more would keep the connection's window from other streams.
-                stream.reserve_capacity(1);
-                *waiting = Some(data.into_bytes());
-                *is_complete = is_last;
+            Self::Http2(writer) => {
+                writer.data(data.into_bytes(), is_last);
                 Ok(())
             }
         }
@@ -63,13 +59,7 @@ impl BodyWriter {
     pub(crate) fn end(&mut self, trailers: Option<&Fields>) -> Result<(), WriteError> {
         match self {
             Self::Http1 { encoder, .. } => encoder.end(trailers).map_err(|_| WriteError),
-            Self::Http2 { stream, is_complete, .. } => {
-                *is_complete = true;
-                match trailers {
-                    Some(trailers) => stream.send_trailers(trailers.to_map()).map_err(|_| WriteError),
-                    None => stream.send_data(Bytes::new(), true).map_err(|_| WriteError),
-                }
-            }
+            Self::Http2(writer) => writer.end(trailers),
         }
     }
 
@@ -78,16 +68,7 @@ impl BodyWriter {
             Self::Http1 { stream, encoder } => {
                 stream.get().ok_or(WriteError)?.poll_send(encoder, cx, on_progress).map_err(|_| WriteError)
             }
-            Self::Http2 { stream, waiting, is_complete } => {
-                while waiting.is_some() && stream.capacity() == 0 {
-                    ready!(stream.poll_capacity(cx)).and_then(Result::ok).ok_or(WriteError)?;
-                }
-                if let Some(data) = waiting.take() {
-                    stream.send_data(data, *is_complete).map_err(|_| WriteError)?;
-                    on_progress();
-                }
-                Poll::Ready(Ok(()))
-            }
+            Self::Http2(writer) => writer.poll_flush(cx, on_progress),
         }
     }
 
@@ -95,14 +76,14 @@ impl BodyWriter {
     pub(crate) fn poll_reset(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match self {
             Self::Http1 { .. } => Poll::Pending,
-            Self::Http2 { stream, .. } => stream.poll_reset(cx).map(drop),
+            Self::Http2(writer) => writer.poll_reset(cx),
         }
     }
 
     /// Tells an HTTP/2 peer that the body has broken off. An HTTP/1 peer learns that when its connection closes.
     pub(crate) fn reset(&mut self) {
-        if let Self::Http2 { stream, .. } = self {
-            stream.send_reset(Reason::INTERNAL_ERROR);
+        if let Self::Http2(writer) = self {
+            writer.reset();
         }
     }
 }

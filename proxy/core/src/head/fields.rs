@@ -184,7 +184,7 @@ impl Fields {
     }
 
     /// The size of the buffer, which is at least that of the names and values.
-    pub(crate) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.bytes.len()
     }
 

@@ -1,15 +1,21 @@
-//! Heads in the form that the HTTP/2 library takes.
+//! Heads in the form that the HTTP/2 library takes, and what its frames cost.
+
+mod frames;
 
 use http::header::CONTENT_LENGTH;
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, Request, Response, Uri, Version};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
+pub use self::frames::{FRAME_WORK, Frames, Piece, SHORT_DATA, block_work};
 use crate::failure::Failure;
 use crate::head::{Field, Fields, Header, RequestHead, ResponseHead};
 
 /// What HTTP/1 clients may send in a target, and the library refuses.
 const REFUSED_IN_TARGET: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`');
+
+/// Fields that take more than this, as HPACK counts them, cannot all stay in its table of 4 KiB.
+const MAX_INDEXED: usize = 8 << 10;
 
 /// For a head that has been edited for its backend. `length` is that of the body, if it is known.
 pub fn request(head: &RequestHead, over_tls: bool, length: Option<u64>) -> Result<Request<()>, Failure> {
@@ -39,6 +45,10 @@ pub fn response(head: &ResponseHead, length: Option<u64>) -> Response<()> {
     response
 }
 
+pub fn trailers(fields: &Fields) -> HeaderMap {
+    to_map(fields, |_| true)
+}
+
 /// RFC 9113 8.2.2 forbids the fields that are about a connection. A route may have added one.
 fn headers(fields: &Fields, length: Option<u64>, is_wanted: impl Fn(&Field<'_>) -> bool) -> HeaderMap {
     let is_allowed = |field: &Field<'_>| match field.known {
@@ -49,9 +59,21 @@ fn headers(fields: &Fields, length: Option<u64>, is_wanted: impl Fn(&Field<'_>) 
             !field.name.eq_ignore_ascii_case(b"keep-alive") && !field.name.eq_ignore_ascii_case(b"proxy-connection")
         }
     };
-    let mut headers = fields.to_map_of(|field| is_allowed(field) && is_wanted(field));
+    let mut headers = to_map(fields, |field| is_allowed(field) && is_wanted(field));
     if let Some(length) = length {
         headers.insert(CONTENT_LENGTH, length.into());
     }
     headers
+}
+
+/// The library pauses only when it has something to write. If it could encode large heads in a few bytes each, it
+/// would do hundreds of them in a row.
+fn to_map(fields: &Fields, is_wanted: impl Fn(&Field<'_>) -> bool) -> HeaderMap {
+    let mut map = fields.to_map_of(is_wanted);
+    if fields.size() + 32 * fields.len() > MAX_INDEXED {
+        for value in map.values_mut() {
+            value.set_sensitive(true);
+        }
+    }
+    map
 }
