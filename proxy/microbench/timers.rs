@@ -29,11 +29,10 @@ fn on_tokio<T>(work: impl Future<Output = T>) -> T {
 }
 
 fn on_evenkeel<T: 'static>(work: impl Future<Output = T> + 'static) -> T {
-    on_tokio(async {
-        let (executor, (finish, finished)) =
-            (Executor::new(Default::default()).unwrap(), tokio::sync::oneshot::channel());
+    Executor::new(Default::default()).unwrap().run(async {
+        let (finish, finished) = tokio::sync::oneshot::channel();
         spawn(Some(&account()), async { drop(finish.send(work.await)) });
-        tokio::select! { () = executor.run() => unreachable!(), output = finished => output.unwrap() }
+        finished.await.unwrap()
     })
 }
 

@@ -1,8 +1,24 @@
 //! The calls that neither the standard library nor rustix wraps. This is all of the proxy's unsafe code.
 #![expect(unsafe_code, reason = "these have no safe interface")]
 
+use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
+
+use rustix::net::{RecvFlags, recv};
+use tokio::io::ReadBuf;
+
+/// Reads from a socket into the part of `buffer` that is unfilled, without clearing that first.
+#[inline]
+pub(crate) fn receive(socket: BorrowedFd<'_>, buffer: &mut ReadBuf<'_>) -> io::Result<usize> {
+    // SAFETY: `recv` only writes bytes, so it makes none uninitialized.
+    let ((received, _), _) = recv(socket, unsafe { buffer.unfilled_mut() }, RecvFlags::empty())?;
+    let count = received.len();
+    // SAFETY: that many have just been written.
+    unsafe { buffer.assume_init(count) };
+    buffer.advance(count);
+    Ok(count)
+}
 
 /// The bytes written to a TCP socket that its peer has yet to acknowledge.
 pub(crate) fn unacknowledged_bytes(socket: BorrowedFd<'_>) -> usize {

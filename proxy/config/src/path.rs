@@ -16,46 +16,62 @@ pub struct Ambiguous;
 
 /// Resolves `.` and `..`, encoded or not, and leaves all else as it was sent. `path` begins with a slash.
 pub fn resolve_dots(path: &[u8]) -> Cow<'_, [u8]> {
-    let segments = || path.split(|byte| *byte == b'/');
-    if !segments().any(|segment| dots(segment) > 0) {
+    if !has_pair(path, |first, second| (first == b'/') & ((second == b'.') | (second == b'%'))) {
         return path.into();
     }
-    let mut kept = Vec::new();
+    let mut resolved = Vec::with_capacity(path.len());
     let mut ends_in_dots = false;
-    for segment in segments().skip(1) {
-        ends_in_dots = dots(segment) > 0;
-        match dots(segment) {
-            0 => kept.push(segment),
-            1 => {}
-            _ => drop(kept.pop()),
+    for segment in path.split(|byte| *byte == b'/').skip(1) {
+        let dots = dots(segment);
+        ends_in_dots = dots > 0;
+        if dots == 0 {
+            resolved.push(b'/');
+            resolved.extend(segment.iter().copied());
+        } else if dots == 2 {
+            resolved.truncate(resolved.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
         }
     }
     if ends_in_dots {
-        kept.push(b"");
+        resolved.push(b'/');
     }
-    [b"/", &*kept.join(&b'/')].concat().into()
+    if resolved.len() == path.len() { path.into() } else { resolved.into() }
 }
 
 /// What a request is matched on, from a path whose dots are resolved.
 pub fn match_key(path: &[u8]) -> Result<Cow<'_, [u8]>, Ambiguous> {
-    let has_other_readings =
-        path.iter().any(|byte| matches!(byte, b'%' | b'\\' | b';' | 0)) || path.windows(2).any(|pair| pair == b"//");
+    let is_special = |byte: u8| (byte == b'%') | (byte == b'\\') | (byte == b';') | (byte == 0);
+    let has_other_readings = path.first().copied().is_some_and(is_special)
+        || has_pair(path, |first, second| is_special(second) | ((first == b'/') & (second == b'/')));
     if !has_other_readings {
         return Ok(path.into());
     }
-    let decoded: Cow<'_, [u8]> = percent_decode(path).into();
-    let mut key = Vec::with_capacity(decoded.len());
-    for segment in decoded.split(|byte| matches!(byte, b'/' | b'\\')).skip(1) {
-        let name = segment.split(|byte| *byte == b';').next().unwrap_or_default();
-        if matches!(name, b"." | b"..") || segment.contains(&0) {
-            return Err(Ambiguous);
+    let mut key = Vec::with_capacity(path.len());
+    let ends_in_dots = |key: &[u8]| matches!(key, [.., b'/', b'.'] | [.., b'/', b'.', b'.']);
+    // What comes before the first slash is no segment, and what follows a semicolon is no part of one's name.
+    let mut is_in_name = false;
+    for byte in percent_decode(path) {
+        match byte {
+            0 => return Err(Ambiguous),
+            b'/' | b'\\' if ends_in_dots(&key) => return Err(Ambiguous),
+            b'/' | b'\\' => {
+                is_in_name = true;
+                if key.last() != Some(&b'/') {
+                    key.push(b'/');
+                }
+            }
+            b';' => is_in_name = false,
+            _ if is_in_name => key.push(byte),
+            _ => {}
         }
-        if key.last() != Some(&b'/') {
-            key.push(b'/');
-        }
-        key.extend_from_slice(name);
     }
-    Ok(key.into())
+    if ends_in_dots(&key) { Err(Ambiguous) } else { Ok(key.into()) }
+}
+
+/// Whether two bytes in a row pass `test`. With no early exit, many are tested at once.
+fn has_pair(path: &[u8], test: impl Fn(u8, u8) -> bool) -> bool {
+    path.iter()
+        .zip(path.get(1..).unwrap_or_default())
+        .fold(false, |found, (first, second)| found | test(*first, *second))
 }
 
 /// Whether every backend would leave `path` where it is: it has no dot segment, plain or hidden, and no NUL.
@@ -80,18 +96,17 @@ pub fn prefixes(key: &[u8], longest: usize) -> impl Iterator<Item = &[u8]> {
 
 /// What follows the part of `path` that gives the first `count` segments of its match key.
 pub(crate) fn after_segments(mut path: &[u8], mut count: usize) -> &[u8] {
-    let begins = |text: &[u8], marks: &[&str]| {
-        let is_there =
-            |mark: &&&str| text.get(..mark.len()).is_some_and(|start| start.eq_ignore_ascii_case(mark.as_bytes()));
-        marks.iter().find(is_there).map(|mark| mark.len())
+    let separator = |text: &[u8]| match text {
+        [b'/' | b'\\', ..] => Some(1),
+        [b'%', b'2', b'f' | b'F', ..] | [b'%', b'5', b'c' | b'C', ..] => Some(3),
+        _ => None,
     };
-    let separator = |text: &[u8]| begins(text, &["/", "\\", "%2f", "%5c"]);
     while count > 0
         && let Some(width) = separator(path)
     {
         let rest = &path[width..];
         let length = (0..rest.len()).find(|at| separator(&rest[*at..]).is_some()).unwrap_or(rest.len());
-        count -= usize::from(length > 0 && begins(rest, &[";", "%3b"]).is_none());
+        count -= usize::from(length > 0 && !matches!(rest, [b';', ..] | [b'%', b'3', b'b' | b'B', ..]));
         path = &path[width + length..];
     }
     path
@@ -99,12 +114,15 @@ pub(crate) fn after_segments(mut path: &[u8], mut count: usize) -> &[u8] {
 
 /// 1 for `.`, 2 for `..`, and 0 for any other segment.
 fn dots(segment: &[u8]) -> usize {
-    if !matches!(segment, [b'.' | b'%', ..]) || segment.len() > "%2e%2e".len() {
-        return 0;
+    fn after_dot(text: &[u8]) -> Option<&[u8]> {
+        match text {
+            [b'.', rest @ ..] | [b'%', b'2', b'e' | b'E', rest @ ..] => Some(rest),
+            _ => None,
+        }
     }
-    match &*Cow::from(percent_decode(segment)) {
-        b"." => 1,
-        b".." => 2,
+    match after_dot(segment) {
+        Some([]) => 1,
+        Some(rest) if matches!(after_dot(rest), Some([])) => 2,
         _ => 0,
     }
 }

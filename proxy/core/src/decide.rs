@@ -11,10 +11,18 @@ use crate::edit::StripSets;
 use crate::failure::Failure;
 use crate::features::redirect::Redirected;
 use crate::forwarded::{ClientIdentity, Trust};
-use crate::head::{Header, MAX_FIELDS, RequestHead, ResponseHead};
+use crate::head::{Header, MAX_FIELDS, Preview, RequestHead, ResponseHead};
 use crate::peer::Peer;
 use crate::policy::Policies;
-use crate::router::{Matches, RouteMatch, RouteQuery, Router};
+use crate::router::{Matches, RouteMatch, RouteQuery, RouteSearch, Router};
+use crate::work::{Paused, Work};
+
+/// The longest host, with room to spare for a port.
+const MAX_AUTHORITY: usize = 300;
+/// No grant has a longer path.
+const MAX_PREVIEWED_PATH: usize = 2 << 10;
+/// Of a search among routes that keep changing.
+const MAX_RESTARTS: u32 = 16;
 
 /// The settings for all tenants, with what is compiled from them.
 pub struct Globals {
@@ -46,6 +54,27 @@ pub trait Environment {
         }
         None
     }
+}
+
+/// How far [`decide`] has got with one request.
+#[derive(Default)]
+pub struct Progress {
+    path: PathState,
+    search: RouteSearch,
+    pub work: Work,
+}
+
+#[derive(Default)]
+enum PathState {
+    #[default]
+    Unread,
+    Resolved,
+    /// It is its own match key.
+    OwnKey {
+        length: usize,
+    },
+    OtherKey(Vec<u8>),
+    Bad,
 }
 
 pub struct Decision<'a, B> {
@@ -80,8 +109,14 @@ impl Globals {
     }
 }
 
-/// Leaves the head with its authority settled, and the dot segments of its path resolved.
-pub fn decide<'a, E: Environment>(environment: &'a E, peer: &Peer, head: &mut RequestHead) -> Decision<'a, E::Backend> {
+/// Does one step, which for nearly every request is all. After a pause it is to be called again with the same head and
+/// progress. It leaves the head with its authority settled, and the dot segments of its path resolved.
+pub fn decide<'a, E: Environment>(
+    environment: &'a E,
+    peer: &Peer,
+    head: &mut RequestHead,
+    progress: &mut Progress,
+) -> Result<Decision<'a, E::Backend>, Paused> {
     let mut decision = Decision {
         client: environment.globals().trust.identify(peer, &head.fields),
         tenant: None,
@@ -89,51 +124,115 @@ pub fn decide<'a, E: Environment>(environment: &'a E, peer: &Peer, head: &mut Re
         policies: Policies::default(),
         verdict: Err(Failure::NoRoute),
     };
-    let mut new_path = None;
-    decision.verdict =
-        settle_authority(peer, head).and_then(|()| decision.route(environment, peer, head, &mut new_path));
-    if let Some(path) = new_path {
-        head.set_path(&path);
+    if let Err(failure) = settle_authority(peer, head) {
+        return Ok(Decision { verdict: Err(failure), ..decision });
     }
-    decision
+    progress.read_path(head)?;
+    let Some(host) = head.authority().and_then(canonical_host) else {
+        return Ok(Decision { verdict: Err(Failure::BadHost), ..decision });
+    };
+    let matches = environment.router().matches(peer.port_id, peer.over_tls, &host);
+    let Progress { path, search, work } = progress;
+    let key = path.match_key(head);
+    match key {
+        Some(_) if search.restarts() > MAX_RESTARTS => {
+            return Ok(Decision { tenant: matches.payer(), verdict: Err(Failure::RoutesChanging), ..decision });
+        }
+        Some(key) => {
+            let (globals, client) = (environment.globals(), decision.client);
+            let is_hidden = |name: &str| {
+                globals.strip.request.contains(name.as_bytes()) || globals.trust.disbelieves(&client, name.as_bytes())
+            };
+            decision.route = search.step(&matches, &RouteQuery { head, path_key: key, is_hidden: &is_hidden }, work)?;
+            decision.tenant = match decision.route {
+                Some(route) => Some(route.tenant),
+                None => matches.expected(key).unwrap_or_else(|| matches.owner(key)),
+            };
+        }
+        None => decision.tenant = matches.payer(),
+    }
+    decision.verdict = decision.settle(environment, peer, head, &matches, key.is_some());
+    Ok(decision)
 }
 
-/// Whose request it is likely to be, found without trying any route's conditions. The outer `None` is for when that
-/// cannot be told, and the inner one for a request that is nobody's. It settles only who pays for the real decision.
-pub fn expected_tenant<'a>(router: &'a Router, peer: &Peer, head: &RequestHead) -> Option<Option<&'a Name>> {
-    let host = canonical_host(head.authority().or_else(|| head.fields.get(Header::Host))?)?;
-    let path = resolved_path(head)?;
+/// Every step at once, for where no other tenant is waiting.
+pub fn decide_at_once<'a, E: Environment>(
+    environment: &'a E,
+    peer: &Peer,
+    head: &mut RequestHead,
+) -> Decision<'a, E::Backend> {
+    let mut progress = Progress::default();
+    loop {
+        if let Ok(decision) = decide(environment, peer, head, &mut progress) {
+            return decision;
+        }
+        progress.work.take();
+    }
+}
+
+/// Whose request it is likely to be, found with little work. The outer `None` is for when that cannot be told, and
+/// the inner one for a request that is nobody's. It settles only who pays for the real decision.
+pub fn expected_tenant<'a>(router: &'a Router, peer: &Peer, preview: Preview<'_>) -> Option<Option<&'a Name>> {
+    let host = canonical_host(preview.authority)?;
+    let start = &preview.target[..preview.target.len().min(MAX_PREVIEWED_PATH)];
+    let start = &start[..memchr::memchr2(b'?', b'#', start).unwrap_or(start.len())];
+    let path = start.starts_with(b"/").then(|| path::resolve_dots(start))?;
     router.matches(peer.port_id, peer.over_tls, &host).expected(&path::match_key(&path).ok()?)
 }
 
+impl Progress {
+    /// A long path takes a step for each of its two forms.
+    #[inline]
+    fn read_path(&mut self, head: &mut RequestHead) -> Result<(), Paused> {
+        if matches!(self.path, PathState::Unread) {
+            self.work.add(head.target().len());
+            self.path = if resolve_path(head) { PathState::Resolved } else { PathState::Bad };
+            self.work.pause_if_spent()?;
+        }
+        if matches!(self.path, PathState::Resolved) {
+            let path = head.path();
+            self.work.add(path.len());
+            self.path = match path::match_key(path) {
+                Ok(Cow::Borrowed(_)) => PathState::OwnKey { length: path.len() },
+                Ok(Cow::Owned(key)) => PathState::OtherKey(key),
+                Err(path::Ambiguous) => PathState::Bad,
+            };
+            self.work.pause_if_spent()?;
+        }
+        Ok(())
+    }
+}
+
+impl PathState {
+    fn match_key<'k>(&'k self, head: &'k RequestHead) -> Option<&'k [u8]> {
+        match self {
+            Self::OwnKey { length } => Some(&head.target()[..*length]),
+            Self::OtherKey(key) => Some(key),
+            Self::Unread | Self::Resolved | Self::Bad => None,
+        }
+    }
+}
+
 impl<'a, B> Decision<'a, B> {
-    fn route(
+    /// For once the route has been looked for.
+    fn settle(
         &mut self,
         environment: &'a impl Environment<Backend = B>,
         peer: &Peer,
         head: &RequestHead,
-        new_path: &mut Option<Vec<u8>>,
+        matches: &Matches<'a, '_>,
+        is_path_good: bool,
     ) -> Result<Verdict<'a, B>, Failure> {
-        let host = head.authority().and_then(canonical_host).ok_or(Failure::BadHost)?;
-        let matches = environment.router().matches(peer.port_id, peer.over_tls, &host);
-        let path = resolved_path(head);
-        let key = path.as_deref().and_then(|path| path::match_key(path).ok());
-        match &key {
-            Some(key) => self.find_route(environment.globals(), &matches, head, key),
-            None => self.tenant = matches.payer(),
-        }
-
         check_support(head)?;
         if head.method == Method::OPTIONS && head.target() == b"*" {
             return Ok(Verdict::Answer(Answer::ServerOptions, ResponseHead::new(StatusCode::OK)));
         }
-        let path = path.as_ref().filter(|_| key.is_some()).ok_or(Failure::BadPath)?;
-        if let Cow::Owned(resolved) = path {
-            *new_path = Some(resolved.clone());
+        if !is_path_good {
+            return Err(Failure::BadPath);
         }
 
-        let request = Redirected { head, host: &host, path };
-        if let Some(port) = self.https_port_to_use(environment, &matches, path) {
+        let request = Redirected { head, host: matches.name() };
+        if let Some(port) = self.https_port_to_use(environment, matches, head) {
             return Ok(Verdict::Answer(Answer::RedirectToHttps, request.to_https(port).ok_or(Failure::BadPath)?));
         }
         let route = self.route.ok_or(Failure::NoRoute)?;
@@ -156,23 +255,17 @@ impl<'a, B> Decision<'a, B> {
         }
     }
 
-    fn find_route(&mut self, globals: &Globals, matches: &Matches<'a, '_>, head: &RequestHead, key: &[u8]) {
-        let is_hidden = |name: &str| {
-            globals.strip.request.contains(name.as_bytes()) || globals.trust.disbelieves(&self.client, name.as_bytes())
-        };
-        self.route = matches.route(&RouteQuery::new(head, key, &is_hidden));
-        self.tenant = match self.route {
-            Some(route) => Some(route.tenant),
-            None => matches.expected(key).unwrap_or_else(|| matches.owner(key)),
-        };
-    }
-
     /// For a request that should have come over HTTPS, provided that it could have.
-    fn https_port_to_use(&self, environment: &impl Environment, matches: &Matches<'a, '_>, path: &[u8]) -> Option<u16> {
+    fn https_port_to_use(
+        &self,
+        environment: &impl Environment,
+        matches: &Matches<'a, '_>,
+        head: &RequestHead,
+    ) -> Option<u16> {
         let is_wanted = !self.client.used_tls
             && !self.route.is_some_and(|route| route.target.allows_http)
             && matches.sites(self.tenant?).next()?.prefers_https
-            && !path.starts_with(Route::ACME_CHALLENGES.as_bytes());
+            && !head.target().starts_with(Route::ACME_CHALLENGES.as_bytes());
         let port = environment.https_port().filter(|_| is_wanted)?;
         let secure = environment.router().matches(None, true, matches.name());
         let default = environment.globals().settings.default_key_pair.as_ref();
@@ -203,15 +296,24 @@ fn settle_authority(peer: &Peer, head: &mut RequestHead) -> Result<(), Failure> 
 }
 
 fn canonical_host(authority: &[u8]) -> Option<Cow<'_, str>> {
+    if authority.len() > MAX_AUTHORITY {
+        return None;
+    }
     host::canonical(str::from_utf8(authority).ok()?)
 }
 
-fn resolved_path(head: &RequestHead) -> Option<Cow<'_, [u8]>> {
+/// Returns whether the path is one that can be routed.
+fn resolve_path(head: &mut RequestHead) -> bool {
     let (path, rest) = head.split_target();
     // A fragment is forwarded as it came, and some backends take it for more of the path.
     let fragment = rest.split(|byte| *byte == b'?').next().unwrap_or_default();
-    let is_safe = fragment.is_empty() || path::is_resolved(&[b"/", fragment].concat());
-    (is_safe && path.starts_with(b"/")).then(|| path::resolve_dots(path))
+    if !path.starts_with(b"/") || !(fragment.is_empty() || path::is_resolved(&[b"/", fragment].concat())) {
+        return false;
+    }
+    if let Cow::Owned(resolved) = path::resolve_dots(path) {
+        head.set_path(&resolved);
+    }
+    true
 }
 
 fn check_support(head: &RequestHead) -> Result<(), Failure> {

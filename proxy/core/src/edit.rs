@@ -49,7 +49,7 @@ impl Editor<'_> {
                 || self.trust.disbelieves(client, name)
                 || name.eq_ignore_ascii_case(b"proxy")
         });
-        if let Some(authority) = head.authority {
+        if let Some(authority) = head.authority.filter(|_| head.fields.get(Header::Host) != head.authority()) {
             head.fields.set_span(Header::Host.into(), authority);
         }
         from.add_to(head, client);
@@ -105,8 +105,9 @@ fn ensure_request_id(fields: &mut Fields) {
     match given {
         Some(id) => fields.set_span(Header::XRequestId.into(), id),
         None => {
-            let bits = fastrand::u128(..);
-            let digits: [u8; 32] = std::array::from_fn(|at| b"0123456789abcdef"[(bits >> (4 * at)) as usize % 16]);
+            let mut digits = [0; 32];
+            fastrand::fill(&mut digits);
+            let digits = digits.map(|byte| byte % 16).map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 });
             fields.set(Header::XRequestId, digits);
         }
     }

@@ -1,11 +1,11 @@
-//! Puts a request to [`decide`] with no connection and no worker, for `evenkeel explain`.
+//! Puts a request to [`decide`](crate::decide) with no connection and no worker, for `evenkeel explain`.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use evenkeel_config::{Backend, Config, KeyPair, Name, Route, Share, Target, host};
 
-use crate::decide::{Answer, Environment, Globals, Verdict, decide};
+use crate::decide::{Answer, Environment, Globals, Verdict, decide_at_once};
 use crate::failure::Failure;
 use crate::head::RequestHead;
 use crate::peer::{Peer, PortId, usual_port};
@@ -65,7 +65,7 @@ impl<'a> DryRun<'a> {
             port_id: port.and_then(|number| Some(PortId::new(number, self.config.ports.get(&number)?))),
         };
         let mut head = RequestHead::from(request);
-        let decision = decide(self, &peer, &mut head);
+        let decision = decide_at_once(self, &peer, &mut head);
         let name = request.uri().authority().and_then(|authority| host::canonical(authority.as_str()));
         Prediction {
             tenant: decision.tenant.cloned(),

@@ -53,6 +53,7 @@ failures! {
     MalformedResponse: 502, "malformed_response", "http_protocol_error", "the backend's response is not valid HTTP";
     NoEndpoints: 503, "no_endpoints", "destination_unavailable", "the backend has no ready endpoint";
     RouteRefused: 503, "route_refused", "proxy_configuration_error", "this route is not served; its Events say why";
+    RoutesChanging: 503, "routes_changing", "proxy_configuration_error", "this host's routes change faster than they can be matched";
     NotCached: 504, "not_cached", "http_request_denied", "the request says only-if-cached, and nothing usable is stored";
     ConnectTimeout: 504, "connect_timeout", "connection_timeout", "connecting to the backend took too long";
     ResponseTimeout: 504, "response_header_timeout", "http_response_timeout", "the backend took too long to answer";

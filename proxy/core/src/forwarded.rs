@@ -13,6 +13,9 @@ use crate::peer::{Peer, usual_port};
 static CLAIMS: LazyLock<NameSet> =
     LazyLock::new(|| NameSet::new(Settings::FORWARDING_HEADERS.into_iter().chain([Header::XRealIp.as_str()])));
 
+/// Of `X-Forwarded-For`, counted from the nearest.
+const MAX_HOPS: usize = 64;
+
 /// Which peers are believed, and for which headers.
 pub struct Trust {
     settings: Arc<Settings>,
@@ -57,7 +60,7 @@ impl Trust {
         }
         client.is_behind_trusted_peer = true;
         // The nearest hop that is not a trusted proxy. What stands further left is only that hop's word.
-        let hops = fields.tokens(Header::XForwardedFor).rev().filter(|hop| !hop.is_empty());
+        let hops = fields.tokens(Header::XForwardedFor).rev().take(MAX_HOPS).filter(|hop| !hop.is_empty());
         for hop in hops.map_while(parse_hop).take_while(|_| self.reads_chain) {
             client.address = hop;
             if !self.is_trusted(hop) {

@@ -30,6 +30,7 @@ pub mod retry;
 pub mod router;
 #[cfg(test)]
 mod tests;
+pub mod work;
 
 /// Frees the buffers that the calling thread keeps for reuse.
 pub fn free_spare_buffers() {

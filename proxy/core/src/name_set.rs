@@ -1,4 +1,4 @@
-//! A set of header names and prefixes that turns most other names away within a byte or two.
+//! A set of header names and prefixes that turns most other names away by their length or last byte.
 //!
 //! The nodes lie in one array, with the children of each side by side. A child is found by counting the bits below
 //! its own in the parent's mask.
@@ -7,6 +7,10 @@ use std::collections::VecDeque;
 
 pub struct NameSet {
     nodes: Vec<Node>,
+    /// A bit for each length that a member may have. The last stands for all greater ones too.
+    lengths: u64,
+    /// The bits of the bytes in which a member may end.
+    last_bytes: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,6 +48,12 @@ impl NameSet {
         let mut patterns: Vec<_> = spelled.filter(|(bits, _)| !bits.contains(&0)).collect();
         patterns.sort();
 
+        let (mut lengths, mut last_bytes) = (0, 0);
+        for (bits, is_prefix) in &patterns {
+            lengths |= if *is_prefix { u64::MAX } else { 1 } << bits.len().min(63);
+            last_bytes |= if *is_prefix { u64::MAX } else { bits.last().copied().unwrap_or(0) };
+        }
+
         let mut nodes = Vec::new();
         let mut waiting = VecDeque::from([(0, &patterns[..])]);
         while let Some((depth, below)) = waiting.pop_front() {
@@ -59,7 +69,7 @@ impl NameSet {
             }
             nodes.push(node);
         }
-        Self { nodes }
+        Self { nodes, lengths, last_bytes }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,6 +78,11 @@ impl NameSet {
 
     #[inline]
     pub fn contains(&self, name: &[u8]) -> bool {
+        let ends_well = |last: &u8| self.last_bytes == u64::MAX || self.last_bytes & BITS[usize::from(*last)] != 0;
+        self.lengths >> name.len().min(63) & 1 != 0 && name.last().is_none_or(ends_well) && self.walk(name)
+    }
+
+    fn walk(&self, name: &[u8]) -> bool {
         let mut node = &self.nodes[0];
         for byte in name {
             let bit = BITS[usize::from(*byte)];

@@ -6,7 +6,7 @@ use evenkeel_config::{
     Action, Backend, Config, HeaderEdit, Host, HostKey, HostPattern, PathEdit, RoutePolicy, Settings, Site, Target,
 };
 
-use crate::decide::{Environment, Verdict, decide};
+use crate::decide::{Environment, Verdict, decide_at_once};
 use crate::edit::{Editor, StripSets};
 use crate::explain::DryRun;
 use crate::failure::Failure;
@@ -50,7 +50,7 @@ impl Scene {
         let mut head = RequestParser::default().parse(text.as_bytes()).unwrap().unwrap().head;
 
         let environment = DryRun::new(&config, false);
-        let decision = decide(&environment, &peer, &mut head);
+        let decision = decide_at_once(&environment, &peer, &mut head);
         assert!(matches!(decision.verdict?, Verdict::Forward { .. }));
         let none = StripSets::new(&Default::default());
         let editor = Editor { trust: &trust, for_all: &environment.globals().strip, of_tenant: &none };

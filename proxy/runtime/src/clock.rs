@@ -19,7 +19,7 @@ impl Instant {
         Self { nanos: time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64 }
     }
 
-    /// The worker's last reading, which is no older than the current poll, nor than its last socket operation.
+    /// The worker's last reading, which is no older than the current poll, nor than its last socket operation but one.
     #[inline]
     pub fn recent() -> Self {
         crate::turn::cached_clock()

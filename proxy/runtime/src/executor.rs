@@ -1,24 +1,22 @@
-//! Runs a thread's tasks in turns, as one task of its tokio runtime, which is left only the sockets to watch.
+//! Runs a thread's tasks in turns, and looks at its sockets in between.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
-use tokio::task::coop::unconstrained;
-use tokio::task::yield_now;
-
 use crate::load::{Meter, Pulse};
-use crate::park::Parker;
+use crate::park::{Parker, Remote};
 use crate::tasks::{TaskId, Tasks, Work};
 use crate::turn::{self, TURN_TIME};
 use crate::wheel::Wheel;
-use crate::{Account, Instant, Run, TurnEnd};
+use crate::{Account, Instant, Run, TurnEnd, reactor};
 
 /// Timers that one step fires or moves.
 const TIMER_BATCH: usize = 256;
@@ -27,7 +25,6 @@ const MAX_SLEEP: u64 = 60_000;
 
 pub struct Executor {
     parker: Parker,
-    remote_wakes: mpsc::UnboundedReceiver<TaskId>,
 }
 
 /// A handle on a task of this thread, which stays harmless after the task has ended.
@@ -38,7 +35,7 @@ pub(crate) struct Local {
     pub(crate) tasks: Tasks,
     pub(crate) wheel: Wheel<TaskId>,
     pub(crate) meter: Meter,
-    remote: Arc<mpsc::UnboundedSender<TaskId>>,
+    remote: Arc<Remote>,
 }
 
 thread_local! {
@@ -125,51 +122,54 @@ impl Task {
 }
 
 impl Executor {
-    /// Takes over the calling thread, which must be inside a single-threaded tokio runtime with I/O enabled.
+    /// Takes over the calling thread.
     pub fn new(pulse: Arc<Pulse>) -> io::Result<Self> {
+        assert!(try_with_local(|_| ()).is_none(), "a thread has one executor");
+        reactor::start()?;
         let parker = Parker::new()?;
-        let (remote, remote_wakes) = mpsc::unbounded_channel();
-        let now = Instant::now();
-        let local = Local {
+        let now = turn::read_clock();
+        LOCAL.set(Some(Local {
             tasks: Tasks::new(),
             wheel: Wheel::new(now.tick()),
             meter: Meter::new(pulse, now),
-            remote: Arc::new(remote),
-        };
-        assert!(LOCAL.replace(Some(local)).is_none(), "a thread has one executor");
-        Ok(Self { parker, remote_wakes })
+            remote: parker.remote().clone(),
+        }));
+        Ok(Self { parker })
     }
 
-    /// Runs until it is dropped, which drops every task.
-    pub async fn run(mut self) {
-        // tokio's budget is fixed and counts by task, which would cut across the turns.
-        unconstrained(async {
-            loop {
-                if self.step() {
-                    // Unlike a task that wakes itself, this lets the I/O driver run, so a waking tenant is noticed.
-                    yield_now().await;
-                } else {
-                    poll_fn(|cx| self.poll_sleep(cx)).await;
-                }
+    /// Runs the tasks until `main` is done, and then drops them. `main` is polled between turns, and is no task.
+    pub fn run<T>(mut self, main: impl Future<Output = T>) -> T {
+        let wakes = Arc::new(MainWaker { is_woken: AtomicBool::new(true), home: self.parker.remote().clone() });
+        let (mut main, waker) = (pin!(main), Waker::from(wakes.clone()));
+        loop {
+            self.parker.take_remote_wakes(|id| Task(id).wake());
+            if wakes.is_woken.load(Ordering::Relaxed)
+                && wakes.is_woken.swap(false, Ordering::AcqRel)
+                && let Poll::Ready(output) = main.as_mut().poll(&mut Context::from_waker(&waker))
+            {
+                return output;
             }
-        })
-        .await;
+            let has_more = self.step();
+            if !has_more {
+                let now = turn::cached_clock().tick();
+                self.parker.wake_by(with_local(|local| local.wheel.next_event(now + MAX_SLEEP)), now);
+            }
+            reactor::look(!has_more);
+        }
     }
 
     /// The work between two looks at the sockets. Returns whether more is waiting.
     fn step(&mut self) -> bool {
         let now = turn::read_clock();
         let (timers_finished, newcomers, awake_since) = with_local(|Local { tasks, wheel, meter, .. }| {
-            tasks.sleeper = None;
             let awake_since = meter.begin_step(now);
-            while let Ok(id) = self.remote_wakes.try_recv() {
-                tasks.wake(id);
-            }
             tasks.wake_deferred_and_swept();
             (wheel.step(now.tick(), TIMER_BATCH, |id| tasks.wake(id)), tasks.newcomers.clone(), awake_since)
         });
         turn::read_clock();
-        take_turn(&newcomers);
+        if !newcomers.ready.borrow().is_empty() {
+            take_turn(&newcomers);
+        }
         // Short turns share one look at the sockets.
         let last_start = turn::cached_clock() + TURN_TIME / 2;
         while turn::cached_clock() < last_start
@@ -187,24 +187,12 @@ impl Executor {
             has_more
         })
     }
-
-    fn poll_sleep(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Poll::Ready(Some(id)) = self.remote_wakes.poll_recv(cx) {
-            Task(id).wake();
-        }
-        with_local(|local| {
-            if local.tasks.has_work() {
-                return Poll::Ready(());
-            }
-            local.tasks.sleeper = Some(cx.waker().clone());
-            self.parker.poll_until(local.wheel.next_event(turn::cached_clock().tick() + MAX_SLEEP), cx)
-        })
-    }
 }
 
 impl Drop for Executor {
     fn drop(&mut self) {
         drop(LOCAL.take());
+        reactor::stop();
     }
 }
 
@@ -239,12 +227,24 @@ fn poll_next(account: &Account) {
     };
     turn::end_poll();
     let poll = Run { time: turn::read_clock().since(started), work: turn::work() - work_before };
-    with_tasks(|tasks| tasks.stop(id, unfinished, poll));
+    with_tasks(|tasks| tasks.stop(id, unfinished, poll, account));
 }
 
 struct TaskWaker {
     id: TaskId,
-    home: Arc<mpsc::UnboundedSender<TaskId>>,
+    home: Arc<Remote>,
+}
+
+struct MainWaker {
+    is_woken: AtomicBool,
+    home: Arc<Remote>,
+}
+
+impl Wake for MainWaker {
+    fn wake(self: Arc<Self>) {
+        self.is_woken.store(true, Ordering::Release);
+        self.home.end_sleep();
+    }
 }
 
 impl Wake for TaskWaker {
@@ -255,8 +255,7 @@ impl Wake for TaskWaker {
     fn wake_by_ref(self: &Arc<Self>) {
         let at_home = try_with_local(|local| Arc::ptr_eq(&local.remote, &self.home).then(|| local.tasks.wake(self.id)));
         if at_home.flatten().is_none() {
-            // Fails only when the executor, and the task with it, is gone.
-            let _ = self.home.send(self.id);
+            self.home.wake(self.id);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What one worker thread runs on: a scheduler that shares its time between tenants by weight, and a timer wheel.
+//! What one worker thread runs on: a scheduler that shares its time between tenants by weight, a timer wheel, and
+//! the readiness of its sockets.
 //!
 //! Everything here belongs to the thread that created its [`Executor`], and the free functions act on that thread's.
 
@@ -9,7 +10,9 @@ mod executor;
 mod fair;
 mod histogram;
 mod load;
+mod offload;
 mod park;
+mod reactor;
 mod run;
 mod tasks;
 mod timer;
@@ -24,6 +27,10 @@ pub use deadline::Deadline;
 pub use executor::{Executor, Task, current_task, join, leave, others_are_waiting, spawn, wake_account, wake_all};
 pub use histogram::Histogram;
 pub use load::{Load, Pulse, load};
+pub use offload::Offload;
+pub use reactor::{Interest, Registration};
 pub use run::Run;
 pub use timer::Timer;
-pub use turn::{TURN_WORK, count_work, expect_answer, poll_gather, poll_operation, poll_spend, poll_turn, spend};
+pub use turn::{
+    TURN_WORK, count_work, expect_answer, is_stepping_aside, poll_gather, poll_operation, poll_spend, poll_turn, spend,
+};

@@ -33,8 +33,6 @@ pub(crate) struct Tasks {
     sweep_cursor: usize,
     sweep_span: usize,
     sweep_left: usize,
-    /// Set while the executor sleeps.
-    pub(crate) sleeper: Option<Waker>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +90,6 @@ impl Tasks {
             sweep_cursor: 0,
             sweep_span: 0,
             sweep_left: 0,
-            sleeper: None,
         }
     }
 
@@ -176,12 +173,20 @@ impl Tasks {
     }
 
     /// Bills a poll, and puts the task back unless it has finished.
-    pub(crate) fn stop(&mut self, id: TaskId, work: Option<Work>, poll: Run) {
+    pub(crate) fn stop(&mut self, id: TaskId, work: Option<Work>, poll: Run, turn_of: &Account) {
+        let was_newcomer = std::ptr::eq(turn_of, &*self.newcomers);
         let slot = &mut self.slots[id.slot];
         slot.unbilled += poll.time.min(MAX_POLL_BILL);
-        slot.longest_poll = slot.longest_poll.max(poll);
+        if was_newcomer {
+            slot.longest_poll = slot.longest_poll.max(poll);
+        }
         if !Rc::ptr_eq(&slot.account, &self.newcomers) {
-            slot.account.longest_run.borrow_mut().record(std::mem::take(&mut slot.longest_poll), turn::cached_clock());
+            if was_newcomer {
+                slot.account
+                    .longest_run
+                    .borrow_mut()
+                    .record(std::mem::take(&mut slot.longest_poll), turn::cached_clock());
+            }
             let time = std::mem::take(&mut slot.unbilled);
             self.bill(&self.slots[id.slot].account, time);
         }
@@ -210,7 +215,6 @@ impl Tasks {
         self.sweeps += 1;
         self.sweep_span = self.slots.capacity();
         self.sweep_left = self.sweep_span;
-        self.end_sleep();
         self.sweeps
     }
 
@@ -245,21 +249,14 @@ impl Tasks {
             Shortcut::Claimed => Shortcut::Spent,
             unchanged => unchanged,
         };
-        let account = slot.account.clone();
+        let account = &slot.account;
         match &mut *account.ready.borrow_mut() {
             ready if goes_early && ready.len() > BATCH => ready.insert(BATCH, id),
             ready => ready.push_back(id),
         }
-        if !Rc::ptr_eq(&account, &self.newcomers) && !account.scheduled.replace(true) {
+        if !Rc::ptr_eq(account, &self.newcomers) && !account.scheduled.replace(true) {
             account.waiting_since.set(turn::cached_clock());
-            if goes_early { self.tenants.push_early(account) } else { self.tenants.push(account) }
-        }
-        self.end_sleep();
-    }
-
-    fn end_sleep(&mut self) {
-        if let Some(sleeper) = self.sleeper.take() {
-            sleeper.wake();
+            if goes_early { self.tenants.push_early(account.clone()) } else { self.tenants.push(account.clone()) }
         }
     }
 
@@ -289,7 +286,7 @@ mod tests {
             if awaits_answer {
                 tasks.claim_shortcut(asking);
             }
-            tasks.stop(asking, Some(work), Run { time: Duration::from_micros(microseconds_used), work: 0 });
+            tasks.stop(asking, Some(work), Run { time: Duration::from_micros(microseconds_used), work: 0 }, &account);
             tasks.end_turn(account.clone());
             tasks.wake(asking);
             assert_eq!(Rc::ptr_eq(&tasks.tenants.pop().unwrap(), &account), goes_first);

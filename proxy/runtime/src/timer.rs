@@ -97,15 +97,13 @@ mod tests {
     use crate::{Executor, spawn};
 
     fn in_a_task(test: impl Future<Output = ()> + 'static) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
-        runtime.block_on(async {
-            let executor = Executor::new(Default::default()).unwrap();
+        Executor::new(Default::default()).unwrap().run(async {
             let (finish, finished) = tokio::sync::oneshot::channel();
             spawn(None, async {
                 test.await;
                 finish.send(()).unwrap();
             });
-            tokio::select! { () = executor.run() => {}, outcome = finished => outcome.expect("the task panicked") }
+            finished.await.expect("the task panicked");
         });
     }
 

@@ -20,6 +20,8 @@ struct Turn {
     /// The latest reading of the clock, so never ahead of it.
     now: Cell<Instant>,
     refused: Cell<bool>,
+    is_stepping_aside: Cell<bool>,
+    has_done_operation: Cell<bool>,
     running: Cell<Option<TaskId>>,
 }
 
@@ -31,6 +33,8 @@ thread_local! {
             ends: Cell::new(Instant::from_nanos(0)),
             now: Cell::new(Instant::from_nanos(0)),
             refused: Cell::new(false),
+            is_stepping_aside: Cell::new(false),
+            has_done_operation: Cell::new(false),
             running: Cell::new(None),
         }
     };
@@ -39,12 +43,18 @@ thread_local! {
 /// Runs one socket operation if the turn has room for it. Otherwise the task goes to the back of its tenant's queue.
 ///
 /// An operation that is itself pending costs nothing; else a task that reads before it writes could never write.
+#[inline]
 pub fn poll_operation<T>(cx: &mut Context<'_>, operation: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
     ready!(poll_turn(cx));
     let outcome = operation(cx);
     if outcome.is_ready() {
-        TURN.with(|turn| turn.polls_left.set(turn.polls_left.get().saturating_sub(1)));
-        read_clock();
+        TURN.with(|turn| {
+            turn.polls_left.set(turn.polls_left.get().saturating_sub(1));
+            // Most polls have one operation, and the clock is read when they end.
+            if turn.has_done_operation.replace(true) {
+                turn.now.set(Instant::now());
+            }
+        });
     }
     outcome
 }
@@ -78,7 +88,18 @@ pub fn count_work(units: usize) {
 /// Writes in a row cost less than writes spread between other work: the kernel's code stays in the processor's
 /// caches, and a reader on another core is woken once for several.
 pub fn poll_gather(cx: &mut Context<'_>) -> Poll<()> {
-    if running().is_some_and(|task| with_tasks(|tasks| tasks.step_aside(task))) { refuse(cx) } else { Poll::Ready(()) }
+    if !running().is_some_and(|task| with_tasks(|tasks| tasks.step_aside(task))) {
+        return Poll::Ready(());
+    }
+    TURN.with(|turn| turn.is_stepping_aside.set(true));
+    refuse(cx)
+}
+
+/// Whether [`poll_gather`] has held the current task back. It will be polled again shortly, and not held back then, so
+/// it need not see to its timeouts now.
+#[inline]
+pub fn is_stepping_aside() -> bool {
+    TURN.with(|turn| turn.is_stepping_aside.get())
 }
 
 /// Has the current task run soon after it is next woken, ahead of most of its own tenant's queue, and of tenants
@@ -125,6 +146,8 @@ pub(crate) fn work() -> usize {
 pub(crate) fn begin_poll(task: TaskId) {
     TURN.with(|turn| {
         turn.refused.set(false);
+        turn.is_stepping_aside.set(false);
+        turn.has_done_operation.set(false);
         turn.running.set(Some(task));
     });
 }

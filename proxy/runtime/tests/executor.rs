@@ -1,23 +1,35 @@
 use std::cell::{Cell, RefCell};
 use std::future::{pending, poll_fn};
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
 use evenkeel_runtime::{
-    Account, Budget, Deadline, Executor, Instant, TURN_WORK, Timer, TurnEnd, expect_answer, join, poll_gather,
-    poll_operation, spawn, spend, wake_account,
+    Account, Budget, Deadline, Executor, Instant, Interest, Offload, Registration, TURN_WORK, Timer, TurnEnd,
+    expect_answer, join, poll_gather, poll_operation, spawn, spend, wake_account,
 };
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
 /// Runs `test` beside an executor, not on it.
 fn beside_an_executor<F: Future<Output = ()>>(test: impl FnOnce() -> F) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
-    runtime.block_on(async {
-        let executor = Executor::new(Default::default()).unwrap();
-        tokio::select! { () = executor.run() => {}, () = test() => {} }
-    });
+    Executor::new(Default::default()).unwrap().run(test());
+}
+
+/// A connected pair, of which the first is watched and is known to be empty.
+fn socket_pair() -> ((UnixStream, Registration), UnixStream) {
+    let (near, far) = UnixStream::pair().unwrap();
+    near.set_nonblocking(true).unwrap();
+    let registration = Registration::new(&near).unwrap();
+    registration.note_not_ready(Interest::Read);
+    ((near, registration), far)
+}
+
+async fn read_byte((socket, registration): &(UnixStream, Registration)) -> u8 {
+    let mut byte = [0];
+    poll_fn(|cx| registration.poll_io(Interest::Read, cx, || (&*socket).read(&mut byte))).await.unwrap();
+    byte[0]
 }
 
 fn account(polls_per_turn: u32) -> Rc<Account> {
@@ -86,8 +98,7 @@ fn a_turn_ends_when_its_counted_work_is_done() {
 fn a_tenant_woken_by_its_socket_does_not_wait_for_a_flood_to_take_a_lap() {
     beside_an_executor(|| async {
         let (flood, polls) = (account(128), Rc::new(Cell::new(0)));
-        let (mut near, mut far) = tokio::net::UnixStream::pair().unwrap();
-        near.writable().await.unwrap();
+        let (near, mut far) = socket_pair();
         for _ in 0..1000 {
             let polls = polls.clone();
             spawn(
@@ -102,9 +113,9 @@ fn a_tenant_woken_by_its_socket_does_not_wait_for_a_flood_to_take_a_lap() {
         }
         let quiet = account(128);
         let overtaken = finish(Some(&quiet), async move {
-            near.write_all(b"x").await.unwrap();
+            far.write_all(b"x").unwrap();
             let before = polls.get();
-            far.read_u8().await.unwrap();
+            read_byte(&near).await;
             polls.get() - before
         });
         // At worst the quiet tenant was billed a preemption: 5 ms, or 100 of these polls.
@@ -131,11 +142,52 @@ fn a_newcomer_is_billed_once_its_tenant_is_known() {
 }
 
 #[test]
+fn offloaded_work_is_billed_even_if_its_caller_has_gone() {
+    beside_an_executor(|| async {
+        let (tenant, thread) = (account(128), Offload::start("test".into(), || {}).unwrap());
+        let ((begin, begun), (release, released)) = (oneshot::channel(), std::sync::mpsc::channel::<()>());
+        let (payer, offload) = (tenant.clone(), thread.clone());
+        let caller = spawn(Some(&tenant), async move {
+            let work = move || {
+                begin.send(()).unwrap();
+                let _ = released.recv();
+                let cpu_time = || rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+                let start = cpu_time();
+                while Duration::try_from(cpu_time() - start).unwrap() < Duration::from_millis(30) {}
+            };
+            offload.run(&payer, work).await;
+        });
+        begun.await.unwrap();
+        caller.cancel();
+        drop(release);
+        let payer = tenant.clone();
+        finish(Some(&tenant), async move { thread.run(&payer, || ()).await }).await.unwrap();
+        assert!(tenant.usage().time >= Duration::from_millis(30));
+    });
+}
+
+#[test]
 fn a_panic_ends_only_its_own_task() {
     beside_an_executor(|| async {
         let tenant = account(128);
         assert_eq!(finish(Some(&tenant), async { panic!("on purpose") }).await, None::<()>);
         assert_eq!(finish(Some(&tenant), async { 7 }).await, Some(7));
+    });
+}
+
+#[test]
+fn a_closed_sockets_copy_does_not_make_its_successor_ready() {
+    beside_an_executor(|| async {
+        let (closed, far) = socket_pair();
+        let _copy = closed.0.try_clone().unwrap();
+        drop(closed);
+        let (successor, _its_far_end) = socket_pair();
+        drop(far);
+        let is_ready = finish(None, async move {
+            Timer::default().sleep(Duration::from_millis(2)).await;
+            poll_fn(|cx| Poll::Ready(successor.1.poll_ready(Interest::Reset, cx).is_ready())).await
+        });
+        assert_eq!(is_ready.await, Some(false));
     });
 }
 
@@ -184,20 +236,18 @@ fn rousing_applies_a_shorter_timeout_to_every_waiting_task_of_that_tenant_alone(
 fn work_that_became_ready_while_the_worker_was_busy_beats_its_deadline() {
     beside_an_executor(|| async {
         let tenant = account(128);
-        let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
-        near.set_nonblocking(true).unwrap();
-        let mut near = tokio::net::UnixStream::from_std(near).unwrap();
+        let (near, mut far) = socket_pair();
         let outcome = Rc::new(RefCell::new(None));
         let noted = outcome.clone();
         let deadline = Deadline::new(Instant::now() + Duration::from_millis(1), Duration::ZERO);
         finish(Some(&tenant), async move {
             // The byte arrives and the deadline passes within one poll, before the I/O driver can see either.
-            std::io::Write::write_all(&mut far, b"x").unwrap();
+            far.write_all(b"x").unwrap();
             poll_fn(|cx| poll_operation(cx, |_| Poll::Ready(())).map(|()| spin(Duration::from_millis(5)))).await;
-            *noted.borrow_mut() = Timer::default().limit(|| Some(deadline), near.read_u8()).await;
+            *noted.borrow_mut() = Timer::default().limit(|| Some(deadline), read_byte(&near)).await;
         })
         .await;
-        assert_eq!(outcome.take().unwrap().unwrap(), b'x');
+        assert_eq!(outcome.take().unwrap(), b'x');
     });
 }
 

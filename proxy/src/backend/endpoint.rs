@@ -5,12 +5,11 @@ use std::rc::Rc;
 use dlv_list::VecList;
 use evenkeel_core::health::{Fitness, Health};
 use evenkeel_runtime::Instant;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::{BackendConfig, BackendError, http1, http2};
 use crate::net::pressure::Descriptor;
-use crate::net::{Socket, Stream, Transport, tune};
+use crate::net::{Socket, Stream, Transport};
 
 /// One address of a backend, on one worker.
 pub(crate) struct Endpoint {
@@ -43,9 +42,7 @@ impl Endpoint {
 
     pub(super) async fn open(&self) -> Result<Stream, BackendError> {
         let descriptor = Descriptor::reserve().await;
-        let socket = TcpStream::connect(self.address).await.map_err(BackendError::of_connect)?;
-        tune((&socket).into()).map_err(BackendError::of_connect)?;
-        let socket = Socket::new(socket, descriptor);
+        let socket = Socket::connect(self.address, descriptor).await.map_err(BackendError::of_connect)?;
         let Some((_, connector)) = &self.config.tls else {
             return Ok(Stream::new(Transport::Plain(socket)));
         };

@@ -201,7 +201,7 @@ impl Proxy {
         let pinned_to = self.pinned_cores();
         for (worker, core) in self.workers.iter().zip(pinned_to.clone()) {
             if let Some(Err(error)) =
-                worker.ask(move |worker| cores::pin_this_thread(core).map(|()| worker.server.restart_signer())).await
+                worker.ask(move |worker| cores::pin_this_thread(core).map(|()| worker.server.restart_signers())).await
             {
                 tracing::warn!(%error, core, "cannot pin a worker");
             }

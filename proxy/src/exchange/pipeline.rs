@@ -18,7 +18,7 @@ use evenkeel_core::forwarded::ClientIdentity;
 use evenkeel_core::head::RequestHead;
 use evenkeel_core::hop::has_connection_bound_credentials;
 use evenkeel_core::policy::Policies;
-use evenkeel_runtime::join;
+use evenkeel_runtime::{is_stepping_aside, join, spend};
 
 use super::attempts::{self, Destination};
 use super::routing::Plan;
@@ -41,6 +41,7 @@ pub(crate) async fn serve(client: &Client, routed: &mut Routed, body: Body, resp
         respond::send(&exchange, client, responder, head, response, policies).await
     });
     poll_fn(|cx| match work.as_mut().poll(cx) {
+        Poll::Pending if is_stepping_aside() => Poll::Pending,
         Poll::Pending if exchange.has_lost_client() || responder.poll_closed(cx).is_ready() => {
             Poll::Ready(if exchange.has_responded() { Ending::Complete } else { Ending::Unfinished })
         }
@@ -68,6 +69,8 @@ async fn answer(
     };
     check_limits()?;
 
+    // For editing the head, and for writing it.
+    spend(2 * head.fields.work()).await;
     let has_body = !body.is_ended();
     let options = client
         .edit(tracker.tenant(), |editor| editor.edit_request(head, has_body, &client.forwarder, identity, policies))?;

@@ -6,16 +6,27 @@ use std::sync::Arc;
 use evenkeel_cache::TenantCache;
 use evenkeel_config::Name;
 use evenkeel_core::deadlines::Deadlines;
-use evenkeel_core::decide::{Verdict, decide};
+use evenkeel_core::decide::{Progress, Verdict, decide, expected_tenant};
 use evenkeel_core::failure::Failure;
 use evenkeel_core::forwarded::ClientIdentity;
 use evenkeel_core::head::{RequestHead, ResponseHead};
 use evenkeel_core::policy::Policies;
-use evenkeel_runtime::Instant;
+use evenkeel_core::work::STEP_WORK;
+use evenkeel_runtime::{Instant, count_work, current_task, join, spend};
 
 use super::Client;
 use crate::backend::Backend;
-use crate::tenant::{Entry, Record, Terms, Tracker};
+use crate::tenant::{Entry, Held, LedgerEntry, Record, Stage, Tenant, Terms, Tracker};
+
+/// A head with its other forms and its indexes takes at most this many times its size.
+const MEMORY_PER_BYTE: u64 = 8;
+
+/// A request that takes more than one step to route, because its head is long or its host has many conditions.
+pub(crate) struct Routing {
+    head: RequestHead,
+    entry: Option<Entry>,
+    progress: Progress,
+}
 
 /// A request whose tenant is known. Dropping it ends the exchange, and writes its line in the log.
 pub(crate) struct Routed {
@@ -43,11 +54,45 @@ pub(super) struct CacheScope {
     pub(super) backend_name: Name,
 }
 
-pub(crate) fn route(client: &Client, mut head: RequestHead) -> Routed {
-    let config = &*client.config.borrow();
+/// Does the first step at once, unless that is a long one.
+pub(crate) fn route(client: &Client, head: RequestHead) -> Result<Routed, Box<Routing>> {
     // Before routing changes the path.
-    let entry = config.globals.settings.access_log.then(|| Entry::new(client.peer().address, &head));
-    let decision = decide(config, client.peer(), &mut head);
+    let entry = client.config.borrow().globals.settings.access_log.then(|| Entry::new(client.peer().address, &head));
+    let routing = Routing { head, entry, progress: Progress::default() };
+    if routing.head.fields.work() > STEP_WORK / 4 { Err(Box::new(routing)) } else { step(client, routing) }
+}
+
+impl Routing {
+    /// Who pays for the rest of it.
+    pub(crate) fn expected_tenant(&self, client: &Client) -> Rc<Tenant> {
+        let config = client.config.borrow();
+        let name = self.head.preview().and_then(|preview| expected_tenant(&config.router, client.peer(), preview));
+        config.tenant_or_unrouted(name.flatten()).clone()
+    }
+
+    /// Moves the current task to the expected tenant, in whose turns it goes on.
+    pub(crate) async fn finish(mut self: Box<Self>, client: &Client) -> Routed {
+        let (tenant, ledger_entry) = (self.expected_tenant(client), LedgerEntry::default());
+        let held = Held { sockets: 0, bytes: MEMORY_PER_BYTE * self.head.fields.size() as u64 };
+        ledger_entry.set(&tenant, current_task(), Stage::Stream, held);
+        join(&tenant.account).await;
+        loop {
+            spend(0).await;
+            match step(client, *self) {
+                Ok(routed) => return routed,
+                Err(unfinished) => self = unfinished,
+            }
+        }
+    }
+}
+
+#[inline]
+fn step(client: &Client, routing: Routing) -> Result<Routed, Box<Routing>> {
+    let Routing { mut head, entry, mut progress } = routing;
+    let config = &*client.config.borrow();
+    let decided = decide(config, client.peer(), &mut head, &mut progress);
+    count_work(progress.work.take());
+    let Ok(decision) = decided else { return Err(Box::new(Routing { head, entry, progress })) };
 
     let target = decision.route.map(|route| route.target);
     let tenant = config.tenant_or_unrouted(decision.tenant).clone();
@@ -68,7 +113,7 @@ pub(crate) fn route(client: &Client, mut head: RequestHead) -> Routed {
     };
     let deadlines = Deadlines::new(Instant::recent(), decision.policies.timeouts());
     let tracker = Tracker::new(Terms { tenant, profile }, record, deadlines);
-    Routed { tracker, head, identity: decision.client, policies: decision.policies, plan }
+    Ok(Routed { tracker, head, identity: decision.client, policies: decision.policies, plan })
 }
 
 impl Routed {

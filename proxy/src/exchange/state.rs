@@ -15,7 +15,7 @@ use evenkeel_core::direction::Direction;
 use evenkeel_core::edit::Editor;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::ResponseHead;
-use evenkeel_runtime::{Deadline, Instant, Timer};
+use evenkeel_runtime::{Deadline, Instant, Timer, is_stepping_aside};
 use http::StatusCode;
 
 use super::pump::{Pump, PumpError};
@@ -122,6 +122,7 @@ impl<'a> Exchange<'a> {
             }
             match polled {
                 Poll::Ready(output) => Poll::Ready(Ok(output)),
+                Poll::Pending if is_stepping_aside() => Poll::Pending,
                 Poll::Pending => self.tracker.poll_timeout().map(Err),
             }
         })

@@ -1,11 +1,13 @@
 //! Sockets, TLS, and how many more of them the process can afford.
 
 mod linger;
+mod listener;
 pub(crate) mod pressure;
 mod socket;
 mod stream;
 pub(crate) mod tls;
 
 pub(crate) use self::linger::close;
+pub(crate) use self::listener::Listener;
 pub(crate) use self::socket::{Socket, tune};
 pub(crate) use self::stream::{Stream, Transport};

@@ -1,16 +1,18 @@
 //! A TCP socket whose every read and write is counted against the turn.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, OwnedFd};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use evenkeel_runtime::{poll_gather, poll_operation};
-use rustix::net::{SendFlags, Shutdown, send, sendmsg, shutdown};
-use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::TcpStream;
+use evenkeel_runtime::{Interest, Registration, poll_gather, poll_operation};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, sendmsg, shutdown};
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::pressure::Descriptor;
 use crate::sys;
@@ -21,22 +23,16 @@ const MAX_UNSENT: u32 = 128 << 10;
 const SHORT_WRITE: usize = 64 << 10;
 
 pub(crate) struct Socket {
-    state: State,
+    /// `None` once it has been given away.
+    descriptor: Option<OwnedFd>,
+    /// `None` while no worker watches it. Whichever uses it next begins to.
+    registration: Option<Registration>,
     /// While set, closing it without a shutdown resets it. The peer then cannot take what it got for the whole, and
     /// the kernel frees what is unsent.
     pub(crate) resets_on_drop: bool,
     /// Whether its short writes may wait for others'.
     pub(crate) gathers: bool,
-    /// `poll_reset` has made the I/O driver forget that it was.
-    may_be_writable: bool,
-    _descriptor: Descriptor,
-}
-
-enum State {
-    Attached(TcpStream),
-    /// Known to no worker's I/O driver. Whichever uses it next attaches it.
-    Detached(std::net::TcpStream),
-    Lost,
+    _count: Descriptor,
 }
 
 /// Accepted sockets inherit these from their listener.
@@ -48,118 +44,114 @@ pub(crate) fn tune(socket: SockRef<'_>) -> io::Result<()> {
 }
 
 impl Socket {
-    pub(crate) fn new(socket: TcpStream, descriptor: Descriptor) -> Self {
-        Self::in_state(State::Attached(socket), descriptor)
+    pub(crate) async fn connect(address: SocketAddr, count: Descriptor) -> io::Result<Self> {
+        // It costs about as much as a write.
+        let begin = |_: &mut Context<'_>| Poll::Ready(begin_connecting(address));
+        let mut socket = Self::new(poll_fn(|cx| poll_operation(cx, begin)).await?, count);
+        let (descriptor, registration) = socket.watched()?;
+        registration.note_not_ready(Interest::Read);
+        registration.note_not_ready(Interest::Write);
+        poll_fn(|cx| registration.poll_ready(Interest::Write, cx)).await;
+        rustix::net::sockopt::socket_error(descriptor)??;
+        Ok(socket)
     }
 
-    pub(crate) fn detach(&mut self) -> io::Result<()> {
-        self.state = match std::mem::replace(&mut self.state, State::Lost) {
-            State::Attached(socket) => State::Detached(socket.into_std()?),
-            other => other,
-        };
-        Ok(())
-    }
-
-    pub(crate) fn into_descriptor(mut self) -> Option<OwnedFd> {
-        self.detach().ok()?;
-        match std::mem::replace(&mut self.state, State::Lost) {
-            State::Detached(socket) => Some(socket.into()),
-            State::Attached(_) | State::Lost => None,
+    /// For a move to another thread.
+    pub(crate) fn detach(&mut self) {
+        if let (Some(registration), Some(descriptor)) = (self.registration.take(), &self.descriptor) {
+            registration.end(descriptor);
         }
     }
 
+    pub(crate) fn into_descriptor(mut self) -> Option<OwnedFd> {
+        self.detach();
+        self.descriptor.take()
+    }
+
     /// Ready once the peer has reset it, however many bytes are waiting to be read. It makes no system call.
-    ///
-    /// A reset is a kind of readiness for writing, and the only kind that cannot be cleared.
+    #[inline]
     pub(crate) fn poll_reset(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Ok(socket) = self.state.attached() else { return Poll::Ready(()) };
-        let _ = ready!(socket.poll_write_ready(cx));
-        let _ = socket.try_io(Interest::WRITABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
-        self.may_be_writable = true;
-        socket.poll_write_ready(cx).map(drop)
+        self.watched().map_or(Poll::Ready(()), |(_, registration)| registration.poll_ready(Interest::Reset, cx))
+    }
+
+    /// Pending while a read is known to be of no use. It makes no system call.
+    #[inline]
+    pub(super) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.watched().map_or(Poll::Ready(()), |(_, registration)| registration.poll_ready(Interest::Read, cx))
     }
 
     /// Whether it has nothing to read, not even its end. If so, `cx` is woken when it has.
+    #[inline]
     pub(super) fn is_quiet(&mut self, cx: &mut Context<'_>) -> bool {
-        self.state.attached().is_ok_and(|socket| socket.poll_peek(cx, &mut ReadBuf::new(&mut [0])).is_pending())
+        self.watched().is_ok_and(|(descriptor, registration)| {
+            registration.poll_io(Interest::Read, cx, || Ok(recv(descriptor, &mut [0], RecvFlags::PEEK)?)).is_pending()
+        })
     }
 
     /// Tells the peer that no more is coming, under any TLS and whatever that has yet to send.
     pub(crate) fn stop_writing(&mut self) {
-        if let Ok(socket) = self.state.attached() {
-            let _ = shutdown(&*socket, Shutdown::Write);
+        if let Some(descriptor) = &self.descriptor {
+            let _ = shutdown(descriptor, Shutdown::Write);
         }
     }
 
     pub(crate) fn unacknowledged_bytes(&mut self) -> usize {
-        self.state.attached().map_or(0, |socket| sys::unacknowledged_bytes(socket.as_fd()))
+        self.descriptor.as_ref().map_or(0, |descriptor| sys::unacknowledged_bytes(descriptor.as_fd()))
     }
 
-    fn in_state(state: State, descriptor: Descriptor) -> Self {
-        Self { state, resets_on_drop: false, gathers: true, may_be_writable: false, _descriptor: descriptor }
+    fn new(descriptor: OwnedFd, count: Descriptor) -> Self {
+        Self { descriptor: Some(descriptor), registration: None, resets_on_drop: false, gathers: true, _count: count }
     }
 
-    fn poll_send(&mut self, cx: &mut Context<'_>, parts: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let socket = &*self.state.attached()?;
-        // Not tokio's `writev`, which goes the long way round, through the kernel's file layer.
-        let write = || {
-            io::Result::Ok(match parts {
-                [only] => send(socket, only, SendFlags::NOSIGNAL)?,
-                _ => sendmsg(socket, parts, &mut Default::default(), SendFlags::NOSIGNAL)?,
-            })
-        };
-        loop {
-            let written = if self.may_be_writable {
-                write()
-            } else {
-                ready!(socket.poll_write_ready(cx))?;
-                socket.try_io(Interest::WRITABLE, write)
-            };
-            match written {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.may_be_writable = false,
-                written => return Poll::Ready(written),
-            }
-        }
-    }
-}
-
-impl State {
     #[inline]
-    fn attached(&mut self) -> io::Result<&mut TcpStream> {
-        if matches!(self, Self::Detached(_))
-            && let Self::Detached(socket) = std::mem::replace(self, Self::Lost)
-        {
-            *self = Self::Attached(TcpStream::from_std(socket)?);
-        }
-        match self {
-            Self::Attached(socket) => Ok(socket),
-            Self::Detached(_) | Self::Lost => Err(io::ErrorKind::NotConnected.into()),
+    fn watched(&mut self) -> io::Result<(BorrowedFd<'_>, &Registration)> {
+        let descriptor = self.descriptor.as_ref().ok_or(io::ErrorKind::NotConnected)?.as_fd();
+        match &mut self.registration {
+            Some(registration) => Ok((descriptor, registration)),
+            none => Ok((descriptor, none.insert(Registration::new(descriptor)?))),
         }
     }
 }
 
+fn begin_connecting(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    tune((&socket).into())?;
+    match rustix::net::connect(&socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The descriptor must not block.
 impl From<OwnedFd> for Socket {
     fn from(descriptor: OwnedFd) -> Self {
-        Self::in_state(State::Detached(descriptor.into()), Descriptor::count())
+        Self::new(descriptor, Descriptor::count())
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
         if self.resets_on_drop
-            && let State::Attached(socket) = &self.state
+            && let Some(descriptor) = &self.descriptor
         {
-            let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
+            let _ = SockRef::from(descriptor).set_linger(Some(Duration::ZERO));
         }
     }
 }
 
 impl AsyncRead for Socket {
+    #[inline]
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let socket = self.state.attached()?;
+        let (descriptor, registration) = self.watched()?;
         // A task with nothing to read does not queue for a turn in which to find that out.
-        ready!(socket.poll_read_ready(cx))?;
-        poll_operation(cx, |cx| Pin::new(socket).poll_read(cx, buffer))
+        ready!(registration.poll_ready(Interest::Read, cx));
+        let room = buffer.remaining();
+        let read = |cx: &mut Context<'_>| registration.poll_io(Interest::Read, cx, || sys::receive(descriptor, buffer));
+        let count = ready!(poll_operation(cx, read))?;
+        if count > 0 && count < room {
+            registration.note_not_ready(Interest::Read);
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -176,7 +168,15 @@ impl AsyncWrite for Socket {
         if self.gathers && parts.iter().map(|part| part.len()).sum::<usize>() <= SHORT_WRITE {
             ready!(poll_gather(cx));
         }
-        poll_operation(cx, |cx| self.poll_send(cx, parts))
+        let (descriptor, registration) = self.watched()?;
+        // Not `writev`, which goes the long way round, through the kernel's file layer.
+        let write = || {
+            Ok(match parts {
+                [only] => send(descriptor, only, SendFlags::NOSIGNAL)?,
+                _ => sendmsg(descriptor, parts, &mut Default::default(), SendFlags::NOSIGNAL)?,
+            })
+        };
+        poll_operation(cx, |cx| registration.poll_io(Interest::Write, cx, write))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -187,8 +187,12 @@ impl AsyncWrite for Socket {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.resets_on_drop = false;
-        Pin::new(self.state.attached()?).poll_shutdown(cx)
+        match shutdown(self.watched()?.0, Shutdown::Write) {
+            // The peer has closed it already.
+            Ok(()) | Err(Errno::NOTCONN) => Poll::Ready(Ok(())),
+            Err(error) => Poll::Ready(Err(error.into())),
+        }
     }
 }

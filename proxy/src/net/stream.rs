@@ -32,6 +32,7 @@ impl Stream {
     }
 
     /// Adds to `unread`, and holds no buffer while it waits. `false` at the end of the stream.
+    #[inline]
     pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
         self.poll_fill_with(READ_SIZE, cx)
     }
@@ -92,7 +93,16 @@ impl Stream {
         }
     }
 
+    #[inline]
     fn poll_fill_with(&mut self, size: usize, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        // Most calls only find that there is nothing, and those need no buffer.
+        if let Transport::Plain(socket) = &mut self.transport {
+            ready!(socket.poll_readable(cx));
+        }
+        self.read_into_buffer(size, cx)
+    }
+
+    fn read_into_buffer(&mut self, size: usize, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
         let room = if self.unread.is_empty() { size } else { MIN_READ };
         let read = self.unread.append_with(room, |bytes| poll_read_buf(Pin::new(&mut self.transport), cx, bytes));
         read.map_ok(|count| count > 0)

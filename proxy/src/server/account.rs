@@ -139,10 +139,9 @@ impl ConnectionAccount {
     }
 
     pub(super) fn hand_over(&self, mut connection: Connection, to: usize) {
-        if connection.stream.socket().detach().is_ok() {
-            let moved = Some(Moved { tenant: self.tenant().name.clone(), permit: self.permit.take() });
-            self.server.shared.workers[to].send(Arrival { connection, moved, tunnel: None });
-        }
+        connection.stream.socket().detach();
+        let moved = Some(Moved { tenant: self.tenant().name.clone(), permit: self.permit.take() });
+        self.server.shared.workers[to].send(Arrival { connection, moved, tunnel: None });
     }
 
     pub(super) fn send_to_successor(&self, connection: Connection, tunnel: Option<TunnelBackend>) {

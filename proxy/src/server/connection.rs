@@ -1,17 +1,16 @@
 //! A connection as a record that the proxy owns, and the task that serves it.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::OwnedFd;
 
 use evenkeel_config::Name;
 use evenkeel_core::peer::{Peer, PortId};
 use evenkeel_runtime::Instant;
-use tokio::net::TcpStream;
 
 use super::account::AccountGuard;
 use super::export::TunnelBackend;
 use super::{Counted, handshake, http1, tunnel};
-use crate::net::pressure::Descriptor;
 use crate::net::{Socket, Stream, Transport};
 use crate::tenant::ConnectionPermit;
 
@@ -62,7 +61,7 @@ impl Arrival {
         let mut local = socket.local_addr()?;
         local.set_port(info.public_port.unwrap_or(local.port()));
         let peer = Peer { address: address.ip().to_canonical(), local, over_tls: info.over_tls, port_id: info.port_id };
-        let stream = Stream::new(Transport::Plain(Socket::new(socket, Descriptor::count())));
+        let stream = Stream::new(Transport::Plain(Socket::from(OwnedFd::from(socket))));
         let connection = Connection { stream, peer, next: Next::ProxyHeader, since: Instant::now(), is_shared: false };
         Ok(Self { connection, moved: None, tunnel: None })
     }

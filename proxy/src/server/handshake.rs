@@ -19,6 +19,9 @@ use crate::net::tls::Identity;
 use crate::net::{Stream, Transport};
 use crate::tenant::{Stage, Tenant};
 
+/// A browser's is under 3 KiB. A longer one waits its turn among the other unrouted work.
+const MAX_NEWCOMER_HELLO: usize = 8 << 10;
+
 /// `None` when the connection has ended, or gone to another worker.
 pub(super) async fn run(account: &ConnectionAccount, mut connection: Connection) -> Option<Connection> {
     let (accepted_at, mut timer) = (connection.since, Timer::default());
@@ -90,9 +93,9 @@ async fn shake_hands(account: &ConnectionAccount, mut connection: Connection) ->
     // The key exchange and the signature are the costly part, so they wait for the tenant's turn.
     join(&tenant.account).await;
     let Transport::Plain(socket) = connection.stream.transport else { return None };
-    let is_slow = identity.is_slow_to_sign();
+    let cost = identity.signing_cost();
     let begin = move || StartHandshake::from_parts(hello, socket).into_stream(identity.config);
-    let handshake = if is_slow { account.server.sign(&tenant, begin).await? } else { begin() }.await;
+    let handshake = account.server.sign(&tenant, cost, begin).await?.await;
     let tls = handshake.inspect_err(|error| tracing::debug!(tenant = &*tenant.name, %error, "TLS handshake failed"));
     let stream =
         Stream::new(Transport::Tls(Box::new(tls.ok().or_else(|| give_up(account, Failure::HandshakeFailed))?.into())));
@@ -108,6 +111,9 @@ async fn read_hello(account: &ConnectionAccount, stream: &mut Stream) -> Option<
             bytes.extend_from_slice(&stream.unread[..taken]);
             stream.unread.advance(taken);
             account.hold(Stage::Opening, ACTIVE_BYTES + 2 * bytes.len() as u64);
+        }
+        if bytes.len() > MAX_NEWCOMER_HELLO {
+            join(&account.tenant().account).await;
         }
         match acceptor.accept() {
             Ok(Some(hello)) => return Some((hello, bytes)),

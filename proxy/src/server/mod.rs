@@ -22,7 +22,7 @@ use tokio::sync::mpsc;
 pub(crate) use self::connection::{Arrival, ListenerInfo, serve};
 pub(crate) use self::export::{ExportRecord, ExportedConnection};
 pub(crate) use self::placement::{Mailbox, WorkerHandle};
-use self::signer::Signer;
+use self::signer::Signers;
 use crate::net::tls::Identity;
 use crate::worker_config::{BaseConfig, Update, WorkerConfig};
 
@@ -52,7 +52,7 @@ pub(crate) struct Server {
     pub(crate) shared: Arc<Shared>,
     index: usize,
     config: Rc<RefCell<WorkerConfig>>,
-    signer: RefCell<Option<Signer>>,
+    signers: RefCell<Signers>,
     draining: Cell<Option<Drain>>,
     connections: Cell<usize>,
     requests: Cell<u64>,
@@ -69,7 +69,7 @@ impl Server {
             config: Rc::new(RefCell::new(WorkerConfig::new(&shared.base))),
             shared,
             index,
-            signer: RefCell::new(Signer::start(index)),
+            signers: RefCell::new(Signers::start(index)),
             draining: Cell::new(None),
             connections: Cell::new(0),
             requests: Cell::new(0),

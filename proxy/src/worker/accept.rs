@@ -7,16 +7,15 @@ use std::task::Poll;
 use std::time::Duration;
 
 use evenkeel_runtime::{Instant, Timer, poll_operation, spawn};
-use tokio::net::TcpListener;
 
-use crate::net::pressure;
+use crate::net::{Listener, pressure};
 use crate::server::{self, Arrival, ListenerInfo, Mailbox, Server};
 use crate::tenant::{Shed, Stage};
 
 /// After an error such as a lack of descriptors the listener stays readable, so trying again at once would spin.
 const PAUSE: Duration = Duration::from_millis(50);
 
-pub(super) async fn accept(server: Rc<Server>, listener: TcpListener, info: ListenerInfo) {
+pub(super) async fn accept(server: Rc<Server>, listener: Listener, info: ListenerInfo) {
     let mut failing = false;
     loop {
         while !pressure::may_accept() {

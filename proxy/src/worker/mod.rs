@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::report::{TenantReport, TenantUse, WorkerReport};
+use crate::net::Listener;
 use crate::server::{ListenerInfo, Mailbox, Server, Shared};
 
 pub(crate) struct Worker {
@@ -56,21 +57,14 @@ impl WorkerThread {
 }
 
 fn run(index: usize, shared: Arc<Shared>, mailbox: Mailbox, mut inbox: mpsc::Receiver<Command>) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build_local(Default::default())?;
-    runtime.block_on(async {
-        let mut executor = tokio::task::spawn_local(Executor::new(shared.workers[index].pulse.clone())?.run());
+    Executor::new(shared.workers[index].pulse.clone())?.run(async {
         let worker = Worker { server: Rc::new(Server::new(index, shared)), acceptors: RefCell::default() };
         spawn(None, accept::receive(worker.server.clone(), mailbox));
-        loop {
-            tokio::select! {
-                command = inbox.recv() => match command {
-                    Some(command) => command(&worker),
-                    None => return Ok(()),
-                },
-                outcome = &mut executor => return Ok(outcome?),
-            }
+        while let Some(command) = inbox.recv().await {
+            command(&worker);
         }
-    })
+    });
+    Ok(())
 }
 
 impl Worker {
@@ -83,7 +77,7 @@ impl Worker {
     ) -> io::Result<()> {
         let mut acceptors = Vec::new();
         for listener in listeners {
-            acceptors.push(spawn(None, accept::accept(self.server.clone(), listener.try_into()?, info)));
+            acceptors.push(spawn(None, accept::accept(self.server.clone(), Listener::new(listener)?, info)));
         }
         let earlier = self.acceptors.borrow_mut().insert(port, acceptors);
         for acceptor in earlier.unwrap_or_default() {

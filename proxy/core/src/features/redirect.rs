@@ -4,21 +4,20 @@ use evenkeel_config::Redirect;
 use http::StatusCode;
 
 use crate::forwarded::ClientIdentity;
-use crate::head::{RequestHead, ResponseHead, is_target_byte};
+use crate::head::{RequestHead, ResponseHead, is_target};
 use crate::peer::{Peer, scheme, usual_port};
 
 /// A request that may be redirected.
 pub(crate) struct Redirected<'a> {
+    /// With the dot segments of its path resolved.
     pub(crate) head: &'a RequestHead,
     /// In its canonical form.
     pub(crate) host: &'a str,
-    /// With its dot segments resolved.
-    pub(crate) path: &'a [u8],
 }
 
 impl Redirected<'_> {
     pub(crate) fn to_https(&self, port: u16) -> Option<ResponseHead> {
-        self.response(StatusCode::PERMANENT_REDIRECT, true, self.host, port, self.path)
+        self.response(StatusCode::PERMANENT_REDIRECT, true, self.host, port, self.head.path())
     }
 
     pub(crate) fn as_route_says(
@@ -32,7 +31,8 @@ impl Redirected<'_> {
         let keeps_port = redirect.over_tls.is_none() && client.used_tls == peer.over_tls;
         let port = redirect.port.unwrap_or(if keeps_port { peer.local.port() } else { usual_port(over_tls) });
         let host = redirect.host.as_deref().unwrap_or(self.host);
-        self.response(StatusCode::from_u16(redirect.status).ok()?, over_tls, host, port, &new_path(redirect, self.path))
+        let path = new_path(redirect, self.head.path());
+        self.response(StatusCode::from_u16(redirect.status).ok()?, over_tls, host, port, &path)
     }
 
     fn response(&self, status: StatusCode, over_tls: bool, host: &str, port: u16, path: &[u8]) -> Option<ResponseHead> {
@@ -43,7 +43,7 @@ impl Redirected<'_> {
             location.push(b'?');
             location.extend_from_slice(query);
         }
-        if !location.iter().all(is_target_byte) {
+        if !is_target(&location) {
             return None;
         }
         let mut head = ResponseHead::new(status);

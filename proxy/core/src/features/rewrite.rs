@@ -3,7 +3,7 @@
 use evenkeel_config::{PathEdit, RoutePolicy};
 
 use crate::failure::Failure;
-use crate::head::{Header, RequestHead, is_target_byte};
+use crate::head::{Header, RequestHead, is_target};
 
 pub(crate) struct Rewrite {
     host: Option<String>,
@@ -22,13 +22,13 @@ impl Rewrite {
     ) -> Result<(), Failure> {
         if let Some(edit) = rewrites.clone().find_map(|rewrite| rewrite.path.as_ref()) {
             let path = edit.apply(head.path());
-            if !path.iter().all(is_target_byte) {
+            if !is_target(&path) {
                 return Err(Failure::BadPath);
             }
             head.set_path(&path);
         }
         match (rewrites.find_map(|rewrite| rewrite.host.as_deref()), head.authority) {
-            (Some(host), _) if host.as_bytes().iter().all(is_target_byte) => head.fields.set(Header::Host, host),
+            (Some(host), _) if is_target(host.as_bytes()) => head.fields.set(Header::Host, host),
             (None, Some(authority)) => head.fields.set_span(Header::Host.into(), authority),
             _ => return Err(Failure::BadHost),
         }

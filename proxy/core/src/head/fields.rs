@@ -8,6 +8,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::name::{FieldName, Header};
 use crate::pool::{self, Pool};
 
+/// For the values of `Connection` and the like, together.
+const MAX_LISTS: usize = 2 << 10;
+
 thread_local! {
     static BYTES: Pool<u8> = const { Pool::new(3 << 10, 256) };
     static LINES: Pool<Line> = const { Pool::new(48, 256) };
@@ -85,10 +88,20 @@ impl Fields {
 
     #[inline]
     pub fn append<'a>(&mut self, name: impl Into<FieldName<'a>>, value: impl AsRef<[u8]>) {
-        let name = name.into();
-        let name_span = self.store(name.text);
-        let value = self.store(value.as_ref());
-        self.push(Line { name: name_span, value, known: name.known });
+        self.append_line(name.into(), value.as_ref());
+    }
+
+    fn append_line(&mut self, name: FieldName<'_>, value: &[u8]) {
+        let start = self.bytes.len();
+        debug_assert!(!value.iter().any(|byte| matches!(byte, b'\r' | b'\n' | 0)));
+        // As a whole line, so that it can be written in one piece with its neighbours.
+        write_line(&mut self.bytes, name.text, value);
+        let colon = start + name.text.len();
+        self.push(Line {
+            name: (start..colon).into(),
+            value: (colon + 2..colon + 2 + value.len()).into(),
+            known: name.known,
+        });
     }
 
     /// Leaves one field of this name, in the place and the spelling of the first if there was one.
@@ -183,6 +196,23 @@ impl Fields {
         }
     }
 
+    /// What one pass over them takes, to parse, edit or write them, in the scheduler's units.
+    #[inline]
+    pub fn work(&self) -> usize {
+        self.bytes.len() / 2 + 48 * self.lines.len()
+    }
+
+    /// Whether the lists that the proxy itself takes apart are short enough for that to cost little.
+    #[inline]
+    pub(crate) fn has_short_lists(&self) -> bool {
+        use Header::{Connection, ContentLength, Expect, Te, TransferEncoding, Upgrade};
+        let is_list = |line: &&Line| {
+            matches!(line.known, Some(Connection | ContentLength | Expect | Te | TransferEncoding | Upgrade))
+        };
+        self.bytes.len() <= MAX_LISTS
+            || self.lines.iter().filter(is_list).map(|line| line.value.range().len()).sum::<usize>() <= MAX_LISTS
+    }
+
     /// The size of the buffer, which is at least that of the names and values.
     pub fn size(&self) -> usize {
         self.bytes.len()
@@ -208,7 +238,46 @@ impl Fields {
     }
 
     /// Like `set`, for a value that is in the buffer already.
+    #[inline]
     pub(crate) fn set_span(&mut self, name: FieldName<'_>, value: Span) {
+        if name.known.is_none_or(|header| self.contains(header)) && self.replace_value(name, value) {
+            return;
+        }
+        let name_span = self.store(name.text);
+        self.bytes.extend_from_slice(b": ");
+        let start = self.bytes.len();
+        self.bytes.extend_from_within(value.range());
+        self.push(Line { name: name_span, value: (start..self.bytes.len()).into(), known: name.known });
+        self.bytes.extend_from_slice(b"\r\n");
+    }
+
+    /// Writes each as an HTTP/1 line, but leaves those of the names in `own` to `write_own`.
+    #[inline]
+    pub(crate) fn write_lines(
+        &self,
+        out: &mut Vec<u8>,
+        own: [Header; 2],
+        mut write_own: impl FnMut(&mut Vec<u8>, Field<'_>),
+    ) {
+        // Lines that lie in the buffer just as they would be written, one after another, are copied together.
+        let mut run = 0..0;
+        for line in &self.lines {
+            let is_own = line.known.is_some_and(|header| own.contains(&header));
+            match line.whole(&self.bytes).filter(|_| !is_own) {
+                Some(whole) if whole.start == run.end => run.end = whole.end,
+                Some(whole) => out.extend_from_slice(&self.bytes[std::mem::replace(&mut run, whole)]),
+                None => {
+                    out.extend_from_slice(&self.bytes[std::mem::take(&mut run)]);
+                    let field = line.in_buffer(&self.bytes);
+                    if is_own { write_own(out, field) } else { write_line(out, field.name, field.value) }
+                }
+            }
+        }
+        out.extend_from_slice(&self.bytes[run]);
+    }
+
+    /// Returns whether there was a field of that name. Only the first is left.
+    fn replace_value(&mut self, name: FieldName<'_>, value: Span) -> bool {
         let mut is_set = false;
         self.lines.retain_mut(|line| {
             if !line.is_named(name, &self.bytes) {
@@ -217,10 +286,7 @@ impl Fields {
             line.value = value;
             !std::mem::replace(&mut is_set, true)
         });
-        if !is_set {
-            let name_span = self.store(name.text);
-            self.push(Line { name: name_span, value, known: name.known });
-        }
+        is_set
     }
 
     #[inline]
@@ -228,6 +294,14 @@ impl Fields {
         self.present |= line.known.map_or(0, Header::bit);
         self.lines.push(line);
     }
+}
+
+#[inline]
+pub(crate) fn write_line(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    out.extend_from_slice(name);
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value);
+    out.extend_from_slice(b"\r\n");
 }
 
 pub(crate) fn free_spare() {
@@ -243,6 +317,15 @@ impl Field<'_> {
 }
 
 impl Line {
+    /// Where the buffer has it as `name: value` and a line break, if it does.
+    #[inline]
+    fn whole(&self, bytes: &[u8]) -> Option<Range<usize>> {
+        let (name, value) = (self.name.range(), self.value.range());
+        let has = |at: usize, wanted: &[u8; 2]| bytes.get(at..).and_then(<[u8]>::first_chunk) == Some(wanted);
+        (value.start == name.end + 2 && has(name.end, b": ") && has(value.end, b"\r\n"))
+            .then_some(name.start..value.end + 2)
+    }
+
     #[inline]
     fn in_buffer<'a>(&self, bytes: &'a [u8]) -> Field<'a> {
         Field { name: &bytes[self.name.range()], value: &bytes[self.value.range()], known: self.known }

@@ -6,7 +6,7 @@ mod name;
 use http::{Method, StatusCode, Version};
 
 pub use self::fields::{Field, Fields};
-pub(crate) use self::fields::{Span, free_spare};
+pub(crate) use self::fields::{Span, free_spare, write_line};
 pub use self::name::{FieldName, Header};
 
 /// The most that a head, or a body's trailers, may hold.
@@ -22,6 +22,13 @@ pub struct RequestHead {
     /// Both lie in the buffer of `fields`.
     pub(crate) target: Span,
     pub(crate) authority: Option<Span>,
+}
+
+/// What tells whose a request is. Neither has been checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Preview<'a> {
+    pub authority: &'a [u8],
+    pub target: &'a [u8],
 }
 
 pub struct ResponseHead {
@@ -42,7 +49,7 @@ impl RequestHead {
 
     pub fn query(&self) -> Option<&[u8]> {
         let after = self.split_target().1.strip_prefix(b"?")?;
-        after.split(|byte| *byte == b'#').next()
+        Some(&after[..memchr::memchr(b'#', after).unwrap_or(after.len())])
     }
 
     /// The path, and the rest from its `?` or `#` on.
@@ -60,6 +67,10 @@ impl RequestHead {
     /// The host and port as the client spelled them. Until the request is routed, only if its target had them.
     pub fn authority(&self) -> Option<&[u8]> {
         self.authority.map(|span| self.fields.text(span))
+    }
+
+    pub fn preview(&self) -> Option<Preview<'_>> {
+        Some(Preview { authority: self.authority().or_else(|| self.fields.get(Header::Host))?, target: self.target() })
     }
 
     pub fn is_grpc(&self) -> bool {
@@ -134,8 +145,9 @@ pub fn parse_length(digits: &[u8]) -> Option<u64> {
     Some(length as u64)
 }
 
-/// Whether a byte may stand in a request's target: anything but a space or a control.
+/// Whether these bytes may stand in a request's target: anything but a space or a control.
 #[inline]
-pub(crate) fn is_target_byte(byte: &u8) -> bool {
-    *byte > b' ' && *byte != 0x7f
+pub(crate) fn is_target(bytes: &[u8]) -> bool {
+    // With no early exit, many bytes are checked at once.
+    bytes.iter().fold(true, |is_good, byte| is_good & (*byte > b' ') & (*byte != 0x7f))
 }

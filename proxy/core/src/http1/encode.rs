@@ -6,7 +6,7 @@ use http::{StatusCode, Version};
 
 use super::Framing;
 use crate::buffer::{Buffer, Chunk};
-use crate::head::{Fields, Header, RequestHead, ResponseHead};
+use crate::head::{Fields, Header, RequestHead, ResponseHead, write_line};
 use crate::hop::may_be_trailer;
 
 /// Data up to this long is copied behind its framing, since a write of one part costs less than one of three.
@@ -155,7 +155,7 @@ impl Encoder {
                 out.extend_from_slice(b"0\r\n");
                 for field in trailers.into_iter().flat_map(Fields::iter) {
                     if self.announced.iter().any(|name| name.eq_ignore_ascii_case(field.name)) {
-                        put_field(out, field.name, field.value);
+                        write_line(out, field.name, field.value);
                     }
                 }
                 out.extend_from_slice(b"\r\n");
@@ -220,28 +220,14 @@ fn put_status_line(out: &mut Vec<u8>, version: Version, head: &ResponseHead) {
 /// A length goes in the place, and in the spelling, of the first `Content-Length`.
 fn put_fields(out: &mut Vec<u8>, fields: &Fields, framing: Option<Framing>) {
     let mut length = if let Some(Framing::Length(length)) = framing { Some(length) } else { None };
-    for field in fields.iter() {
-        match field.known {
-            Some(Header::TransferEncoding) => {}
-            Some(Header::ContentLength) => {
-                if let Some(length) = length.take() {
-                    put_field(out, field.name, itoa::Buffer::new().format(length).as_bytes());
-                }
-            }
-            _ => put_field(out, field.name, field.value),
+    fields.write_lines(out, [Header::ContentLength, Header::TransferEncoding], |out, field| {
+        if let Some(length) = length.take_if(|_| field.known == Some(Header::ContentLength)) {
+            write_line(out, field.name, itoa::Buffer::new().format(length).as_bytes());
         }
-    }
+    });
     if let Some(length) = length {
-        put_field(out, b"content-length", itoa::Buffer::new().format(length).as_bytes());
+        write_line(out, b"content-length", itoa::Buffer::new().format(length).as_bytes());
     } else if framing == Some(Framing::Chunked) {
         out.extend_from_slice(b"transfer-encoding: chunked\r\n");
     }
-}
-
-#[inline]
-fn put_field(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    out.extend_from_slice(name);
-    out.extend_from_slice(b": ");
-    out.extend_from_slice(value);
-    out.extend_from_slice(b"\r\n");
 }

@@ -6,7 +6,7 @@ use super::ParseError;
 use crate::head::{Fields, MAX_FIELDS, MAX_HEAD};
 
 /// Most heads have no more fields than this, and are parsed on the stack.
-const USUAL_FIELDS: usize = 32;
+pub(super) const USUAL_FIELDS: usize = 32;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct LineScanner {
@@ -35,6 +35,11 @@ impl LineScanner {
         None
     }
 
+    /// Whether it has yet to look at anything.
+    pub(super) fn is_fresh(&self) -> bool {
+        self.scanned == 0
+    }
+
     /// For when `find_end` has found none.
     pub(super) fn is_full(&self) -> bool {
         self.scanned == MAX_HEAD
@@ -57,8 +62,18 @@ pub(super) fn with_room<'a, T>(
 
 /// Parses the `count` lines from `start` on, which a blank line follows at the very end of `head`.
 pub(super) fn parse_fields(head: &[u8], start: usize, count: usize) -> Result<Fields, ParseError> {
-    with_room(count, |room| match httparse::parse_headers(&head[start..], room)? {
-        Status::Complete((length, parsed)) if start + length == head.len() => Ok(Fields::from_parsed(head, parsed)),
+    match parse_leading_fields(head, start, count)? {
+        (fields, length) if length == head.len() => Ok(fields),
         _ => Err(ParseError::Malformed),
+    }
+}
+
+/// The same for at most `count` lines, where more bytes may follow. It gives the length of the head too.
+pub(super) fn parse_leading_fields(bytes: &[u8], start: usize, count: usize) -> Result<(Fields, usize), ParseError> {
+    with_room(count, |room| match httparse::parse_headers(&bytes[start..], room)? {
+        Status::Complete((length, parsed)) => {
+            Ok((Fields::from_parsed(&bytes[..start + length], parsed), start + length))
+        }
+        Status::Partial => Err(ParseError::Malformed),
     })
 }

@@ -12,7 +12,7 @@ mod response;
 
 pub use self::decode::{BodyDecoder, Frame};
 pub use self::encode::{Encoder, LengthMismatch, ResponseOptions};
-pub use self::request::{ParsedRequest, RequestParser, skip_blank_lines};
+pub use self::request::{ParsedRequest, RequestParser, preview, skip_blank_lines};
 pub use self::response::{ParsedResponse, ResponseParser};
 
 /// How the end of a body is found.

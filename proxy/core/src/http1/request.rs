@@ -2,10 +2,10 @@
 
 use http::{Method, Version};
 
-use super::lines::{LineScanner, parse_fields};
+use super::lines::{LineScanner, USUAL_FIELDS, parse_leading_fields};
 use super::{Framing, ParseError};
 use crate::buffer::Buffer;
-use crate::head::{Fields, Header, RequestHead, Span, is_target_byte, parse_length};
+use crate::head::{Fields, Header, MAX_FIELDS, MAX_HEAD, Preview, RequestHead, Span, is_target, parse_length};
 
 /// For one request's head.
 #[derive(Default)]
@@ -29,19 +29,24 @@ struct RequestLine<'a> {
 
 /// Drops the empty lines that may come between requests. Returns whether a request has begun.
 pub fn skip_blank_lines(unread: &mut Buffer) -> bool {
-    loop {
-        match **unread {
-            [b'\n', ..] => unread.advance(1),
-            [b'\r', b'\n', ..] => unread.advance(2),
-            [] | [b'\r'] => return false,
-            _ => return true,
-        }
+    let mut rest = &**unread;
+    while let [b'\n', after @ ..] | [b'\r', b'\n', after @ ..] = rest {
+        rest = after;
     }
+    let has_begun = !matches!(rest, [] | [b'\r']);
+    unread.advance(unread.len() - rest.len());
+    has_begun
 }
 
 impl RequestParser {
     /// `None` when it takes more bytes. Each call is given what the last was, and perhaps more.
     pub fn parse(&mut self, bytes: &[u8]) -> Result<Option<ParsedRequest>, ParseError> {
+        // Most heads come whole and have few fields, and for those it is a waste to look for the end first.
+        if self.0.is_fresh()
+            && let Ok((head, length)) = parse_head(&bytes[..bytes.len().min(MAX_HEAD)], USUAL_FIELDS)
+        {
+            return finish(head, length).map(Some);
+        }
         let had_request_line = self.0.lines > 0;
         let Some(length) = self.0.find_end(bytes) else {
             // What is not HTTP at all, such as a TLS handshake, is refused without waiting for a blank line.
@@ -53,22 +58,44 @@ impl RequestParser {
             }
             return if self.0.is_full() { Err(ParseError::TooLarge) } else { Ok(None) };
         };
-        let mut head = parse_head(&bytes[..length], self.0.lines)?;
-        let framing = framing_of(&head)?;
-        let has_two_framings = framing == Framing::Chunked && head.fields.contains(Header::ContentLength);
-        if has_two_framings {
-            head.fields.remove(Header::ContentLength);
+        match parse_head(&bytes[..length], self.0.lines.saturating_sub(1))? {
+            (head, parsed) if parsed == length => finish(head, length).map(Some),
+            _ => Err(ParseError::Malformed),
         }
-        // What follows a CONNECT is meant for a tunnel.
-        let keeps_alive =
-            !has_two_framings && head.method != Method::CONNECT && is_persistent(head.version, &head.fields);
-        Ok(Some(ParsedRequest { head, length, framing, keeps_alive }))
     }
+}
 
-    /// The whole lines of a head that `parse` found unfinished. They may tell whose request it is going to be.
-    pub fn preview(&self, bytes: &[u8]) -> Option<RequestHead> {
-        parse_head(&[&bytes[..self.0.line_start], b"\r\n"].concat(), self.0.lines).ok()
+fn finish(mut head: RequestHead, length: usize) -> Result<ParsedRequest, ParseError> {
+    if !head.fields.has_short_lists() {
+        return Err(ParseError::TooLarge);
     }
+    let framing = framing_of(&head)?;
+    let has_two_framings = framing == Framing::Chunked && head.fields.contains(Header::ContentLength);
+    if has_two_framings {
+        head.fields.remove(Header::ContentLength);
+    }
+    // What follows a CONNECT is meant for a tunnel.
+    let keeps_alive = !has_two_framings && head.method != Method::CONNECT && is_persistent(head.version, &head.fields);
+    Ok(ParsedRequest { head, length, framing, keeps_alive })
+}
+
+/// Looks through the whole lines of a head, finished or not, with far less work than it takes to parse them.
+pub fn preview(bytes: &[u8]) -> Option<Preview<'_>> {
+    let line = request_line(bytes)?;
+    if let Some((authority, target)) = split_absolute(line.target) {
+        return Some(Preview { authority, target: if target.starts_with(b"/") { target } else { b"/" } });
+    }
+    let mut start = line.length;
+    for end in memchr::memchr_iter(b'\n', bytes).skip(1).take(MAX_FIELDS) {
+        match bytes[std::mem::replace(&mut start, end + 1)..end].split_at_checked("host:".len()) {
+            Some((name, value)) if name.eq_ignore_ascii_case(b"host:") => {
+                return Some(Preview { authority: value.trim_ascii(), target: line.target });
+            }
+            None if matches!(bytes[..end], [.., b'\n'] | [.., b'\n', b'\r']) => break,
+            _ => {}
+        }
+    }
+    None
 }
 
 /// RFC 9112 9.3.
@@ -77,16 +104,17 @@ pub(super) fn is_persistent(version: Version, fields: &Fields) -> bool {
         && (version == Version::HTTP_11 || fields.has_token(Header::Connection, "keep-alive"))
 }
 
-fn parse_head(bytes: &[u8], lines: usize) -> Result<RequestHead, ParseError> {
+/// The head at the start of `bytes`, and its length.
+fn parse_head(bytes: &[u8], max_fields: usize) -> Result<(RequestHead, usize), ParseError> {
     let line = request_line(bytes).ok_or(ParseError::Malformed)?;
-    let mut fields = parse_fields(bytes, line.length, lines - 1)?;
+    let (mut fields, length) = parse_leading_fields(bytes, line.length, max_fields)?;
     let (authority, target) = match split_absolute(line.target) {
         None => (None, Span::of(line.target, bytes)),
         Some((authority, rest)) if rest.starts_with(b"/") => (Some(authority), Span::of(rest, bytes)),
         Some((authority, rest)) => (Some(authority), fields.store(&[b"/", rest].concat())),
     };
     let authority = authority.map(|authority| Span::of(authority, bytes));
-    Ok(RequestHead { method: line.method, version: line.version, fields, target, authority })
+    Ok((RequestHead { method: line.method, version: line.version, fields, target, authority }, length))
 }
 
 /// Not left to httparse, which refuses a target that is not UTF-8. Older sites have such links.
@@ -101,7 +129,7 @@ fn request_line(bytes: &[u8]) -> Option<RequestLine<'_>> {
     let space = rest.iter().position(|byte| *byte == b' ')?;
     let method = Method::from_bytes(&rest[..space]).ok()?;
     let target = &rest[space + 1..];
-    if target.is_empty() || !target.iter().all(is_target_byte) {
+    if target.is_empty() || !is_target(target) {
         return None;
     }
     Some(RequestLine { method, target, version, length: end + 1 })

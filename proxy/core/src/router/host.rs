@@ -2,14 +2,19 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use evenkeel_config::{self as config, Action, Conditions, Name, PathMatch, Route, RoutePolicy, Site, path};
+use evenkeel_config::{self as config, Action, Conditions, Name, PathMatch, RoutePolicy, Site, path};
 use foldhash::HashMap;
 
 use super::RouteMatch;
 use crate::policy::Policy;
 
+static VERSIONS: AtomicU64 = AtomicU64::new(0);
+
 pub struct Host {
+    /// No other has the same.
+    pub(super) version: u64,
     pub(super) config: Arc<config::Host>,
     pub(super) has_provisional_claim: bool,
     grants: Paths<u32>,
@@ -30,6 +35,7 @@ struct Paths<T> {
     items: Box<[T]>,
     exact: HashMap<Box<[u8]>, Range<u32>>,
     prefixes: HashMap<Box<[u8]>, Range<u32>>,
+    longest_exact: usize,
     longest_prefix: usize,
 }
 
@@ -49,6 +55,7 @@ impl Host {
         let routes = routes.into_iter().map(|(route, place)| (&*route.path, route.matching, place));
         let has_provisional_claim = config.has_provisional_claim();
         Self {
+            version: VERSIONS.fetch_add(1, Ordering::Relaxed),
             has_provisional_claim,
             grants: Paths::new(grants),
             routes: Paths::new(routes),
@@ -58,21 +65,31 @@ impl Host {
     }
 
     pub(super) fn grantee(&self, key: &[u8]) -> Option<&Name> {
-        self.grants.find(key, |position| Some(&self.config.grants[position as usize].tenant))
+        if self.grants.items.is_empty() {
+            return None;
+        }
+        self.grants.covering(key).flatten().next().map(|position| &self.config.grants[*position as usize].tenant)
     }
 
     pub(super) fn site(&self, tenant: &str) -> Option<&Site> {
         self.config.sites.iter().find(|site| &*site.tenant == tenant)
     }
 
-    /// The best of the routes that match the path and that `will_do`.
-    pub(super) fn route(&self, key: &[u8], will_do: impl Fn(&Site, &Route) -> bool) -> Option<RouteMatch<'_>> {
-        self.routes.find(key, |place| self.route_at(place, &will_do))
+    /// The routes that match the path, best first.
+    pub(super) fn candidates<'a>(&'a self, key: &[u8]) -> impl Iterator<Item = RouteMatch<'a>> {
+        Candidates { host: self, places: self.routes.covering(key).flatten() }
     }
 
-    /// The same, of those that are for just this path.
-    pub(super) fn exact_route(&self, key: &[u8], will_do: impl Fn(&Site, &Route) -> bool) -> Option<RouteMatch<'_>> {
-        self.routes.items_in(self.routes.exact.get(key)?).find_map(|place| self.route_at(place, &will_do))
+    /// Those for just this path that may stand for any owner.
+    pub(super) fn challenge_candidates<'a>(&'a self, key: &[u8]) -> impl Iterator<Item = RouteMatch<'a>> {
+        let places = self.routes.exactly(key).unwrap_or_default();
+        places.iter().map(|place| self.route_at(*place)).filter(|candidate| candidate.target.for_any_owner)
+    }
+
+    /// The most that it takes to look up the path and its prefixes.
+    pub(super) fn lookup_work(&self, key: &[u8]) -> usize {
+        let longest = key.len().min(self.routes.longest_prefix);
+        32 + longest * (8 + longest / 64) + key.len().min(self.routes.longest_exact) / 8
     }
 
     pub(super) fn fallback(&self, tenant: &str) -> Option<RouteMatch<'_>> {
@@ -85,15 +102,28 @@ impl Host {
         policy.map(|policy| self.policies[&Arc::as_ptr(policy).addr()].clone())
     }
 
-    fn route_at(&self, place: RoutePlace, will_do: impl Fn(&Site, &Route) -> bool) -> Option<RouteMatch<'_>> {
+    fn route_at(&self, place: RoutePlace) -> RouteMatch<'_> {
         let site = &self.config.sites[place.site as usize];
         let route = &site.routes[place.route as usize];
-        will_do(site, route).then_some(RouteMatch {
-            tenant: &site.tenant,
-            target: &route.target,
-            route: Some(route),
-            host: self,
-        })
+        RouteMatch { tenant: &site.tenant, target: &route.target, route: Some(route), host: self }
+    }
+}
+
+/// Unlike `map`, it skips a path's routes without looking at each, which a resumed search relies on.
+struct Candidates<'a, I> {
+    host: &'a Host,
+    places: I,
+}
+
+impl<'a, I: Iterator<Item = &'a RoutePlace>> Iterator for Candidates<'a, I> {
+    type Item = RouteMatch<'a>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.places.next().map(|place| self.host.route_at(*place))
+    }
+
+    fn nth(&mut self, skipped: usize) -> Option<Self::Item> {
+        self.places.nth(skipped).map(|place| self.host.route_at(*place))
     }
 }
 
@@ -121,21 +151,21 @@ impl<T: Copy> Paths<T> {
             let table = if matching == PathMatch::Exact { &mut exact } else { &mut prefixes };
             table.entry(key.into()).or_insert(position..position).end += 1;
         }
-        Self { items, exact, longest_prefix: prefixes.keys().map(|key| key.len()).max().unwrap_or(0), prefixes }
+        let longest = |table: &HashMap<Box<[u8]>, _>| table.keys().map(|key| key.len()).max().unwrap_or(0);
+        Self { items, longest_exact: longest(&exact), longest_prefix: longest(&prefixes), exact, prefixes }
     }
 
-    fn items_in(&self, range: &Range<u32>) -> impl Iterator<Item = T> {
-        self.items[range.start as usize..range.end as usize].iter().copied()
+    fn items_in(&self, range: &Range<u32>) -> &[T] {
+        &self.items[range.start as usize..range.end as usize]
     }
 
-    /// Tries the exact path, and then each prefix from the longest.
-    fn find<R>(&self, key: &[u8], pick: impl Fn(T) -> Option<R>) -> Option<R> {
-        if self.items.is_empty() {
-            return None;
-        }
-        let among = |range: &Range<u32>| self.items_in(range).find_map(&pick);
-        let by_prefix =
-            || path::prefixes(key, self.longest_prefix).find_map(|prefix| among(self.prefixes.get(prefix)?));
-        self.exact.get(key).and_then(among).or_else(by_prefix)
+    fn exactly(&self, key: &[u8]) -> Option<&[T]> {
+        (key.len() <= self.longest_exact).then(|| self.exact.get(key)).flatten().map(|range| self.items_in(range))
+    }
+
+    /// Those of the exact path, and then those of each prefix from the longest.
+    fn covering<'a>(&'a self, key: &[u8]) -> impl Iterator<Item = &'a [T]> {
+        let prefixes = path::prefixes(key, self.longest_prefix).filter_map(|prefix| self.prefixes.get(prefix));
+        self.exactly(key).into_iter().chain(prefixes.map(|range| self.items_in(range)))
     }
 }

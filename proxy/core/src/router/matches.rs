@@ -1,11 +1,10 @@
 //! The patterns that match one host name on one port, and what follows from them.
 
-use evenkeel_config::{
-    Action, Conditions, HostPattern, ListenPort, Name, PathMatch, Route, Site, Target, WildcardDepth,
-};
+use evenkeel_config::{Action, HostPattern, ListenPort, Name, Route, Site, Target, WildcardDepth};
 use smallvec::SmallVec;
 
-use super::{Host, Hosts, RouteQuery, Router};
+use super::{Host, Hosts, Router};
+use crate::work::Work;
 
 pub struct Matches<'a, 'n> {
     router: &'a Router,
@@ -96,51 +95,37 @@ impl<'a, 'n> Matches<'a, 'n> {
         self.expected(b"").is_none() || self.holders().into_iter().any(|holder| Some(holder) != owner)
     }
 
-    /// Any route beats any fallback.
-    pub fn route(&self, query: &RouteQuery<'_>) -> Option<RouteMatch<'a>> {
-        let (key, owner) = (query.path_key, self.owner(query.path_key));
-        let meets = |conditions: &Conditions| {
-            conditions.listeners.iter().any(|name| self.key_pairs_of(name).is_some()) && query.meets(conditions)
-        };
-        let may_serve = |host: &Host, site: &Site, route: &Route| {
-            let has_right = if Some(&site.tenant) == owner {
-                true
-            } else if route.target.for_any_owner {
-                self.admits_listener_owner(key, site, route)
-            } else {
-                host.config.guests.contains(&site.tenant)
-                    && self.grantee(key).is_none()
-                    && self.claimed().is_some_and(|claimed| std::ptr::eq(claimed, host))
-            };
-            has_right && route.conditions.as_deref().is_none_or(meets)
-        };
-        let mut found = self.own().find_map(|host| host.route(key, |site, route| may_serve(host, site, route)));
-        // The answer to a challenge must be reached even where a narrower host has a prefix that covers it.
-        if key.starts_with(Route::ACME_CHALLENGES.as_bytes())
-            && found.and_then(|found| found.route).is_some_and(|route| route.matching == PathMatch::Prefix)
-        {
-            let challenge = self.own().find_map(|host| {
-                host.exact_route(key, |site, route| route.target.for_any_owner && may_serve(host, site, route))
-            });
-            found = challenge.or(found);
+    /// Whether a route may serve a path that is not its tenant's.
+    pub(super) fn admits_other(&self, key: &[u8], candidate: RouteMatch<'a>, work: &mut Work) -> bool {
+        let RouteMatch { tenant, target, host, .. } = candidate;
+        if !target.for_any_owner {
+            work.add(8 * host.config.guests.len() + 32 * self.patterns.len());
+            return host.config.guests.contains(tenant)
+                && self.grantee(key).is_none()
+                && self.claimed().is_some_and(|claimed| std::ptr::eq(claimed, host));
         }
-        found.or_else(|| self.own().find_map(|host| host.fallback(owner?)))
-    }
-
-    /// Whether a route for any owner applies to a path that is not its tenant's.
-    fn admits_listener_owner(&self, key: &[u8], site: &Site, route: &Route) -> bool {
+        let sites: usize = self.own().map(|host| 4 + host.config.sites.len()).sum();
+        work.add(32 * sites);
         let claimant = self.spoken_for().next().and_then(|pattern| pattern.claimant());
-        if claimant == Some(&site.tenant) && self.grantee(key).is_none() {
+        if claimant == Some(tenant) && self.grantee(key).is_none() {
             return true;
         }
         let holders = self.owner(key).map_or_else(|| self.holders(), |owner| vec![owner]);
-        let is_redirect = matches!(route.target.action, Action::Redirect(_));
-        route.conditions.iter().flat_map(|conditions| &conditions.listeners).any(|listener| {
+        let is_redirect = matches!(target.action, Action::Redirect(_));
+        let conditions = candidate.route.and_then(|route| route.conditions.as_deref());
+        conditions.iter().flat_map(|conditions| &conditions.listeners).any(|listener| {
+            work.add(64);
             let Some(key_pairs) = self.key_pairs_of(listener) else { return false };
+            work.add(32 * sites * holders.len());
             let would_loop = is_redirect && !key_pairs.is_empty();
             !would_loop
                 && holders.iter().flat_map(|holder| self.sites(holder)).any(|it| it.listeners.contains(listener))
         })
+    }
+
+    /// Differs once anything has changed that a search among these depends on.
+    pub(super) fn versions(&self) -> impl Iterator<Item = u64> {
+        std::iter::once(self.router.version).chain(self.patterns.iter().map(|pattern| pattern.host.version))
     }
 
     /// Only one tenant's: a path that it does not route never falls through to another's wildcard.
@@ -182,12 +167,12 @@ impl<'a, 'n> Matches<'a, 'n> {
     }
 
     /// `None` unless the listener takes this name on this port.
-    fn key_pairs_of(&self, listener: &Name) -> Option<&'a [Name]> {
+    pub(super) fn key_pairs_of(&self, listener: &Name) -> Option<&'a [Name]> {
         let listener = self.router.listeners.get(listener)?;
         listener.takes(self.listen_port?, self.name).then_some(&listener.key_pairs)
     }
 
-    fn own(&self) -> impl Iterator<Item = &'a Host> {
+    pub(super) fn own(&self) -> impl Iterator<Item = &'a Host> {
         self.patterns.iter().filter(|pattern| !pattern.is_foreign).map(|pattern| pattern.host)
     }
 

@@ -4,6 +4,8 @@ mod certificates;
 mod conditions;
 mod host;
 mod matches;
+mod parameters;
+mod search;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +19,7 @@ pub use self::certificates::{CertificateNames, choose_certificate};
 pub use self::conditions::RouteQuery;
 pub use self::host::Host;
 pub use self::matches::{Matches, RouteMatch};
+pub use self::search::RouteSearch;
 use crate::peer::PortId;
 
 #[derive(Clone, Default)]
@@ -27,6 +30,8 @@ pub struct Router {
     ports: HashMap<u16, (PortId, Arc<Port>)>,
     listeners: HashMap<Name, Arc<Listener>>,
     listeners_by_place: HashMap<(ListenPort, HostPattern), Arc<Listener>>,
+    /// Counts the changes to the ports and the listeners.
+    version: u64,
 }
 
 #[derive(Clone, Default)]
@@ -50,10 +55,12 @@ impl Router {
     }
 
     pub fn set_port(&mut self, number: u16, port: Option<Arc<Port>>) {
+        self.version += 1;
         set(&mut self.ports, &number, port.map(|port| (PortId::new(number, &port), port)));
     }
 
     pub fn set_listener(&mut self, name: &Name, listener: Option<Arc<Listener>>) {
+        self.version += 1;
         let place = |listener: &Listener| (listener.listen_port, listener.hostname.clone());
         // Its place may have gone to another already.
         if let Some(old) = set(&mut self.listeners, name, listener.clone())

@@ -33,8 +33,9 @@ fn wildcard(suffix: &str, depth: WildcardDepth) -> HostKey {
 
 fn find(router: &Router, host: &str, path: &str) -> Option<Target> {
     let head = RequestHead::from(&http::Request::new(()));
-    let query = RouteQuery::new(&head, path.as_bytes(), &|_| false);
-    router.matches(None, false, host).route(&query).map(|found| found.target.clone())
+    let query = RouteQuery { head: &head, path_key: path.as_bytes(), is_hidden: &|_| false };
+    let found = RouteSearch::default().step(&router.matches(None, false, host), &query, &mut Default::default());
+    found.unwrap().map(|found| found.target.clone())
 }
 
 #[test]

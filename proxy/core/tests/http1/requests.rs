@@ -2,7 +2,7 @@
 
 use evenkeel_core::head::{MAX_FIELDS, MAX_HEAD};
 use evenkeel_core::http1::ParseError::{Malformed, TooLarge};
-use evenkeel_core::http1::RequestParser;
+use evenkeel_core::http1::{RequestParser, preview};
 
 use crate::harness::Stop::{self, *};
 use crate::harness::{check_requests, read_requests};
@@ -138,9 +138,27 @@ fn an_unfinished_head_is_never_searched_twice() {
 
 #[test]
 fn a_preview_has_only_whole_lines() {
-    let start = b"GET /a HTTP/1.1\r\nAccept: b\r\nHost: a.te";
-    let mut parser = RequestParser::default();
-    assert!(parser.parse(&start[..9]).unwrap().is_none() && parser.preview(start).is_none());
-    assert!(parser.parse(start).unwrap().is_none());
-    assert_eq!(format!("{:?}", parser.preview(start).unwrap().fields), "Accept: b");
+    for (head, expected) in [
+        ("GET /a HTTP/1.1|Accept: b|Host: a.te", None),
+        ("GET /a HTTP/1.1|Accept: b|hOST:  a.test |X", Some(("a.test", "/a"))),
+        ("GET /a HTTP/1.1|a:b||Host: a.test|", None),
+        ("GET http://b.test?q HTTP/1.1|Host: a.test|", Some(("b.test", "/"))),
+        ("GET http://b.test/a HTT", None),
+    ] {
+        let head = head.replace('|', "\r\n");
+        let seen = preview(head.as_bytes()).map(|seen| (seen.authority, seen.target));
+        assert_eq!(seen, expected.map(|(authority, target): (&str, &str)| (authority.as_bytes(), target.as_bytes())));
+    }
+}
+
+#[test]
+fn the_lists_that_the_proxy_takes_apart_are_bounded() {
+    let parse = |name: &str, members: usize| {
+        let head = format!("GET / HTTP/1.1\r\nHost: a.test\r\n{name}: {}\r\n\r\n", "a,".repeat(members));
+        RequestParser::default().parse(head.as_bytes()).err()
+    };
+    assert_eq!(
+        [parse("Connection", 1000), parse("Connection", 2000), parse("Accept", 2000)],
+        [None, Some(TooLarge), None]
+    );
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use evenkeel_core::buffer::Chunk;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::http1::{Encoder, ResponseOptions, skip_blank_lines};
-use evenkeel_runtime::{Instant, Timer, join};
+use evenkeel_runtime::{Instant, Timer, count_work, join};
 use http::Version;
 
 use super::account::{ConnectionAccount, IDLE_BYTES};
@@ -22,6 +22,9 @@ use crate::body::SharedStream;
 use crate::exchange::{self, Client};
 use crate::net::Stream;
 use crate::tenant::{Stage, Tracker};
+
+/// Some clients end a body with a line break or two. One that sends more loses the newcomers' early turn.
+const MAX_NEWCOMER_BLANKS: usize = 4;
 
 /// A [`Connection`] while this worker serves it.
 pub(super) struct Http1<'a> {
@@ -89,12 +92,21 @@ impl<'a> Http1<'a> {
         if self.account.server.has_successor() && ExportedConnection::can_hold(&[&stream]) {
             return Poll::Ready(Err(End::ToSuccessor));
         }
-        while !skip_blank_lines(&mut stream.unread) {
+        loop {
+            let before = stream.unread.len();
+            let has_begun = skip_blank_lines(&mut stream.unread);
+            let skipped = before - stream.unread.len();
+            if skipped > MAX_NEWCOMER_BLANKS {
+                count_work(2 * skipped);
+                self.account.task.charge_to(&self.account.tenant().account);
+            }
+            if has_begun {
+                return Poll::Ready(Ok(()));
+            }
             if !ready!(stream.poll_fill(cx)).unwrap_or(false) {
                 return Poll::Ready(Err(End::Gone));
             }
         }
-        Poll::Ready(Ok(()))
     }
 
     async fn end(&mut self, end: End) {

@@ -4,11 +4,12 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use evenkeel_core::buffer::READ_SIZE;
 use evenkeel_core::decide::expected_tenant;
 use evenkeel_core::failure::Failure;
-use evenkeel_core::head::RequestHead;
-use evenkeel_core::http1::{ParseError, ParsedRequest, RequestParser};
-use evenkeel_runtime::{Instant, join, leave};
+use evenkeel_core::head::Preview;
+use evenkeel_core::http1::{ParseError, ParsedRequest, RequestParser, preview};
+use evenkeel_runtime::{Instant, count_work, join, leave, poll_turn};
 
 use super::responder::Http1Responder;
 use super::{End, Http1};
@@ -20,6 +21,9 @@ use crate::server::connection::Next;
 use crate::server::http2;
 use crate::tenant::{Stage, Tenant};
 
+/// What is parsed in the newcomers' early turn, where nothing cheaper tells the tenant.
+const MAX_NEWCOMER_HEAD: usize = 2 << 10;
+
 impl Http1<'_> {
     /// `Ok` if the connection can take another.
     pub(super) async fn serve_request(&mut self) -> Result<(), End> {
@@ -30,7 +34,10 @@ impl Http1<'_> {
         account.server.count_request();
         let responder = Http1Responder::new(&self.stream, &account.server, self.client.peer(), &request);
         let body = Body::from_http1(&self.stream, request.framing);
-        let mut routed = exchange::route(&self.client, request.head);
+        let mut routed = match exchange::route(&self.client, request.head) {
+            Ok(routed) => routed,
+            Err(routing) => Box::pin(routing.finish(&self.client)).await,
+        };
         account.name(routed.tracker.tenant());
         account.hold(Stage::Carrying, ACTIVE_BYTES);
         if !account.take_permit(routed.tracker.tenant()) {
@@ -66,36 +73,57 @@ impl Http1<'_> {
     /// it leaves the bytes unread, so that another worker can begin again.
     async fn read_request(&mut self, earlier: Option<&Rc<Tenant>>) -> Result<ParsedRequest, End> {
         let began = Instant::recent();
-        let mut parser = RequestParser::default();
-        let mut request = None;
         let mut expected = earlier.filter(|_| !self.is_shared).cloned();
         if expected.is_none() {
             self.account.hold(Stage::Opening, ACTIVE_BYTES);
             if self.next == Next::FirstRequest {
                 self.wait_for_head(began, poll_protocol).await?;
             }
-            let stream = self.stream.get().ok_or(End::Gone)?;
-            request = parser.parse(&stream.unread)?;
-            expected = match &request {
-                Some(request) => self.expected_tenant(&request.head),
-                None => parser.preview(&stream.unread).and_then(|head| self.expected_tenant(&head)),
-            };
+            expected = self.expected_tenant(preview(&self.stream.get().ok_or(End::Gone)?.unread));
         }
-        if let Some(tenant) = expected {
-            self.settle_with(&tenant)?;
-            join(&tenant.account).await;
-        }
-        let request = match request {
-            Some(request) => request,
-            None => self.wait_for_head(began, |stream, cx| poll_head(&mut parser, stream, cx)).await?,
+        let mut parser = RequestParser::default();
+        let request = match expected {
+            Some(tenant) => {
+                self.settle_with(&tenant)?;
+                join(&tenant.account).await;
+                self.wait_for_head(began, |stream, cx| poll_head(&mut parser, stream, cx)).await?
+            }
+            None => Box::pin(self.read_unnamed_request(began)).await?,
         };
         self.stream.get().ok_or(End::Gone)?.unread.advance(request.length);
         Ok(request)
     }
 
-    fn expected_tenant(&self, head: &RequestHead) -> Option<Rc<Tenant>> {
+    /// For one whose first bytes name no tenant. Past a short head it waits its turn among the other unrouted work.
+    async fn read_unnamed_request(&mut self, began: Instant) -> Result<ParsedRequest, End> {
+        let (account, mut parser) = (self.account, RequestParser::default());
+        let poll_short_head = |stream: &mut Stream, cx: &mut Context<'_>| loop {
+            if stream.unread.len() > MAX_NEWCOMER_HEAD {
+                return Poll::Ready(Ok(None));
+            }
+            if let Some(request) = parser.parse(&stream.unread)? {
+                return Poll::Ready(Ok(Some(request)));
+            }
+            ready!(poll_more(stream, cx))?;
+        };
+        let request = match self.wait_for_head(began, poll_short_head).await? {
+            Some(request) => request,
+            None => {
+                let expected = self.expected_tenant(preview(&self.stream.get().ok_or(End::Gone)?.unread));
+                join(&expected.unwrap_or_else(|| account.server.config().unrouted.clone()).account).await;
+                self.wait_for_head(began, |stream, cx| poll_head(&mut parser, stream, cx)).await?
+            }
+        };
+        if let Some(tenant) = self.expected_tenant(request.head.preview()) {
+            self.settle_with(&tenant)?;
+            join(&tenant.account).await;
+        }
+        Ok(request)
+    }
+
+    fn expected_tenant(&self, preview: Option<Preview<'_>>) -> Option<Rc<Tenant>> {
         let config = self.account.server.config();
-        let name = expected_tenant(&config.router, self.client.peer(), head)?;
+        let name = expected_tenant(&config.router, self.client.peer(), preview?)?;
         Some(config.tenant_or_unrouted(name).clone())
     }
 
@@ -119,10 +147,12 @@ impl Http1<'_> {
         mut read: impl FnMut(&mut Stream, &mut Context<'_>) -> Poll<Result<T, End>>,
     ) -> impl Future<Output = Result<T, End>> {
         poll_fn(move |cx| {
-            if let Poll::Ready(outcome) = read(&mut *self.stream.get().ok_or(End::Gone)?, cx) {
+            let mut stream = self.stream.get().ok_or(End::Gone)?;
+            if let Poll::Ready(outcome) = read(&mut stream, cx) {
                 return Poll::Ready(outcome);
             }
-            self.account.hold(Stage::Opening, ACTIVE_BYTES);
+            // A buffer grows by doubling.
+            self.account.hold(Stage::Opening, ACTIVE_BYTES.max(2 * stream.unread.len() as u64));
             match self.account.wait_until(began, |timeouts| timeouts.request_header) {
                 Some(deadline) if self.timer.has_expired(deadline) => {
                     Poll::Ready(Err(End::Refuse(Failure::HeadTimeout)))
@@ -157,7 +187,11 @@ fn poll_head(
     cx: &mut Context<'_>,
 ) -> Poll<Result<ParsedRequest, End>> {
     loop {
+        if stream.unread.len() > READ_SIZE {
+            ready!(poll_turn(cx));
+        }
         if let Some(request) = parser.parse(&stream.unread)? {
+            count_work(request.head.fields.work());
             return Poll::Ready(Ok(request));
         }
         ready!(poll_more(stream, cx))?;

@@ -1,13 +1,16 @@
 //! What an HTTP/2 connection's streams share with it, and which of their tenants the connection itself belongs to.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::{Rc, Weak};
+use std::task::Poll;
 
 use bytes::Bytes;
 use evenkeel_core::head::{MAX_HEAD, RequestHead};
 use evenkeel_core::http2::block_work;
 use evenkeel_core::peer::Peer;
-use evenkeel_runtime::{Instant, count_work, spawn};
+use evenkeel_runtime::{Instant, count_work, join, spawn};
 use h2::RecvStream;
 use h2::server::SendResponse;
 use http::Request;
@@ -17,7 +20,7 @@ use super::leftovers::Leftovers;
 use super::responder::Http2Responder;
 use super::write_batch::MAX_HELD;
 use crate::body::{Bodies, Body, Queued};
-use crate::exchange::{self, Client, Ending};
+use crate::exchange::{self, Client, Ending, Routed, Routing};
 use crate::server::account::{ACTIVE_BYTES, ConnectionAccount};
 use crate::tenant::{Stage, Tenant};
 
@@ -81,25 +84,34 @@ impl Streams {
     }
 
     /// Routes a request, and leaves the rest to a task of its tenant's.
-    pub(super) fn start(self: &Rc<Self>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+    pub(super) fn start(self: &Rc<Self>, request: Request<RecvStream>, mut respond: SendResponse<Bytes>) {
         self.account.server.count_request();
         self.has_served.set(true);
         let head = RequestHead::from(&request);
         let body = Body::from_http2(request.into_body(), &head.fields, &self.bodies);
         let head_size = head.fields.size();
-        count_work(head_size + 32 * head.fields.len());
-        let mut routed = exchange::route(&self.client, head);
-        let tenant = routed.tracker.tenant().clone();
-        if !self.take_permit(&tenant) {
-            routed.refuse_connection();
-        }
+        count_work(head.fields.work());
+        let mut routing = exchange::route(&self.client, head);
+        let tenant = match &mut routing {
+            Ok(routed) => {
+                self.admit(routed);
+                routed.tracker.tenant().clone()
+            }
+            Err(unfinished) => unfinished.expected_tenant(&self.client),
+        };
         self.note_request(&tenant, head_size);
 
         self.open.update(|open| open + 1);
         self.update_ledger();
         let open = OpenStream(self.clone());
-        spawn(Some(&tenant.account.clone()), async move {
+        spawn(Some(&tenant.account), async move {
             let streams = &open.0;
+            let routed = match routing {
+                Ok(routed) => Some(routed),
+                Err(unfinished) => Box::pin(streams.finish_routing(unfinished, &mut respond)).await,
+            };
+            let Some(mut routed) = routed else { return };
+            let tenant = routed.tracker.tenant().clone();
             let responder = Http2Responder::new(streams, &tenant, respond, &body, head_size);
             // A stream that is dropped unfinished is reset.
             let ending = exchange::serve(&streams.client, &mut routed, body, &responder).await;
@@ -112,6 +124,26 @@ impl Streams {
             drop(responder);
             drop(open);
         });
+    }
+
+    /// `None` if the client resets the stream. The library stops counting it then, so nothing else would bound these.
+    async fn finish_routing(&self, routing: Box<Routing>, respond: &mut SendResponse<Bytes>) -> Option<Routed> {
+        let mut finish = pin!(routing.finish(&self.client));
+        let mut routed = poll_fn(|cx| match respond.poll_reset(cx) {
+            Poll::Ready(_) => Poll::Ready(None),
+            Poll::Pending => finish.as_mut().poll(cx).map(Some),
+        })
+        .await?;
+        self.admit(&mut routed);
+        join(&routed.tracker.tenant().account).await;
+        Some(routed)
+    }
+
+    fn admit(&self, routed: &mut Routed) {
+        if !self.take_permit(routed.tracker.tenant()) {
+            routed.refuse_connection();
+            self.account.task.wake();
+        }
     }
 
     /// `None` while it has streams.
