@@ -6,10 +6,13 @@ use crate::{HostnameClaimSet, OperatorStatus, TenantPolicy, TimeoutProfile};
 /// The CRDs as the chart installs them.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     let mut policies = TenantPolicy::crd();
-    // `TenantPolicy::status` shares its type with a TimeoutProfile's, and programs that use this crate rely on that.
-    let status = field(schema_of(&mut policies), "status");
+    // Programs that use this crate rely on the types of `TenantPolicy`'s own spec and status, which lack later fields.
     let mut extended = extended::TenantPolicy::crd();
-    *status = field(schema_of(&mut extended), "status").clone();
+    for part in ["spec", "status"] {
+        field(schema_of(&mut policies), part).properties = field(schema_of(&mut extended), part).properties.take();
+    }
+    field(schema_of(&mut policies), "status").description =
+        field(schema_of(&mut extended), "status").description.take();
 
     let mut all = vec![policies, TimeoutProfile::crd(), OperatorStatus::crd(), HostnameClaimSet::crd()];
     for definition in &mut all {
@@ -31,14 +34,17 @@ fn field<'a>(schema: &'a mut JSONSchemaProps, name: &str) -> &'a mut JSONSchemaP
     schema.properties.as_mut().and_then(|fields| fields.get_mut(name)).expect("the derive writes this field")
 }
 
-/// Only for the schema of its status.
+/// Only for its schema.
 mod extended {
     use schemars::JsonSchema;
     use serde::{Deserialize, Serialize};
 
-    use crate::TenantPolicyStatus;
+    use crate::{FullTenantPolicySpec, TenantPolicyStatus};
 
     #[derive(kube::CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
     #[kube(group = "evenkeel.io", version = "v1alpha1", kind = "TenantPolicy", status = "TenantPolicyStatus")]
-    pub(super) struct Spec {}
+    pub(super) struct Spec {
+        #[serde(flatten)]
+        full: FullTenantPolicySpec,
+    }
 }

@@ -8,6 +8,7 @@
 mod bounded;
 mod definitions;
 mod duration;
+mod full_tenant_policy;
 mod header_pattern;
 mod hostname;
 mod hostname_claim_set;
@@ -21,6 +22,7 @@ mod timeout_profile;
 pub use bounded::Bounded;
 pub use definitions::definitions;
 pub use duration::{Resolution, Timeout};
+pub use full_tenant_policy::{FullTenantPolicySpec, Quota};
 pub use header_pattern::HeaderPattern;
 pub use hostname::{Hostname, OtherHostnames};
 pub use hostname_claim_set::{HostnameClaimSet, HostnameClaimSetSpec};

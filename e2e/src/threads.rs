@@ -37,3 +37,11 @@ fn memory(pid: u32, name: &str) -> usize {
 fn field<'a>(status: &'a str, name: &str) -> &'a str {
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).expect("a known field").trim()
 }
+
+/// What a process's threads of one name have used.
+pub fn cpu_seconds(process: u32, name: &str) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).expect("a running process").flatten();
+    let read = |thread: &std::fs::DirEntry, file| std::fs::read_to_string(thread.path().join(file)).unwrap_or_default();
+    let named = threads.filter(|thread| read(thread, "comm").trim_end() == name);
+    named.filter_map(|thread| read(&thread, "schedstat").split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e9
+}

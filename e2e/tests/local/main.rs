@@ -8,6 +8,7 @@ mod cache_costs;
 mod cache_rules;
 mod cache_storage;
 mod configuration;
+mod costs;
 mod early_answers;
 mod fidelity;
 mod files;

@@ -135,14 +135,7 @@ async fn a_burst_of_rsa_handshakes_is_signed_beside_the_worker_and_charged_to_it
     let pair = authority.issue_for_key("a.test", &openssl("genpkey -algorithm RSA", "").await.unwrap());
     let run = start(&secure_site("a", origin.address, Some(&pair))).await;
     let caller = secure_caller(&run, &authority, "a.test", Protocol::Http1);
-    let signer_seconds = || {
-        let threads =
-            std::fs::read_dir(format!("/proc/{}/task", run.pid())).unwrap().map(|thread| thread.unwrap().path());
-        let read = |path: std::path::PathBuf| std::fs::read_to_string(path).unwrap_or_default();
-        let signers = threads.filter(|thread| read(thread.join("comm")) == "signer-0\n");
-        signers.filter_map(|thread| read(thread.join("schedstat")).split(' ').next()?.parse::<f64>().ok()).sum::<f64>()
-            / 1e9
-    };
+    let signer_seconds = || evenkeel_e2e::threads::cpu_seconds(run.pid(), "offload-0");
     until("the signer has done some of the work", async || {
         let statuses = futures_util::future::join_all(
             [(); 50].map(async |()| caller.connect().await.unwrap().get("/").await.status()),

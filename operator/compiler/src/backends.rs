@@ -77,6 +77,18 @@ impl Services {
         nearby.filter(|(_, service)| service.authorities.as_ref() == Some(&secret.name)).map(|(name, _)| name.clone())
     }
 
+    /// The most that one of its ports can have. It reads no endpoint but the first of each slice.
+    pub(crate) fn count_endpoints(&self, name: &ObjectName) -> usize {
+        if let Some(external) = self.services.get(name).and_then(|service| service.external_name.as_ref()) {
+            return self.resolved.get(external).map_or(0, Vec::len);
+        }
+        let of_family = |is_ipv6: bool| {
+            let lists = self.slices_of.get(name).map(|slice| &self.slices[slice].endpoints);
+            lists.filter(|list| list.first().is_some_and(|(first, _)| first.is_ipv6() == is_ipv6)).map(Vec::len).sum()
+        };
+        usize::max(of_family(false), of_family(true)).min(MAX_ENDPOINTS)
+    }
+
     /// With a problem there is no backend, or one with only the endpoints that are free of it.
     pub(crate) fn compile(
         &self,

@@ -86,7 +86,7 @@ impl Compiler {
     pub(crate) fn closures_from_outside(&self, host: &HostKey, candidates: &[&RouteObject]) -> Vec<Closure<'_>> {
         let outsiders = self.routes_by.closing.get(host).map(|id| &self.served[id]);
         let closures = outsiders.filter_map(|served| {
-            if served.attached.is_some() {
+            if served.attached.is_some() || served.refusal.is_some() {
                 return Some(Closure { culprit: served, cause: Cause::OverLimit });
             }
             // ingress-nginx passes over an alias that is a host in its own right.

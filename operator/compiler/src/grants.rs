@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use evenkeel_config::{Grant, HostPattern, Name, WildcardDepth, path};
-use evenkeel_crds::{Hostname, TenantPolicySpec};
+use evenkeel_crds::{FullTenantPolicySpec, Hostname};
 
 use crate::decode::{Problem, Reason};
 use crate::index::Index;
@@ -28,7 +28,7 @@ struct GrantRequest {
 /// The grants that bear on the routes of one host pattern: for each granted pattern, most specific first, by prefix.
 pub(crate) struct ApplicableGrants(Vec<BTreeMap<Vec<u8>, TenantId>>);
 
-fn requests_of(policy: &Name, spec: &TenantPolicySpec) -> BTreeSet<(HostPattern, GrantRequest)> {
+fn requests_of(policy: &Name, spec: &FullTenantPolicySpec) -> BTreeSet<(HostPattern, GrantRequest)> {
     let mut requests = BTreeSet::new();
     for hostname in spec.hostnames.iter().flatten() {
         let pattern = pattern_of(hostname);
@@ -63,8 +63,8 @@ impl Grants {
     pub(crate) fn set_policy(
         &mut self,
         name: &Name,
-        old: Option<&Arc<TenantPolicySpec>>,
-        new: Option<&Arc<TenantPolicySpec>>,
+        old: Option<&Arc<FullTenantPolicySpec>>,
+        new: Option<&Arc<FullTenantPolicySpec>>,
     ) -> BTreeSet<HostPattern> {
         let [old, new] = [old, new].map(|spec| spec.map(|spec| requests_of(name, spec)).unwrap_or_default());
         let apply = |entry: &(HostPattern, GrantRequest)| {
@@ -102,7 +102,7 @@ impl Grants {
         ApplicableGrants(levels)
     }
 
-    pub(crate) fn conflict_of(&self, policy: &Name, spec: &TenantPolicySpec) -> Option<Problem> {
+    pub(crate) fn conflict_of(&self, policy: &Name, spec: &FullTenantPolicySpec) -> Option<Problem> {
         let lost = requests_of(policy, spec).into_iter().filter_map(|(pattern, request)| {
             let winner = self.winners(&pattern).find(|winner| winner.prefix == request.prefix)?;
             (winner.policy != *policy)

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use evenkeel_config::{Name, Profile};
-use evenkeel_crds::{DEFAULT, TenantPolicySpec};
+use evenkeel_crds::{DEFAULT, FullTenantPolicySpec};
 
 use crate::Compiler;
 use crate::decode::{Decoded, Kind, Object, ObjectId, ObjectName, ReferenceGrant, RouteSpec, Secret, Service};
 use crate::gateways::is_listeners_claim;
 use crate::index::replace;
+use crate::quota::Sizes;
 use crate::tenancy::TenantId;
 
 impl Compiler {
@@ -94,7 +95,7 @@ impl Compiler {
         self.touch_services(services);
     }
 
-    fn set_policy(&mut self, name: &Name, policy: Option<Arc<TenantPolicySpec>>) {
+    fn set_policy(&mut self, name: &Name, policy: Option<Arc<FullTenantPolicySpec>>) {
         if self.tenancy.policies.get(name) == policy.as_ref() {
             return;
         }
@@ -110,6 +111,7 @@ impl Compiler {
         for tenant in tenants {
             // Which profiles and names its routes may have can have changed.
             self.stale.routes.extend(self.routes_by.tenant.get(&tenant).cloned());
+            self.quotas.touch(tenant.clone());
             self.stale.tenants.insert(tenant);
         }
     }
@@ -138,6 +140,8 @@ impl Compiler {
         if replace(&mut self.secrets, name, secret.clone()) == secret {
             return;
         }
+        let sizes = Sizes { services: &self.services, secrets: &self.secrets };
+        self.quotas.follow_secret(self.tenancy.tenant_of(&name.namespace), name, &sizes);
         self.stale.secrets.insert(name.clone());
         self.stale.verdicts.extend(self.routes_by.secret.get(name).cloned());
         self.stale.gateways |= self.gateways.secrets.contains(name);
@@ -176,6 +180,7 @@ impl Compiler {
 
     fn touch_services(&mut self, services: impl IntoIterator<Item = ObjectName>) {
         for service in services {
+            self.quotas.follow_service(&service, &Sizes { services: &self.services, secrets: &self.secrets });
             self.stale.backends.extend(self.backends_of.get(&service).cloned());
         }
     }

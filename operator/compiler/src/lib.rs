@@ -15,6 +15,7 @@ mod index;
 mod inputs;
 mod origins;
 mod ownership;
+mod quota;
 mod route_object;
 mod routing;
 mod rules;
@@ -40,6 +41,8 @@ use self::grants::Grants;
 use self::hosts::Rejections;
 use self::index::{Index, replace};
 use self::ownership::Ownership;
+pub use self::quota::Quota;
+use self::quota::Quotas;
 use self::route_object::RouteObject;
 use self::routing::RoutesBy;
 pub use self::rules::Rules;
@@ -67,6 +70,7 @@ pub struct Compiler {
     invalid: BTreeMap<ObjectId, Problem>,
     holds_claims: bool,
 
+    quotas: Quotas,
     served: BTreeMap<ObjectId, RouteObject>,
     routes_by: RoutesBy,
     backends_of: Index<ObjectName, BackendId>,
@@ -134,7 +138,7 @@ impl Compiler {
         self.stale.verdicts.extend(moves.policies.iter().map(|policy| Kind::TenantPolicy.cluster_id(policy)));
         let moves_gateways = take(&mut self.stale.gateways) || !moves.namespaces.is_empty();
         let listeners = if moves_gateways { self.lay_out_gateways() } else { Vec::new() };
-        let sources: Vec<_> = take(&mut self.stale.routes).into_iter().filter_map(|id| self.serve(id)).collect();
+        let sources = self.serve_stale_routes();
         self.follow_grants();
         self.follow_aliases();
 

@@ -1,11 +1,12 @@
 //! From the names in a configuration back to what they were made from.
 
 use evenkeel_config::Name;
+use evenkeel_crds::DEFAULT;
 
-use crate::Compiler;
 use crate::decode::{ObjectId, ObjectName, Port};
 use crate::route_object::RouteObject;
 use crate::tenancy::TenantId;
+use crate::{Compiler, Quota};
 
 /// Each of these is a search, which suits one question and not a loop.
 impl Compiler {
@@ -16,6 +17,12 @@ impl Compiler {
 
     pub fn backend_named(&self, name: &str) -> Option<(&ObjectName, &Port)> {
         self.routes_by.backend.keys().find(|id| *id.name() == *name).map(|id| (&id.service, &id.port))
+    }
+
+    pub fn quota_of(&self, tenant: &str) -> Quota {
+        // Only a policy's name matters to its terms.
+        let policy = self.policy_of(tenant).cloned().unwrap_or_else(|| DEFAULT.into());
+        self.tuning().quota(&TenantId::Policy(policy))
     }
 
     /// `None` for a tenant that is a namespace with no policy.

@@ -21,6 +21,8 @@ pub(crate) struct RouteObject {
     pub(crate) attached: Option<Box<Attached>>,
     pub(crate) claimer: Claimer,
     pub(crate) profile: Result<Option<Name>, Problem>,
+    /// Why its tenant's quota has no room for it. It then has no host, backend or certificate.
+    pub(crate) refusal: Option<Box<Problem>>,
 }
 
 /// One route that an object asks for on a host.
@@ -32,8 +34,18 @@ pub(crate) struct RouteCandidate<'a> {
 }
 
 impl RouteObject {
+    pub(crate) fn refuse(&mut self, why: &Problem) {
+        if let Some(attached) = &mut self.attached {
+            attached.withdraw(&self.spec, why);
+        }
+        self.refusal = Some(Box::new(why.clone()));
+    }
+
     /// Every host that it has a say in.
     pub(crate) fn hosts(&self) -> Vec<HostKey> {
+        if self.refusal.is_some() {
+            return Vec::new();
+        }
         let attached = self.attached.iter().flat_map(|attached| attached.hosts.keys().cloned());
         self.spec.own_hosts().cloned().map(HostKey::main).chain(attached).collect()
     }
@@ -61,8 +73,16 @@ impl RouteObject {
 
     /// The hosts on which it has no route, and that a guard may close all the same.
     pub(crate) fn may_close(&self) -> Vec<HostKey> {
-        let withdrawn = self.attached.iter().flat_map(|attached| attached.closed_hosts.iter().cloned());
-        self.spec.annotations.aliases.iter().cloned().map(HostKey::main).chain(withdrawn).collect()
+        let aliases = self.spec.annotations.aliases.iter().cloned().map(HostKey::main);
+        match (&self.attached, &self.refusal) {
+            (Some(attached), _) => aliases.chain(attached.closed_hosts.iter().cloned()).collect(),
+            (None, None) => aliases.collect(),
+            (None, Some(_)) if self.is_guarded() => {
+                let own = self.spec.own_hosts().cloned().map(HostKey::main);
+                aliases.chain(own.filter(|host| self.routes(host))).collect()
+            }
+            (None, Some(_)) => Vec::new(),
+        }
     }
 
     pub(crate) fn aliased_hosts(&self) -> Vec<HostKey> {
@@ -95,12 +115,12 @@ impl RouteObject {
         let is_forbidden = self.attached.as_ref().is_some_and(|attached| attached.forbidden.contains_key(&service));
         let id =
             BackendId { tenant: self.claimer.tenant.clone(), service, port, is_grpc: self.id.kind == Kind::GrpcRoute };
-        Some(id).filter(|_| !is_forbidden && !self.is_guarded() && !self.is_canary())
+        Some(id).filter(|_| !is_forbidden && self.refusal.is_none() && !self.is_guarded() && !self.is_canary())
     }
 
     /// Each with the field that names it.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = (ObjectName, &str)> {
-        let certificates = self.spec.certificates.iter();
+        let certificates = self.spec.certificates.iter().filter(|_| self.refusal.is_none());
         certificates.filter_map(|it| Some((self.id.name.sibling(it.secret.as_ref()?), it.field.as_str())))
     }
 

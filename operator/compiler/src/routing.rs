@@ -1,6 +1,6 @@
 //! Works out what each Ingress and route amounts to, and keeps the index of what it depends on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use crate::claims::Claimer;
 use crate::decode::{Binding, Kind, ObjectId, ObjectName, PROFILE, annotation_field};
 use crate::gateways::{CLAIM_PREFIX, LayoutInputs, is_listeners_claim};
 use crate::index::{Index, in_namespace};
+use crate::quota::{Demand, Sizes};
 use crate::route_object::RouteObject;
 use crate::tenancy::TenantId;
 use crate::tuning::Tuning;
@@ -76,13 +77,33 @@ impl Compiler {
         }
     }
 
-    /// Returns the change to its metric labels, where routes have those.
-    pub(crate) fn serve(&mut self, id: ObjectId) -> Option<Change> {
-        let new = self.served_form(&id);
+    /// Returns the changes to their metric labels, where routes have those.
+    pub(crate) fn serve_stale_routes(&mut self) -> Vec<Change> {
+        let sizes = Sizes { services: &self.services, secrets: &self.secrets };
+        let mut wanted = BTreeMap::new();
+        for id in take(&mut self.stale.routes) {
+            let object = self.wanted_form(&id);
+            self.quotas.set(&id, object.as_ref().map(Demand::of), &sizes);
+            wanted.insert(id, object);
+        }
+        let tuning = Tuning { policies: &self.tenancy.policies, profiles: &self.profiles };
+        for id in self.quotas.settle(&tuning, &sizes) {
+            wanted.entry(id).or_insert_with_key(|id| self.wanted_form(id));
+        }
+        wanted.into_iter().filter_map(|(id, object)| self.serve(id, object)).collect()
+    }
+
+    fn serve(&mut self, id: ObjectId, mut new: Option<RouteObject>) -> Option<Change> {
+        if let Some(object) = &mut new
+            && let Some(refusal) = self.quotas.refusal(&object.claimer.tenant, &id)
+        {
+            object.refuse(refusal);
+        }
         if self.served.get(&id) == new.as_ref() {
             return None;
         }
-        let labels = || Change::Source(RouteObject::source_name(&id), new.as_ref().map(|new| Arc::new(new.source())));
+        let labelled = new.as_ref().filter(|new| new.refusal.is_none());
+        let labels = || Change::Source(RouteObject::source_name(&id), labelled.map(|new| Arc::new(new.source())));
         let source = self.rules.route_metrics.then(labels);
         if let Some(old) = self.served.remove(&id) {
             self.index(&old, false);
@@ -94,7 +115,7 @@ impl Compiler {
         source
     }
 
-    fn served_form(&self, id: &ObjectId) -> Option<RouteObject> {
+    fn wanted_form(&self, id: &ObjectId) -> Option<RouteObject> {
         let claimer = Claimer::of(&id.name.namespace, &self.tenancy, &self.tuning());
         let spec = self.routes.get(&id.kind)?.get(&id.name)?.clone();
         let attached = match &spec.binding {
@@ -107,7 +128,7 @@ impl Compiler {
         let profile = spec.annotations.profile.as_ref();
         let profile = profile.map_or(Ok(None), |profile| self.tuning().route_profile(&claimer.tenant, profile));
         let profile = profile.map_err(|problem| problem.at(annotation_field(PROFILE)));
-        Some(RouteObject { id: id.clone(), spec, attached, claimer, profile })
+        Some(RouteObject { id: id.clone(), spec, attached, claimer, profile, refusal: None })
     }
 
     /// Enters or strikes out all that a route depends on, and marks it stale.

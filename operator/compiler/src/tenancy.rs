@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use evenkeel_config::Name;
-use evenkeel_crds::TenantPolicySpec;
+use evenkeel_crds::FullTenantPolicySpec;
 
 use crate::decode::{Labels, Problem, Reason};
 use crate::index::{Index, replace};
@@ -18,7 +18,7 @@ pub(crate) enum TenantId {
 
 #[derive(Default)]
 pub(crate) struct Tenancy {
-    pub(crate) policies: BTreeMap<Name, Arc<TenantPolicySpec>>,
+    pub(crate) policies: BTreeMap<Name, Arc<FullTenantPolicySpec>>,
     labels: BTreeMap<Name, Labels>,
     policies_listing: Index<Name, Name>,
     policies_with_selectors: BTreeSet<Name>,
@@ -55,10 +55,11 @@ impl Tenancy {
         self.stale_namespaces.insert(name.clone());
     }
 
-    pub(crate) fn set_policy(&mut self, name: &Name, new: Option<Arc<TenantPolicySpec>>) {
+    pub(crate) fn set_policy(&mut self, name: &Name, new: Option<Arc<FullTenantPolicySpec>>) {
         let old = replace(&mut self.policies, name, new.clone());
-        let claim =
-            |spec: &Arc<TenantPolicySpec>| (spec.namespaces.clone(), spec.namespace_selector.clone(), spec.priority);
+        let claim = |spec: &Arc<FullTenantPolicySpec>| {
+            (spec.namespaces.clone(), spec.namespace_selector.clone(), spec.priority)
+        };
         if old.as_ref().map(claim) == new.as_ref().map(claim) {
             return;
         }

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use evenkeel_config::{Cache, Limits, Name, Profile, StripLists, Tenant, Timeouts};
-use evenkeel_crds::{DEFAULT, HeaderPattern, Headers, OtherHostnames, TenantPolicySpec};
+use evenkeel_crds::{DEFAULT, FullTenantPolicySpec, HeaderPattern, Headers, OtherHostnames};
 
 use crate::decode::{Problem, Reason};
+use crate::quota::Quota;
 use crate::tenancy::TenantId;
 
 const MAX_CACHED_OBJECT: u64 = 64 << 20;
 
 pub(crate) struct Tuning<'a> {
-    pub(crate) policies: &'a BTreeMap<Name, Arc<TenantPolicySpec>>,
+    pub(crate) policies: &'a BTreeMap<Name, Arc<FullTenantPolicySpec>>,
     pub(crate) profiles: &'a BTreeMap<Name, Arc<Profile>>,
 }
 
@@ -73,6 +74,21 @@ impl<'a> Tuning<'a> {
         Some(Cache { bytes, max_object: if max_object == 0 { bytes } else { max_object }, generation })
     }
 
+    pub(crate) fn quota(&self, tenant: &TenantId) -> Quota {
+        macro_rules! first {
+            ($field:ident) => {{
+                let set = self.layers(tenant).find_map(|policy| policy.quota.as_ref()?.$field);
+                set.map_or(Quota::BUILT_IN.$field, |value| value.get() as u64)
+            }};
+        }
+        Quota {
+            routes: first!(routes),
+            endpoints: first!(endpoints),
+            certificates: first!(certificates),
+            bytes: first!(bytes),
+        }
+    }
+
     pub(crate) fn may_claim(&self, tenant: &TenantId) -> bool {
         self.layers(tenant).find_map(|policy| policy.other_hostnames) != Some(OtherHostnames::Deny)
     }
@@ -130,7 +146,7 @@ impl<'a> Tuning<'a> {
     }
 
     /// The policies that tune a tenant, its own first.
-    fn layers(&self, tenant: &TenantId) -> impl Iterator<Item = &'a TenantPolicySpec> + use<'a> {
+    fn layers(&self, tenant: &TenantId) -> impl Iterator<Item = &'a FullTenantPolicySpec> + use<'a> {
         let own = match tenant {
             TenantId::Policy(name) if **name != *DEFAULT => self.policies.get(name),
             _ => None,

@@ -93,6 +93,7 @@ impl Compiler {
     fn problems_of_route(&self, served: &RouteObject) -> Vec<Problem> {
         let mut problems = served.spec.problems.clone();
         problems.extend(served.profile.clone().err());
+        problems.extend(served.refusal.as_deref().cloned());
         for host in BTreeSet::from_iter(served.hosts().into_iter().chain(served.may_close())) {
             let rejection = self.rejections.get(&host).and_then(|rejections| rejections.get(&served.id));
             problems.extend(rejection.into_iter().flat_map(|rejection| rejection.problems.iter().cloned()));

@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, RootCertStore};
 
-pub use self::verifier::BackendVerifier;
+pub use self::verifier::{KeyVerifier, Trusted};
 
 /// A Secret may hold a megabyte, which every handshake would have to send.
 const MAX_PEM: usize = 64 << 10;

@@ -18,24 +18,29 @@ use crate::{PROVIDER, authorities, certificates, public_key};
 /// Authorities of one name whose keys are tried on a version 1 certificate.
 const MAX_ISSUERS: usize = 4;
 
+/// For the handshake. It checks only that the peer has its certificate's key, since the peer sets what a chain costs
+/// to check. Whoever needs to know the peer must ask [`Trusted::check`] before sending anything.
 #[derive(Debug)]
-pub struct BackendVerifier(Option<Trusted>);
+pub struct KeyVerifier;
 
-#[derive(Debug)]
-struct Trusted {
+/// The authorities that vouch for a backend.
+pub struct Trusted {
     roots: RootCertStore,
     certificates: Vec<CertificateDer<'static>>,
 }
 
-impl BackendVerifier {
-    /// With no authorities the traffic is encrypted, but the peer is not identified.
-    pub fn new(pem: Option<&str>) -> Result<Self> {
-        let trusted = |pem| anyhow::Ok(Trusted { roots: authorities(pem)?, certificates: certificates(pem)? });
-        Ok(Self(pem.map(trusted).transpose()?))
-    }
-}
-
 impl Trusted {
+    pub fn new(pem: &str) -> Result<Self> {
+        Ok(Self { roots: authorities(pem)?, certificates: certificates(pem)? })
+    }
+
+    /// It may take a hundred signature checks.
+    pub fn check(&self, chain: &[CertificateDer<'_>], name: &ServerName<'_>, now: UnixTime) -> Result<(), Error> {
+        let (certificate, intermediates) = chain.split_first().ok_or(Error::NoCertificatesPresented)?;
+        self.check_chain(certificate, intermediates, now)?;
+        self.check_name(certificate, intermediates, name)
+    }
+
     fn check_chain(
         &self,
         certificate: &CertificateDer<'_>,
@@ -92,19 +97,15 @@ impl Trusted {
     }
 }
 
-impl ServerCertVerifier for BackendVerifier {
+impl ServerCertVerifier for KeyVerifier {
     fn verify_server_cert(
         &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
+        _certificate: &CertificateDer<'_>,
+        _intermediates: &[CertificateDer<'_>],
+        _name: &ServerName<'_>,
         _ocsp_response: &[u8],
-        now: UnixTime,
+        _now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(trusted) = &self.0 {
-            trusted.check_chain(certificate, intermediates, now)?;
-            trusted.check_name(certificate, intermediates, name)?;
-        }
         Ok(ServerCertVerified::assertion())
     }
 

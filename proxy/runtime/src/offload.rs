@@ -1,9 +1,9 @@
-//! A thread beside a worker, for work that cannot be paused. There the kernel pauses it instead.
+//! Threads beside a worker, for work that cannot be paused. There the kernel pauses it instead.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -13,20 +13,26 @@ use crate::{Account, spawn};
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// The thread ends when the last copy is dropped. It does its jobs in order, so callers bound each tenant's.
+/// The threads end when the last copy is dropped. They begin jobs in order, so callers bound each tenant's.
 #[derive(Clone)]
 pub struct Offload(mpsc::Sender<Job>);
 
 impl Offload {
-    /// The thread inherits the caller's cores, and begins with `set_up`.
-    pub fn start(name: String, set_up: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+    /// Each thread inherits the caller's cores, and begins with `set_up`.
+    pub fn start(name: &str, threads: usize, set_up: fn()) -> io::Result<Self> {
         let (jobs, inbox) = mpsc::channel::<Job>();
-        std::thread::Builder::new().name(name).spawn(move || {
-            set_up();
-            for job in inbox {
-                let _ = catch_unwind(AssertUnwindSafe(job));
-            }
-        })?;
+        // Only these threads take the lock, so a worker never waits for it.
+        let inbox = Arc::new(tokio::sync::Mutex::new(inbox));
+        for _ in 0..threads {
+            let inbox = inbox.clone();
+            std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+                set_up();
+                let next = || inbox.blocking_lock().recv();
+                while let Ok(job) = next() {
+                    let _ = catch_unwind(AssertUnwindSafe(job));
+                }
+            })?;
+        }
         Ok(Self(jobs))
     }
 

@@ -144,7 +144,7 @@ fn a_newcomer_is_billed_once_its_tenant_is_known() {
 #[test]
 fn offloaded_work_is_billed_even_if_its_caller_has_gone() {
     beside_an_executor(|| async {
-        let (tenant, thread) = (account(128), Offload::start("test".into(), || {}).unwrap());
+        let (tenant, thread) = (account(128), Offload::start("test", 1, || {}).unwrap());
         let ((begin, begun), (release, released)) = (oneshot::channel(), std::sync::mpsc::channel::<()>());
         let (payer, offload) = (tenant.clone(), thread.clone());
         let caller = spawn(Some(&tenant), async move {

@@ -12,7 +12,7 @@ use evenkeel_core::cause::Cause;
 use evenkeel_core::deadlines::deadline;
 use evenkeel_core::head::{RequestHead, ResponseHead};
 use evenkeel_core::http1::{Encoder, Framing, ParsedResponse, ResponseParser};
-use evenkeel_runtime::{Deadline, Instant, Task, Timer, spawn};
+use evenkeel_runtime::{Deadline, Instant, Task, Timer, count_work, spawn};
 use http::Method;
 
 use super::BackendError;
@@ -120,6 +120,7 @@ impl Slot {
                 return Poll::Ready(Err(Cause::Closed.into()));
             }
         };
+        count_work(head.fields.work());
         self.keeps_alive = keeps_alive && !head.status.is_informational();
         let body = match framing {
             // All of a short one is taken with its head, so that the connection is free at once.

@@ -13,7 +13,7 @@ use evenkeel_core::cause::Cause;
 use evenkeel_core::deadlines::deadline;
 use evenkeel_core::head::{MAX_HEAD, RequestHead, ResponseHead};
 use evenkeel_core::http2;
-use evenkeel_runtime::{Deadline, Instant, Task, Timer, spawn};
+use evenkeel_runtime::{Deadline, Instant, Task, Timer, count_work, spawn};
 use h2::client::{Builder, ResponseFuture, SendRequest};
 use http::Method;
 use tokio::sync::Notify;
@@ -188,6 +188,7 @@ impl Slot {
         self.response = None;
         self.connection.liveness.note_response();
         let head = ResponseHead::from(&response);
+        count_work(head.fields.work());
         let body = if head.has_body(method) {
             Body::from_http2(response.into_body(), &head.fields, &self.connection.bodies)
         } else {
@@ -303,7 +304,7 @@ impl Connection {
 impl Driver {
     async fn run(self, endpoint: Rc<Endpoint>) {
         let connection = &self.connection;
-        let mut opening = Box::pin(handshake(endpoint, connection.bodies.clone()));
+        let mut opening = Box::pin(handshake(endpoint, connection));
         let opened = poll_fn(|cx| {
             if connection.streams.get() == 0 { Poll::Ready(None) } else { opening.as_mut().poll(cx).map(Some) }
         })
@@ -358,9 +359,13 @@ impl Drop for Driver {
 
 /// It ends at the backend's first frame. A server that stops resets the connections that it has yet to accept, and a
 /// request that had gone out on one could not be sent again.
-async fn handshake(endpoint: Rc<Endpoint>, bodies: Rc<Bodies>) -> Result<(SendRequest<Bytes>, Frames), BackendError> {
+async fn handshake(
+    endpoint: Rc<Endpoint>,
+    connection: &Connection,
+) -> Result<(SendRequest<Bytes>, Frames), BackendError> {
     let has_spoken = Rc::new(Cell::new(false));
-    let wire = Wire::new(endpoint.open().await?, has_spoken.clone(), bodies);
+    let tenant = connection.terms.borrow().tenant.clone();
+    let wire = Wire::new(endpoint.open(&tenant).await?, has_spoken.clone(), connection.bodies.clone());
     let (sender, mut frames) = builder().handshake(wire).await.map_err(BackendError::of_http2)?;
     let settled = poll_fn(|cx| match Pin::new(&mut frames).poll(cx) {
         Poll::Ready(Ok(())) => Poll::Ready(Err(Cause::Closed.into())),

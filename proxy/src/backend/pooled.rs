@@ -86,7 +86,7 @@ impl EndpointPick {
     pub(crate) async fn connect(&self, terms: &Terms) -> Result<PooledConnection, BackendError> {
         let endpoint = &self.endpoint;
         let slot = match endpoint.config.protocol {
-            BackendProtocol::Http1 => Slot::Http1(http1::start(endpoint, endpoint.open().await?, terms)),
+            BackendProtocol::Http1 => Slot::Http1(http1::start(endpoint, endpoint.open(&terms.tenant).await?, terms)),
             BackendProtocol::Http2 => Slot::Http2(http2::connect(endpoint, terms).await?),
         };
         endpoint.health.borrow_mut().handle_connected();

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use evenkeel_cache::Statistics;
+use evenkeel_config::Name;
 use evenkeel_core::cause::Cause;
 use evenkeel_core::failure::Failure;
 use evenkeel_runtime::{Histogram, TurnEnd};
@@ -18,7 +20,10 @@ use rustix::time::{ClockId, clock_gettime};
 use super::Proxy;
 use crate::net::pressure;
 use crate::tenant::{CacheResult, Counts, Shed, Traffic};
-use crate::worker::{TenantReport, WorkerReport};
+use crate::worker::{TenantReport, Worker, WorkerReport};
+use crate::worker_config::UNROUTED;
+
+const NAMES_IN_A_STEP: usize = 128;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -29,6 +34,7 @@ enum Sample {
     Count(u64),
     Seconds(f64),
     Gauge(i64),
+    GaugeOfSeconds(f64),
     /// Boxed, or each of the many other samples would take its room.
     Histogram(Box<Histogram>),
 }
@@ -48,25 +54,27 @@ pub(super) async fn gather(proxy: &Proxy) -> Result<String> {
     sheet.add("clock_seconds", "The node's monotonic clock at this scrape", vec![], Sample::Seconds(clock));
 
     let (cores, exclusive) = (proxy.pinned_cores(), proxy.has_exclusive_cores());
-    let (mut tenants, mut sources) = (BTreeMap::<_, TenantReport>::new(), BTreeMap::new());
-    for (index, mut report) in reports.into_iter().enumerate() {
-        for part in std::mem::take(&mut report.tenants) {
-            if let Some(sum) = tenants.get_mut(&part.name) {
-                sum.usage += &part.usage;
-                sum.counts += &part.counts;
-            } else {
-                tenants.insert(part.name.clone(), part);
-            }
-        }
-        for (name, source, traffic) in std::mem::take(&mut report.sources) {
-            sources.entry(name).or_insert((source, Traffic::default())).1 += &traffic;
-        }
-        sheet.add_worker(index, cores.get(index), exclusive, &report);
+    for (index, report) in reports.iter().enumerate() {
+        sheet.add_worker(index, cores.get(index), exclusive, report);
     }
-    tenants.values().for_each(|tenant| sheet.add_tenant(tenant));
-    for (source, traffic) in sources.values() {
+    let tenants: Vec<_> = proxy.config.borrow().tenants.keys().cloned().chain([UNROUTED.into()]).collect();
+    for (name, parts) in ask_about(proxy, tenants, Worker::report_tenant).await? {
+        let mut parts = parts.into_iter();
+        let Some(mut sum) = parts.next() else { continue };
+        for part in parts {
+            sum.usage += &part.usage;
+            sum.counts += &part.counts;
+        }
+        sheet.add_tenant(&name, &sum);
+    }
+    let sources = proxy.config.borrow().sources.clone();
+    for (name, parts) in ask_about(proxy, sources.keys().cloned().collect(), Worker::report_source).await? {
+        let (source, mut sum) = (&sources[&name], Traffic::default());
+        for part in &parts {
+            sum += part;
+        }
         let labels = [("tenant", &source.tenant), ("namespace", &source.namespace), ("route", &source.name)];
-        sheet.add_traffic("route", &labels.map(|(label, value)| (label, value.to_string())).into(), traffic);
+        sheet.add_traffic("route", &labels.map(|(label, value)| (label, value.to_string())).into(), &sum);
     }
 
     let (mut registry, mut output) = (Registry::with_prefix("evenkeel"), String::new());
@@ -74,6 +82,25 @@ pub(super) async fn gather(proxy: &Proxy) -> Result<String> {
     text::encode_registry(&mut output, &registry)?;
     text::encode(&mut output, &proxy.more_metrics.borrow())?;
     Ok(output)
+}
+
+/// Each name with the workers' answers. They are asked about a few at a time, with turns in between.
+async fn ask_about<T: Send + 'static>(
+    proxy: &Proxy,
+    names: Vec<Name>,
+    question: fn(&Worker, &Name) -> Option<T>,
+) -> Result<BTreeMap<Name, Vec<T>>> {
+    let mut answers = BTreeMap::<_, Vec<_>>::new();
+    for step in names.chunks(NAMES_IN_A_STEP) {
+        let asked = Arc::<[Name]>::from(step);
+        let ask = move |worker: &Worker| Vec::from_iter(asked.iter().map(|name| question(worker, name)));
+        for of_worker in proxy.ask_all(ask).await? {
+            for (name, answer) in step.iter().zip(of_worker) {
+                answers.entry(name.clone()).or_default().extend(answer);
+            }
+        }
+    }
+    Ok(answers)
 }
 
 fn with(labels: &Labels, label: &'static str, value: &str) -> Labels {
@@ -100,9 +127,12 @@ impl Sheet {
         }
     }
 
-    fn add_tenant(&mut self, TenantReport { name, weight, quota, cache, usage, counts }: &TenantReport) {
+    fn add_tenant(&mut self, name: &Name, TenantReport { weight, quota, cache, usage, counts }: &TenantReport) {
         let tenant = vec![("tenant", name.to_string())];
+        let (run_time, run_work) = (usage.longest_run.time.as_secs_f64(), usage.longest_run.work as i64);
         for (name, help, sample) in [
+            ("tenant_longest_run_seconds", "Its longest recent run on a worker", Sample::GaugeOfSeconds(run_time)),
+            ("tenant_longest_run_work", "The most work counted in one such run", Sample::Gauge(run_work)),
             ("tenant_weight", "The weight in force", Sample::Gauge((*weight).into())),
             ("tenant_cpu_seconds", "Worker time charged to it", Sample::Seconds(usage.time.as_secs_f64())),
             ("tenant_wait_seconds", "Time spent waiting for a turn", Sample::Seconds(usage.waited.as_secs_f64())),
@@ -187,7 +217,7 @@ impl Collector for Sheet {
         for (name, (help, samples)) in &self.0 {
             let kind = match samples[0].1 {
                 Sample::Count(_) | Sample::Seconds(_) => MetricType::Counter,
-                Sample::Gauge(_) => MetricType::Gauge,
+                Sample::Gauge(_) | Sample::GaugeOfSeconds(_) => MetricType::Gauge,
                 Sample::Histogram(_) => MetricType::Histogram,
             };
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
@@ -197,6 +227,7 @@ impl Collector for Sheet {
                     Sample::Count(count) => series.encode_counter::<Labels, _, u64>(count, None),
                     Sample::Seconds(seconds) => series.encode_counter::<Labels, _, u64>(seconds, None),
                     Sample::Gauge(value) => series.encode_gauge(value),
+                    Sample::GaugeOfSeconds(seconds) => series.encode_gauge(seconds),
                     Sample::Histogram(histogram) => {
                         let buckets = histogram.buckets();
                         let buckets: Vec<_> = buckets

@@ -41,7 +41,7 @@ use crate::net::pressure;
 use crate::net::tls::Identities;
 use crate::server::{ExportedConnection, Shared, WorkerHandle};
 use crate::sys;
-use crate::tenant::AccessLog;
+use crate::tenant::{AccessLog, start_offload_threads};
 use crate::worker::{Worker, WorkerThread};
 use crate::worker_config::{BaseConfig, UPDATES_IN_A_STEP};
 
@@ -200,8 +200,11 @@ impl Proxy {
         }
         let pinned_to = self.pinned_cores();
         for (worker, core) in self.workers.iter().zip(pinned_to.clone()) {
-            if let Some(Err(error)) =
-                worker.ask(move |worker| cores::pin_this_thread(core).map(|()| worker.server.restart_signers())).await
+            if let Some(Err(error)) = worker
+                .ask(move |worker| {
+                    cores::pin_this_thread(core).and_then(|()| start_offload_threads(worker.server.index))
+                })
+                .await
             {
                 tracing::warn!(%error, core, "cannot pin a worker");
             }

@@ -232,7 +232,7 @@ impl Preparer {
         }
         let slot = new.map(|labels| {
             let slot = self.source_slots.take();
-            let action = Action::AddSource(slot, name.clone(), labels.clone());
+            let action = Action::AddSource(slot);
             plan.before.push(Update { tenant: Some(labels.tenant.clone()), action });
             slot
         });

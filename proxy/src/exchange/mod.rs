@@ -21,7 +21,7 @@ use evenkeel_core::head::ResponseHead;
 pub(crate) use self::client::Client;
 pub(crate) use self::pipeline::serve;
 pub(crate) use self::respond::refusal;
-pub(crate) use self::routing::{Routed, route};
+pub(crate) use self::routing::{Routed, Routing, route};
 use crate::body::{Body, BodyWriter, WriteError};
 use crate::net::Stream;
 

@@ -97,7 +97,7 @@ fn step(client: &Client, routing: Routing) -> Result<Routed, Box<Routing>> {
     let target = decision.route.map(|route| route.target);
     let tenant = config.tenant_or_unrouted(decision.tenant).clone();
     let profile = target.and_then(|target| config.profiles.get(target.profile.as_ref()?)).cloned();
-    let mut record = Record::new(target.and_then(|target| Some(config.source(&target.source)?.traffic.clone())));
+    let mut record = Record::new(target.and_then(|target| config.traffic_of(&target.source).cloned()));
     if let Some(mut entry) = entry {
         entry.client = decision.client.address;
         entry.route = target.map(|target| target.source.clone());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use evenkeel_config::{BackendProtocol, BackendTls};
 use evenkeel_core::router::CertificateNames;
-use evenkeel_keys::{BackendVerifier, PROVIDER, certified_key};
+use evenkeel_keys::{KeyVerifier, PROVIDER, Trusted, certified_key};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::ServerName;
 use rustls::server::{NoServerSessionStorage, ProducesTickets};
@@ -41,6 +41,8 @@ pub(crate) struct Identities {
 pub(crate) struct Connector {
     pub(crate) config: Arc<ClientConfig>,
     pub(crate) server_name: ServerName<'static>,
+    /// With none the traffic is encrypted, but the peer is not identified.
+    pub(crate) trusted: Option<Arc<Trusted>>,
 }
 
 impl Identity {
@@ -103,11 +105,12 @@ impl Identities {
 impl Connector {
     pub(crate) fn new(tls: &BackendTls, protocol: BackendProtocol) -> Result<Self> {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
-        let verifier = Arc::new(BackendVerifier::new(tls.authorities.as_deref())?);
-        let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+        let trusted = tls.authorities.as_deref().map(Trusted::new).transpose()?.map(Arc::new);
+        let mut config =
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(KeyVerifier)).with_no_client_auth();
         config.alpn_protocols = vec![if protocol == BackendProtocol::Http2 { "h2" } else { "http/1.1" }.into()];
         // Its cache would put a lock between the workers, and connections are pooled anyway.
         config.resumption = rustls::client::Resumption::disabled();
-        Ok(Self { config: Arc::new(config), server_name: tls.server_name.clone().try_into()? })
+        Ok(Self { config: Arc::new(config), server_name: tls.server_name.clone().try_into()?, trusted })
     }
 }

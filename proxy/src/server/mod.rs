@@ -22,7 +22,6 @@ use tokio::sync::mpsc;
 pub(crate) use self::connection::{Arrival, ListenerInfo, serve};
 pub(crate) use self::export::{ExportRecord, ExportedConnection};
 pub(crate) use self::placement::{Mailbox, WorkerHandle};
-use self::signer::Signers;
 use crate::net::tls::Identity;
 use crate::worker_config::{BaseConfig, Update, WorkerConfig};
 
@@ -50,9 +49,8 @@ pub(crate) struct Drain {
 /// What the connections of one worker share.
 pub(crate) struct Server {
     pub(crate) shared: Arc<Shared>,
-    index: usize,
+    pub(crate) index: usize,
     config: Rc<RefCell<WorkerConfig>>,
-    signers: RefCell<Signers>,
     draining: Cell<Option<Drain>>,
     connections: Cell<usize>,
     requests: Cell<u64>,
@@ -69,7 +67,6 @@ impl Server {
             config: Rc::new(RefCell::new(WorkerConfig::new(&shared.base))),
             shared,
             index,
-            signers: RefCell::new(Signers::start(index)),
             draining: Cell::new(None),
             connections: Cell::new(0),
             requests: Cell::new(0),

@@ -33,7 +33,9 @@ pub(crate) struct Tenant {
     pub(crate) cache: RefCell<Option<Arc<TenantCache>>>,
     pub(crate) ledger: Ledger,
     pub(crate) counts: RefCell<Counts>,
-    pub(crate) signing: Signing,
+    /// When its latest RSA signature ended.
+    pub(crate) last_signature: Cell<Instant>,
+    pub(super) one_job: Arc<Semaphore>,
     pub(crate) retry_budget: RefCell<RetryBudget>,
     /// When the log may next say that one of its backends has failed, by cause.
     pub(crate) next_warnings: [Cell<Instant>; Cause::ALL.len()],
@@ -41,12 +43,6 @@ pub(crate) struct Tenant {
     pub(crate) workers: RefCell<Arc<[usize]>>,
     timeouts: Cell<Timeouts>,
     limits: Cell<Limits>,
-}
-
-/// A tenant's RSA signatures on one worker.
-pub(crate) struct Signing {
-    pub(crate) one_at_a_time: Arc<Semaphore>,
-    pub(crate) last: Cell<Instant>,
 }
 
 /// What a request runs under: its tenant, and its route's profile. It keeps no routing table alive.
@@ -66,7 +62,8 @@ impl Tenant {
             cache: RefCell::new(given.cache.clone()),
             ledger: Ledger::default(),
             counts: RefCell::default(),
-            signing: Signing { one_at_a_time: Arc::new(Semaphore::new(1)), last: Cell::default() },
+            last_signature: Cell::default(),
+            one_job: Arc::new(Semaphore::new(1)),
             retry_budget: RefCell::default(),
             next_warnings: Default::default(),
             workers: RefCell::new(given.workers.clone()),

@@ -1,4 +1,4 @@
-//! One worker thread: its own runtime, listeners, configuration and pools. It shares nothing that it must lock.
+//! One worker thread: its own scheduler, listeners, configuration and pools. It shares nothing that it must lock.
 
 mod accept;
 mod report;
@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 pub(crate) use self::report::{TenantReport, TenantUse, WorkerReport};
 use crate::net::Listener;
 use crate::server::{ListenerInfo, Mailbox, Server, Shared};
+use crate::tenant::start_offload_threads;
 
 pub(crate) struct Worker {
     pub(crate) server: Rc<Server>,
@@ -57,6 +58,7 @@ impl WorkerThread {
 }
 
 fn run(index: usize, shared: Arc<Shared>, mailbox: Mailbox, mut inbox: mpsc::Receiver<Command>) -> io::Result<()> {
+    start_offload_threads(index)?;
     Executor::new(shared.workers[index].pulse.clone())?.run(async {
         let worker = Worker { server: Rc::new(Server::new(index, shared)), acceptors: RefCell::default() };
         spawn(None, accept::receive(worker.server.clone(), mailbox));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use evenkeel_cache::TenantCache;
-use evenkeel_config::{Name, RouteLabels};
+use evenkeel_config::Name;
 use evenkeel_runtime::{Load, Usage, load};
 
 use super::Worker;
@@ -16,12 +16,9 @@ pub(crate) struct WorkerReport {
     pub(crate) load: Load,
     pub(crate) requests: u64,
     pub(crate) connections: usize,
-    pub(crate) tenants: Vec<TenantReport>,
-    pub(crate) sources: Vec<(Name, Arc<RouteLabels>, Traffic)>,
 }
 
 pub(crate) struct TenantReport {
-    pub(crate) name: Name,
     pub(crate) weight: u32,
     pub(crate) quota: Arc<Quota>,
     pub(crate) cache: Option<Arc<TenantCache>>,
@@ -38,24 +35,22 @@ pub(crate) struct TenantUse {
 
 impl Worker {
     pub(crate) fn report(&self) -> WorkerReport {
-        let config = self.server.config();
-        let tenants = config.tenants.values().chain([&config.unrouted]).map(|tenant| TenantReport {
-            name: tenant.name.clone(),
+        WorkerReport { load: load(), requests: self.server.requests(), connections: self.server.connections() }
+    }
+
+    pub(crate) fn report_tenant(&self, name: &Name) -> Option<TenantReport> {
+        let tenant = self.server.config().any_tenant(name)?;
+        Some(TenantReport {
             weight: tenant.account.budget().weight,
             quota: tenant.quota.clone(),
             cache: tenant.cache.borrow().clone(),
             usage: tenant.account.usage(),
             counts: *tenant.counts.borrow(),
-        });
-        let sources =
-            config.sources().map(|source| (source.name.clone(), source.labels.clone(), *source.traffic.borrow()));
-        WorkerReport {
-            load: load(),
-            requests: self.server.requests(),
-            connections: self.server.connections(),
-            tenants: tenants.collect(),
-            sources: sources.collect(),
-        }
+        })
+    }
+
+    pub(crate) fn report_source(&self, name: &Name) -> Option<Traffic> {
+        Some(*self.server.config().traffic_of(name)?.borrow())
     }
 
     pub(crate) fn tenant_uses(&self, resource: Resource) -> Vec<TenantUse> {

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use evenkeel_config::{self as config, Name, Profile, RouteLabels};
+use evenkeel_config::{self as config, Name, Profile};
 use evenkeel_core::decide::{Environment, Globals};
 use evenkeel_core::edit::StripSets;
 use evenkeel_core::router::{Matches, Router, choose_certificate};
@@ -20,7 +20,7 @@ use crate::net::tls::Identity;
 use crate::tenant::{AccessLog, Quota, Tenant, TenantConfig, Terms, Traffic};
 
 /// Pays for requests that name no tenant. Real names have a slash, so none can collide with it.
-const UNROUTED: &str = "unrouted";
+pub(crate) const UNROUTED: &str = "unrouted";
 
 /// What every worker starts with, and keeps for as long as the process runs.
 pub(crate) struct BaseConfig {
@@ -39,7 +39,8 @@ pub(crate) struct WorkerConfig {
     pub(crate) tenants: HashMap<Name, Rc<Tenant>>,
     pub(crate) profiles: HashMap<Name, Rc<Cell<Profile>>>,
     backends: Vec<Option<Rc<Backend>>>,
-    sources: Vec<Option<Source>>,
+    /// The traffic of each object that routes come from.
+    sources: Vec<Option<Rc<RefCell<Traffic>>>>,
     pub(crate) router: Arc<Router>,
     /// Tenants that are gone from the configuration, but may still hold connections.
     retired: HashMap<Name, Weak<Tenant>>,
@@ -49,13 +50,6 @@ pub(crate) struct WorkerConfig {
     /// From a switch until all has been tidied up after it, with the tenants that it retunes.
     catching_up: Option<Arc<HashMap<Name, TenantConfig>>>,
     is_configured: bool,
-}
-
-/// An object that routes come from, and whose traffic is counted.
-pub(crate) struct Source {
-    pub(crate) name: Name,
-    pub(crate) labels: Arc<RouteLabels>,
-    pub(crate) traffic: Rc<RefCell<Traffic>>,
 }
 
 impl WorkerConfig {
@@ -92,12 +86,8 @@ impl WorkerConfig {
         tenant
     }
 
-    pub(crate) fn source(&self, name: &Name) -> Option<&Source> {
+    pub(crate) fn traffic_of(&self, name: &Name) -> Option<&Rc<RefCell<Traffic>>> {
         self.sources[*self.source_slots.get(name)?].as_ref()
-    }
-
-    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.sources.iter().flatten()
     }
 
     /// With the retired ones, and `unrouted`.

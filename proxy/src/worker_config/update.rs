@@ -7,12 +7,12 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use evenkeel_config::{Name, Profile, RouteLabels};
+use evenkeel_config::{Name, Profile};
 use evenkeel_core::decide::Globals;
 use evenkeel_runtime::{Instant, wake_account, wake_all};
 use foldhash::HashMap;
 
-use super::{Slot, Source, Tables, WorkerConfig};
+use super::{Slot, Tables, WorkerConfig};
 use crate::backend::{Backend, BackendConfig};
 use crate::tenant::{Tenant, TenantConfig};
 
@@ -28,7 +28,7 @@ pub(crate) struct Update {
 pub(crate) enum Action {
     AddTenant(Name, TenantConfig),
     AddBackend(Slot, Arc<BackendConfig>),
-    AddSource(Slot, Name, Arc<RouteLabels>),
+    AddSource(Slot),
     Switch(Switch),
     RetuneTenant(Name),
     FollowBackend { slot: Slot, config: Arc<BackendConfig>, removed: Arc<[SocketAddr]> },
@@ -78,10 +78,7 @@ impl WorkerConfig {
                 self.tenants.insert(name.clone(), revived.unwrap_or_else(|| Tenant::new(name.clone(), config)));
             }
             Action::AddBackend(slot, config) => fill(&mut self.backends, *slot, Backend::new(config.clone())),
-            Action::AddSource(slot, name, labels) => {
-                let source = Source { name: name.clone(), labels: labels.clone(), traffic: Rc::default() };
-                fill(&mut self.sources, *slot, source);
-            }
+            Action::AddSource(slot) => fill(&mut self.sources, *slot, Rc::default()),
             Action::Switch(switch) => self.switch(switch),
             Action::RetuneTenant(name) => {
                 if let Some(tenant) = self.tenants.get(name) {

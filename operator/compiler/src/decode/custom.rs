@@ -1,15 +1,17 @@
 //! Evenkeel's own kinds. A field that this version does not know is an error, since to ignore it would be to mislead.
 
 use evenkeel_config::Profile;
-use evenkeel_crds::{Resolution, TenantPolicySpec, Timeout, TimeoutProfileSpec};
+use evenkeel_crds::{FullTenantPolicySpec, Resolution, TenantPolicySpec, Timeout, TimeoutProfileSpec};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Kind, Problem, Reason, invalid, mistyped_spec, unknown_fields};
 
-pub(super) fn policy(manifest: &Value) -> Result<TenantPolicySpec, Problem> {
-    let spec: TenantPolicySpec = spec_of(manifest, Kind::TenantPolicy)?;
-    spec.check().map(|()| spec).map_err(|error| invalid(error.field, error.rule))
+pub(super) fn policy(manifest: &Value) -> Result<FullTenantPolicySpec, Problem> {
+    // First by itself, since an error in a flattened struct does not name its field.
+    let base: TenantPolicySpec = spec_of(manifest, Kind::TenantPolicy)?;
+    base.check().map_err(|error| invalid(error.field, error.rule))?;
+    spec_of(manifest, Kind::TenantPolicy)
 }
 
 pub(super) fn profile(manifest: &Value) -> Result<Profile, Problem> {

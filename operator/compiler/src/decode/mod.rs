@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use evenkeel_config::Profile;
-use evenkeel_crds::TenantPolicySpec;
+use evenkeel_crds::FullTenantPolicySpec;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::networking::v1::IngressClass;
 use serde::de::DeserializeOwned;
@@ -45,7 +45,7 @@ pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Object {
-    TenantPolicy(Arc<TenantPolicySpec>),
+    TenantPolicy(Arc<FullTenantPolicySpec>),
     TimeoutProfile(Arc<Profile>),
     Namespace(Labels),
     IngressClass(Class),

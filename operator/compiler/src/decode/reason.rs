@@ -10,6 +10,7 @@ pub enum Reason {
     HostNotAllowed,
     PathTaken,
     TooManyRoutes,
+    QuotaExceeded,
     InvalidParameters,
     UnsupportedAddress,
     UnsupportedProtocol,
@@ -47,7 +48,7 @@ pub enum Reason {
 
 impl Reason {
     /// Those for which some of a route's requests do not reach its backends.
-    pub const REFUSALS: [Self; 17] = [
+    pub const REFUSALS: [Self; 18] = [
         Self::Invalid,
         Self::UnsafeAnnotation,
         Self::GuardNotEnforced,
@@ -55,6 +56,7 @@ impl Reason {
         Self::HostNotAllowed,
         Self::PathTaken,
         Self::TooManyRoutes,
+        Self::QuotaExceeded,
         Self::UnsupportedBackend,
         Self::ServiceNotFound,
         Self::PortNotFound,
@@ -84,6 +86,7 @@ impl Reason {
             Self::HostNotAllowed => "add the name to the hostnames of the tenant's TenantPolicy",
             Self::PathTaken => "remove one of the two routes, or change its path",
             Self::TooManyRoutes => "join paths under a prefix, or spread them over more hosts",
+            Self::QuotaExceeded => "remove what the tenant no longer needs, or raise the quota in its TenantPolicy",
             Self::InvalidParameters => "remove it; the chart's values configure Evenkeel",
             Self::UnsupportedAddress => "remove spec.addresses",
             Self::UnsupportedProtocol => "use HTTP or HTTPS",

@@ -8,6 +8,8 @@ use evenkeel_config::{Conditions, HostPattern, Name, PathMatch, Redirect, RouteP
 use super::{Annotations, Guard, ObjectName, ParentRef, Problem};
 
 pub(super) const MAX_PATH: usize = 1024;
+/// What a match takes in a host's configuration besides its own text and its rule's.
+const MATCH_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RouteSpec {
@@ -117,6 +119,20 @@ impl RouteSpec {
 
     pub fn all_rules(&self) -> impl Iterator<Item = &Rule> + Clone {
         self.rules.values().flatten().chain(self.default_rule.as_deref())
+    }
+
+    pub fn matches(&self) -> impl Iterator<Item = (&Rule, &Match)> {
+        self.all_rules().flat_map(|rule| rule.matches.iter().map(move |matched| (rule, matched)))
+    }
+
+    /// About what its matches take in a proxy's configuration, once each.
+    pub fn bytes(&self) -> usize {
+        let of_match = |(rule, matched): (&Rule, &Match)| {
+            let pairs = matched.conditions.iter().flat_map(|it| it.headers.iter().chain(&it.query));
+            let conditions: usize = pairs.map(|(name, value)| name.len() + value.len()).sum();
+            MATCH_BYTES + rule.bytes + matched.path.len() + conditions
+        };
+        self.matches().map(of_match).sum()
     }
 
     pub fn backends(&self) -> impl Iterator<Item = &BackendRef> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
-use evenkeel_crds::{TenantPolicySpec, TimeoutProfileSpec};
+use evenkeel_crds::{FullTenantPolicySpec, TimeoutProfileSpec};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
@@ -47,7 +47,7 @@ fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&
 
 fn schema_of(kind: Kind) -> Value {
     let mut schema = match kind {
-        Kind::TenantPolicy => with_spec(generate::<TenantPolicySpec>()),
+        Kind::TenantPolicy => with_spec(generate::<FullTenantPolicySpec>()),
         Kind::TimeoutProfile => with_spec(generate::<TimeoutProfileSpec>()),
         Kind::Namespace => generate::<Namespace>(),
         Kind::IngressClass => generate::<IngressClass>(),

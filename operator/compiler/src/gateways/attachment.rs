@@ -6,16 +6,12 @@ use evenkeel_config::{HostKey, HostPattern, Name, WildcardDepth};
 
 use super::{Gateways, Layout, covers};
 use crate::claims::Claimer;
-use crate::decode::{
-    Admits, Kind, Labels, Listener, Match, ObjectId, ObjectName, ParentRef, Problem, Reason, RouteSpec, Rule,
-};
+use crate::decode::{Admits, Kind, Labels, Listener, ObjectId, ObjectName, ParentRef, Problem, Reason, RouteSpec};
 use crate::tenancy::TenantId;
 
 /// Of Gateway routes: one object's on all its hosts, and one tenant's on one host.
 pub(crate) const MAX_BYTES: usize = 4 << 20;
 const MAX_HOSTS: usize = 256;
-/// What a match takes in a host's configuration besides its own text and its rule's.
-const MATCH_BYTES: usize = 256;
 
 /// Where a route is, that has at least one parent in our classes.
 #[derive(PartialEq)]
@@ -94,23 +90,15 @@ impl Gateways {
 
 impl Attached {
     /// An estimate, made without building its routes.
-    fn bytes(&self, route: &RouteSpec) -> usize {
-        let matches = || route.all_rules().flat_map(|rule| rule.matches.iter().map(move |matched| (rule, matched)));
-        let of_match = |(rule, matched): (&Rule, &Match)| {
-            let pairs = matched.conditions.iter().flat_map(|it| it.headers.iter().chain(&it.query));
-            MATCH_BYTES
-                + rule.bytes
-                + matched.path.len()
-                + pairs.map(|(name, value)| name.len() + value.len()).sum::<usize>()
-        };
+    pub(crate) fn bytes(&self, route: &RouteSpec) -> usize {
         let names: usize = self.hosts.values().flat_map(|it| it.listeners.keys()).map(|name| name.len()).sum();
         let plain: usize = self.hosts.values().flat_map(|it| &it.plain_listeners).map(|name| name.len()).sum();
-        self.hosts.len() * matches().map(of_match).sum::<usize>() + names * matches().count() + plain
+        self.hosts.len() * route.bytes() + names * route.matches().count() + plain
     }
 
-    fn withdraw(&mut self, route: &RouteSpec, why: &Problem) {
+    pub(crate) fn withdraw(&mut self, route: &RouteSpec, why: &Problem) {
         if route.all_rules().any(|rule| rule.is_guarded) {
-            self.closed_hosts = self.hosts.keys().cloned().collect();
+            self.closed_hosts.extend(self.hosts.keys().cloned());
         }
         self.hosts.clear();
         for parent in self.parents.iter_mut().filter(|parent| parent.listeners.is_ok()) {

@@ -3,6 +3,7 @@
 mod addresses;
 mod attachment;
 mod layout;
+mod quota;
 mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -85,6 +86,7 @@ impl Gateways {
                 layouts.insert(name.clone(), Layout::new(name, gateway, refusal, class, self, inputs));
             }
         }
+        quota::refuse_excess(&mut layouts, &inputs.tuning);
         self.claims = sharing::share_nodes(&mut layouts, inputs);
         // A mistake in its listeners, or a class that is gone for a moment, must not cost a Gateway its address.
         let is_stranded = |name: &ObjectName| match layouts.get(name) {

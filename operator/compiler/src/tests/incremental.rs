@@ -28,13 +28,18 @@ fn maybe(options: &'static [&'static str]) -> impl Strategy<Value = Value> {
     prop::option::of(select(options)).prop_map(|choice| json!(choice))
 }
 
+fn quotas() -> impl Strategy<Value = Value> {
+    let parts = [("routes", 1), ("routes", 2), ("endpoints", 1), ("certificates", 1), ("bytes", 1000)];
+    prop::option::of(select(parts.to_vec())).prop_map(|part| json!(part.map(|(name, bound)| json!({name: bound}))))
+}
+
 fn policies() -> impl Strategy<Value = Value> {
-    let tuning = (maybe(NAMES), subsequence(&["*", "x", "y"], 0..2), prop::option::of(1..3));
+    let tuning = (maybe(NAMES), subsequence(&["*", "x", "y"], 0..2), prop::option::of(1..3), quotas());
     let grant = (select(&["a.test", "*.test", "*.b.test"]), prop::option::of(select(&[["/"], ["/api"]])));
     let grants =
         prop::collection::vec(grant.prop_map(|(name, prefixes)| json!({"name": name, "pathPrefixes": prefixes})), 0..2);
     (select(NAMES), subsequence(NAMESPACES, 0..3), maybe(NAMES), 0..2, tuning, grants, maybe(&["Allow", "Deny"]))
-        .prop_map(|(name, namespaces, team, priority, (profile, allowed, weight), grants, others)| {
+        .prop_map(|(name, namespaces, team, priority, (profile, allowed, weight, quota), grants, others)| {
             let selector = team.is_string().then(|| json!({"matchLabels": {"team": team}}));
             policy(name, json!({"namespaces": namespaces, "namespaceSelector": selector, "priority": priority}))
                 .with("spec/hostnames", json!(grants))
@@ -42,6 +47,7 @@ fn policies() -> impl Strategy<Value = Value> {
                 .with("spec/timeoutProfile", profile)
                 .with("spec/allowedTimeoutProfiles", if allowed.is_empty() { Value::Null } else { json!(allowed) })
                 .with("spec/budget/weight", json!(weight))
+                .with("spec/quota", quota)
         })
 }
 

@@ -8,6 +8,7 @@ mod guards;
 mod hostnames;
 mod hosts;
 mod incremental;
+mod quota;
 mod tenants;
 
 use std::net::SocketAddr;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use evenkeel_compiler::Quota;
 use evenkeel_compiler::decode::{Kind, Object};
 use evenkeel_config::{Profile, RoutePolicy, Tenant, Timeouts};
 use evenkeel_crds::DEFAULT;
@@ -51,6 +52,7 @@ const OF_CONNECTIONS: [Timeout; 3] = [
 pub(super) struct Terms<'a> {
     world: &'a World,
     tenant: &'a Tenant,
+    quota: Quota,
     /// The names and specs of the policies that tune it, its own first.
     policies: Vec<(&'a str, Value)>,
 }
@@ -69,7 +71,7 @@ impl<'a> Terms<'a> {
             .chain([DEFAULT])
             .filter_map(spec_of)
             .collect();
-        Self { world, tenant, policies }
+        Self { world, tenant, quota: world.compiler().quota_of(name), policies }
     }
 
     pub(super) fn of_policies(&self) -> Vec<Term> {
@@ -93,6 +95,13 @@ impl<'a> Terms<'a> {
             bytes("cache.sizePerNode", cache.map_or(0, |cache| cache.bytes), "no cache"),
         ];
         terms.extend(cache.map(|cache| bytes("cache.maxObjectSize", cache.max_object, none)));
+        let Quota { routes, endpoints, certificates, bytes: size } = self.quota;
+        for (name, bound) in
+            [("quota.routes", routes), ("quota.endpoints", endpoints), ("quota.certificates", certificates)]
+        {
+            terms.push(self.term(name, bound, bound.to_string(), none));
+        }
+        terms.push(bytes("quota.bytes", size, none));
         terms
     }
 

@@ -9,6 +9,9 @@ use crate::decode::Match;
 use crate::decode::route::MAX_PATH;
 
 const MAX_CONDITIONS: usize = 16;
+/// Gateway API's own bounds, for manifests that meet no API server.
+const MAX_NAME: usize = 256;
+const MAX_VALUE: usize = 4096;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -110,6 +113,9 @@ fn exact_pairs(field: &str, pairs: Vec<Pair>) -> Result<Vec<(String, String)>, S
     let mut kept = Vec::<(String, String)>::new();
     for pair in pairs {
         exactly(field, &pair.r#type)?;
+        if pair.name.len() > MAX_NAME || pair.value.chars().count() > MAX_VALUE {
+            return Err(format!("in {field}, a name may have {MAX_NAME} characters and a value {MAX_VALUE}"));
+        }
         if kept.iter().all(|(name, _)| *name != pair.name) {
             kept.push((pair.name, pair.value));
         }
