@@ -294,6 +294,42 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a whole number from -2147483648 to 2147483647
                   rule: self >= -2147483648 && self <= 2147483647
+              quota:
+                description: |-
+                  How much configuration the tenant may have. Past it, its newest Ingresses, routes and Gateways are refused.
+                  0 means no bound.
+                nullable: true
+                properties:
+                  bytes:
+                    description: 'About what its routes, their endpoints and their certificates take when sent to a proxy. Built in: 256Mi.'
+                    maxLength: 15
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of bytes such as 4096, 100Mi or 1.5G, with a unit of k, M, G, T, Ki, Mi, Gi or Ti or none
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]{1,15}|[0-9]{1,6}([.][0-9]{1,3})?(k|M|G|T|Ki|Mi|Gi|Ti))$'')'
+                  certificates:
+                    description: 'TLS Secrets that its Ingresses name, and again those that its Gateways name. Built in: 20000.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1000000000
+                      rule: self >= 0 && self <= 1000000000
+                  endpoints:
+                    description: 'Endpoints, counted once for each Service port that a route uses. Built in: 250000.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1000000000
+                      rule: self >= 0 && self <= 1000000000
+                  routes:
+                    description: 'Paths and matches, counted once for each host. Built in: 100000.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1000000000
+                      rule: self >= 0 && self <= 1000000000
+                type: object
               requestBody:
                 description: What a request may carry.
                 nullable: true

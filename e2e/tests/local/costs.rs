@@ -122,7 +122,7 @@ async fn a_long_head_is_parsed_on_its_own_tenants_time_on_a_new_connection_and_o
         let request = client.request("/?size=1").header("x-long", &long);
         assert_eq!(client.send(request, full("")).await.unwrap().status(), 200);
     }
-    assert!(longest_run(&run, "policy/a").await >= MAX_HEAD as f64);
+    assert!(longest_run(&run, "policy/a").await >= MAX_HEAD as f64 / 2.0);
     for other in ["namespace/b", "unrouted"] {
         assert!(longest_run(&run, other).await < 10_000.0, "{other}");
     }

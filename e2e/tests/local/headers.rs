@@ -86,6 +86,7 @@ async fn forwarding_headers_from_a_stranger_are_replaced() {
             "x-forwarded-port": run.http.port().to_string(),
             "x-real-ip": "127.0.0.1",
             "x-request-id": "id",
+            "cdn-loop": "evenkeel",
         });
         assert_eq!(seen_with(run.connect("a.test", protocol).await, &claims).await, expected);
     }

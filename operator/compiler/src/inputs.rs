@@ -8,10 +8,10 @@ use evenkeel_config::{Name, Profile};
 use evenkeel_crds::{DEFAULT, FullTenantPolicySpec};
 
 use crate::Compiler;
+use crate::admission::Sizes;
 use crate::decode::{Decoded, Kind, Object, ObjectId, ObjectName, ReferenceGrant, RouteSpec, Secret, Service};
 use crate::gateways::is_listeners_claim;
 use crate::index::replace;
-use crate::quota::Sizes;
 use crate::tenancy::TenantId;
 
 impl Compiler {
@@ -111,7 +111,7 @@ impl Compiler {
         for tenant in tenants {
             // Which profiles and names its routes may have can have changed.
             self.stale.routes.extend(self.routes_by.tenant.get(&tenant).cloned());
-            self.quotas.touch(tenant.clone());
+            self.admission.touch(tenant.clone());
             self.stale.tenants.insert(tenant);
         }
     }
@@ -141,7 +141,7 @@ impl Compiler {
             return;
         }
         let sizes = Sizes { services: &self.services, secrets: &self.secrets };
-        self.quotas.follow_secret(self.tenancy.tenant_of(&name.namespace), name, &sizes);
+        self.admission.follow_secret(self.tenancy.tenant_of(&name.namespace), name, &sizes);
         self.stale.secrets.insert(name.clone());
         self.stale.verdicts.extend(self.routes_by.secret.get(name).cloned());
         self.stale.gateways |= self.gateways.secrets.contains(name);
@@ -180,7 +180,7 @@ impl Compiler {
 
     fn touch_services(&mut self, services: impl IntoIterator<Item = ObjectName>) {
         for service in services {
-            self.quotas.follow_service(&service, &Sizes { services: &self.services, secrets: &self.secrets });
+            self.admission.follow_service(&service, &Sizes { services: &self.services, secrets: &self.secrets });
             self.stale.backends.extend(self.backends_of.get(&service).cloned());
         }
     }

@@ -4,6 +4,7 @@
 //! a change costs the same in a large cluster as in a small one. The result depends on the objects and the claims alone,
 //! except that an object that turns invalid keeps its last good version.
 
+mod admission;
 mod backends;
 mod claims;
 mod closures;
@@ -32,6 +33,7 @@ use std::sync::Arc;
 
 use evenkeel_config::{Change, Config, HostKey, HostPattern, Name, Profile};
 
+use self::admission::Admission;
 use self::backends::{BackendId, Services};
 use self::claims::Claimer;
 pub use self::claims::Claims;
@@ -42,7 +44,6 @@ use self::hosts::Rejections;
 use self::index::{Index, replace};
 use self::ownership::Ownership;
 pub use self::quota::Quota;
-use self::quota::Quotas;
 use self::route_object::RouteObject;
 use self::routing::RoutesBy;
 pub use self::rules::Rules;
@@ -70,7 +71,7 @@ pub struct Compiler {
     invalid: BTreeMap<ObjectId, Problem>,
     holds_claims: bool,
 
-    quotas: Quotas,
+    admission: Admission,
     served: BTreeMap<ObjectId, RouteObject>,
     routes_by: RoutesBy,
     backends_of: Index<ObjectName, BackendId>,

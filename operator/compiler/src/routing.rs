@@ -7,12 +7,12 @@ use std::sync::Arc;
 use evenkeel_config::{Change, HostKey, HostPattern, Name};
 
 use crate::Compiler;
+use crate::admission::{Demand, Sizes};
 use crate::backends::BackendId;
 use crate::claims::Claimer;
 use crate::decode::{Binding, Kind, ObjectId, ObjectName, PROFILE, annotation_field};
 use crate::gateways::{CLAIM_PREFIX, LayoutInputs, is_listeners_claim};
 use crate::index::{Index, in_namespace};
-use crate::quota::{Demand, Sizes};
 use crate::route_object::RouteObject;
 use crate::tenancy::TenantId;
 use crate::tuning::Tuning;
@@ -83,11 +83,11 @@ impl Compiler {
         let mut wanted = BTreeMap::new();
         for id in take(&mut self.stale.routes) {
             let object = self.wanted_form(&id);
-            self.quotas.set(&id, object.as_ref().map(Demand::of), &sizes);
+            self.admission.set(&id, object.as_ref().map(Demand::of), &sizes);
             wanted.insert(id, object);
         }
         let tuning = Tuning { policies: &self.tenancy.policies, profiles: &self.profiles };
-        for id in self.quotas.settle(&tuning, &sizes) {
+        for id in self.admission.settle(&tuning, &sizes) {
             wanted.entry(id).or_insert_with_key(|id| self.wanted_form(id));
         }
         wanted.into_iter().filter_map(|(id, object)| self.serve(id, object)).collect()
@@ -95,7 +95,7 @@ impl Compiler {
 
     fn serve(&mut self, id: ObjectId, mut new: Option<RouteObject>) -> Option<Change> {
         if let Some(object) = &mut new
-            && let Some(refusal) = self.quotas.refusal(&object.claimer.tenant, &id)
+            && let Some(refusal) = self.admission.refusal(&object.claimer.tenant, &id)
         {
             object.refuse(refusal);
         }

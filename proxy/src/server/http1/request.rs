@@ -74,12 +74,12 @@ impl Http1<'_> {
     async fn read_request(&mut self, earlier: Option<&Rc<Tenant>>) -> Result<ParsedRequest, End> {
         let began = Instant::recent();
         let mut expected = earlier.filter(|_| !self.is_shared).cloned();
-        if expected.is_none() {
+        if expected.is_none() || self.stream.get().ok_or(End::Gone)?.unread.len() > MAX_NEWCOMER_HEAD {
             self.account.hold(Stage::Opening, ACTIVE_BYTES);
             if self.next == Next::FirstRequest {
                 self.wait_for_head(began, poll_protocol).await?;
             }
-            expected = self.expected_tenant(preview(&self.stream.get().ok_or(End::Gone)?.unread));
+            expected = self.expected_tenant(preview(&self.stream.get().ok_or(End::Gone)?.unread)).or(expected);
         }
         let mut parser = RequestParser::default();
         let request = match expected {

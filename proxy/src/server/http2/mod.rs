@@ -10,12 +10,13 @@ mod write_batch;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_core::head::MAX_HEAD;
 use evenkeel_runtime::{Deadline, Instant, Timer, poll_turn};
+use h2::Reason;
 use h2::server::Builder;
 
 use self::leftovers::Leftovers;
@@ -33,7 +34,7 @@ pub(super) const PROTOCOL_ERROR: &[u8] = b"\0\0\0\x04\0\0\0\0\0\0\0\x08\x07\0\0\
 /// While all its streams are one tenant's.
 const CONNECTION_WINDOW: u32 = 4 << 20;
 const MAX_WINDOW: u32 = i32::MAX as u32;
-/// Streams that a client may open and reset before the proxy has looked at them.
+/// Streams that a client may open and reset before the proxy has looked at them, beyond one for each that it has not.
 const MAX_EARLY_RESETS: usize = MAX_STREAMS as usize;
 /// Streams that the proxy resets for a client's protocol errors before it ends the connection.
 const MAX_ERROR_RESETS: usize = 1024;
@@ -47,6 +48,7 @@ struct Driver<'a> {
     batch: &'a WriteBatch<Watched>,
     leftovers: &'a Leftovers,
     window: u32,
+    early_resets: usize,
     /// The turn ended before all the requests that had been read were started.
     has_backlog: bool,
     /// The last poll's turn ended before it could write.
@@ -84,8 +86,16 @@ async fn run(streams: &Rc<Streams>, batch: &WriteBatch<Watched>, leftovers: &Lef
         Pin::new(&mut handshake).poll(cx)
     });
     let Some(Ok(frames)) = timer.limit(keep_alive, handshake).await else { return };
-    let mut driver =
-        Driver { frames, streams, batch, leftovers, window: CONNECTION_WINDOW, has_backlog: false, is_behind: false };
+    let mut driver = Driver {
+        frames,
+        streams,
+        batch,
+        leftovers,
+        window: CONNECTION_WINDOW,
+        early_resets: 0,
+        has_backlog: false,
+        is_behind: false,
+    };
 
     let is_over = poll_fn(|cx| match driver.poll(cx) {
         Poll::Pending if streams.should_go_away() => Poll::Ready(false),
@@ -120,8 +130,13 @@ impl Driver<'_> {
 
     fn poll_requests(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while let Poll::Ready(accepted) = self.frames.poll_accept(cx) {
-            let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
-            self.streams.start(request, respond);
+            let Some(Ok((request, mut respond))) = accepted else { return Poll::Ready(()) };
+            if respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_pending() {
+                self.early_resets = self.early_resets.saturating_sub(1);
+                self.streams.start(request, respond);
+            } else {
+                self.note_early_reset();
+            }
             if poll_turn(cx).is_pending() {
                 self.has_backlog = true;
                 return Poll::Pending;
@@ -132,6 +147,14 @@ impl Driver<'_> {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    /// The library counts only those that wait at once, and it never reads enough at once for that to bind.
+    fn note_early_reset(&mut self) {
+        self.early_resets += 1;
+        if self.early_resets == MAX_EARLY_RESETS + 1 {
+            self.frames.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
+        }
     }
 
     /// Where tenants share it, it has room for every stream's, so that one's stalled uploads cannot stall another's.

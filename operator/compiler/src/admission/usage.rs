@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use evenkeel_config::KeyPair;
 
-use super::Quota;
 use crate::backends::{BackendId, Services};
 use crate::decode::{ObjectName, Secret};
+use crate::quota::Quota;
 use crate::route_object::RouteObject;
 use crate::tenancy::TenantId;
 

@@ -1,4 +1,4 @@
-//! Bounds a tenant's configuration. Its objects are admitted oldest first, each if there is still room for it.
+//! Holds a tenant's Ingresses and routes to its quota. They are admitted oldest first, each if there is still room for it.
 //!
 //! Running totals show at once that a tenant is within its quota. Only one that is not costs a pass over its objects.
 
@@ -10,22 +10,14 @@ use std::mem::take;
 use self::usage::Usage;
 pub(crate) use self::usage::{Demand, Sizes};
 use crate::backends::BackendId;
-use crate::decode::{ObjectId, ObjectName, Problem, Reason};
+use crate::decode::{ObjectId, ObjectName, Problem};
 use crate::index::Index;
+use crate::quota::{Quota, exceeded};
 use crate::tenancy::TenantId;
 use crate::tuning::Tuning;
 
-/// 0 is no bound.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Quota {
-    pub routes: u64,
-    pub endpoints: u64,
-    pub certificates: u64,
-    pub bytes: u64,
-}
-
 #[derive(Default)]
-pub(crate) struct Quotas {
+pub(crate) struct Admission {
     demands: BTreeMap<ObjectId, Demand>,
     by_age: Index<TenantId, (i64, ObjectId)>,
     /// Of all that each tenant asks for, admitted or not.
@@ -35,19 +27,7 @@ pub(crate) struct Quotas {
     stale: BTreeSet<TenantId>,
 }
 
-impl Quota {
-    pub(crate) const BUILT_IN: Self =
-        Self { routes: 100_000, endpoints: 250_000, certificates: 20_000, bytes: 256 << 20 };
-}
-
-/// For an object that would take its tenant past the `bound` on `what`, which is also the name of the policy's field.
-pub(crate) fn exceeded(tenant: &TenantId, what: &str, bound: u64) -> Problem {
-    let tenant = tenant.name();
-    let why = format!("it is not served, because with its older objects {tenant} would be over quota.{what}, {bound}");
-    Reason::QuotaExceeded.because(why).at("spec")
-}
-
-impl Quotas {
+impl Admission {
     pub(crate) fn set(&mut self, id: &ObjectId, new: Option<Demand>, sizes: &Sizes<'_>) {
         if self.demands.get(id) == new.as_ref() {
             return;
