@@ -129,7 +129,7 @@ async fn a_long_head_is_parsed_on_its_own_tenants_time_on_a_new_connection_and_o
 }
 
 #[tokio::test]
-async fn even_a_lone_signature_by_a_large_key_is_made_beside_the_worker_and_billed_though_its_client_has_gone() {
+async fn a_signature_by_a_large_key_is_made_beside_the_worker_and_billed_though_its_client_has_gone() {
     let (origin, authority) = (Origin::start("a").await, Authority::default());
     let key = command("openssl", &["genpkey", "-algorithm", "RSA", "-pkeyopt", "rsa_keygen_bits:3072"], "").await;
     let mut objects = secured(site("a", origin.address), &authority);

@@ -13,6 +13,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::oneshot;
 
 pub const THREADS: usize = 48;
+const NICENESS: i32 = 19;
 const MAX_WAITING_JOBS: usize = 1024;
 const MAX_WAITING_BYTES: usize = 8 << 20;
 /// Divided equally between the lanes that have jobs.
@@ -98,6 +99,8 @@ impl Pool {
     }
 
     fn serve(&self) {
+        // These may share a worker's core, and so many of equal weight would crowd it out.
+        let _ = rustix::process::nice(NICENESS);
         let (mut state, me) = (self.state.lock(), thread::current());
         let mut billed = own_cpu_time();
         loop {
@@ -114,6 +117,8 @@ impl Pool {
                 helper.iter().for_each(Thread::unpark);
                 // The panic hook reports it, and the job's caller sees that no answer comes.
                 drop(catch_unwind(AssertUnwindSafe(job.work)));
+                // Or a worker that is waiting for the core would get it only at the kernel's next tick.
+                thread::yield_now();
                 own_cpu_time()
             });
             // With what it took to wake for the job.

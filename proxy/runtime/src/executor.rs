@@ -70,11 +70,6 @@ pub async fn join(account: &Rc<Account>) {
     .await;
 }
 
-/// Whether another tenant is waiting for the turn in progress to end.
-pub fn others_are_waiting() -> bool {
-    with_tasks(|tasks| !tasks.tenants.is_empty())
-}
-
 /// Makes the current task a newcomer again.
 pub fn leave() {
     current_task().charge_to(&with_tasks(|tasks| tasks.newcomers.clone()));

@@ -47,6 +47,10 @@ impl Meter {
         Self { pulse, load: Load::default(), awake_since: None, counted_until: now }
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.pulse.is_full()
+    }
+
     /// Returns when the last sleep ended.
     pub(crate) fn begin_step(&mut self, now: Instant) -> Instant {
         if self.awake_since.is_none() {

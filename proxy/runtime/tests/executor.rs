@@ -167,6 +167,30 @@ fn offloaded_work_is_billed_even_if_its_caller_has_gone() {
 }
 
 #[test]
+fn a_full_worker_gives_an_offloaded_job_its_tenants_turns() {
+    beside_an_executor(|| async {
+        let (tenant, flood, thread) = (account(128), account(128), Offload::start("test", 1, || {}).unwrap());
+        spawn(Some(&flood), async {
+            loop {
+                evenkeel_runtime::spend(TURN_WORK).await;
+            }
+        });
+        // It uses no CPU time, so only lent turns can add up to what the test waits for.
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        let billed = tenant.clone();
+        spawn(Some(&tenant), async move { _ = thread.run(&billed, move || released.recv()).await });
+        let watch = async move {
+            while tenant.usage().turns(TurnEnd::Time) < 50 {
+                Timer::default().sleep(Duration::from_millis(5)).await;
+            }
+            assert!(tenant.usage().time >= Duration::from_millis(5));
+        };
+        finish(Some(&account(128)), watch).await.unwrap();
+        drop(release);
+    });
+}
+
+#[test]
 fn a_panic_ends_only_its_own_task() {
     beside_an_executor(|| async {
         let tenant = account(128);

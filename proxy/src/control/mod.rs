@@ -49,6 +49,8 @@ use crate::worker_config::{BaseConfig, UPDATES_IN_A_STEP};
 const CORE_CHECK: Duration = Duration::from_secs(5);
 /// A little longer than a worker's, so that a worker on the same core preempts the control thread as soon as it wakes.
 const CONTROL_SLICE: Duration = Duration::from_millis(4);
+/// Leaves it a quarter of a core that a worker wants all of.
+const CONTROL_NICENESS: i32 = 5;
 
 pub struct Proxy {
     options: Options,
@@ -131,7 +133,7 @@ impl Proxy {
         };
         proxy.place_workers().await?;
         // Only now, since a thread inherits it.
-        sys::run_in_background(0, CONTROL_SLICE);
+        sys::run_in_background(CONTROL_NICENESS, CONTROL_SLICE);
         Ok(proxy)
     }
 

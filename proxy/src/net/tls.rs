@@ -17,18 +17,7 @@ use rustls::{ClientConfig, ServerConfig, SignatureAlgorithm, SignatureScheme};
 pub(crate) struct Identity {
     key: Arc<CertifiedKey>,
     names: Arc<CertificateNames>,
-    signing_cost: SigningCost,
     pub(crate) config: Arc<ServerConfig>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SigningCost {
-    /// No more than a turn.
-    Low,
-    /// About a millisecond: RSA of 2,048 bits.
-    Medium,
-    /// Up to a hundred times that.
-    High,
 }
 
 /// Makes identities that share one ticket key, so that a session resumes on any worker.
@@ -46,26 +35,13 @@ pub(crate) struct Connector {
 }
 
 impl Identity {
-    pub(crate) fn signing_cost(&self) -> SigningCost {
-        self.signing_cost
+    /// An RSA signature takes from ten turns' worth to a thousand, by the size of the key.
+    pub(crate) fn signs_slowly(&self) -> bool {
+        self.key.key.algorithm() == SignatureAlgorithm::RSA
     }
 
     pub(crate) fn suits(&self, client_schemes: &[SignatureScheme]) -> bool {
         self.key.key.choose_scheme(client_schemes).is_some()
-    }
-}
-
-impl SigningCost {
-    fn of(key: &CertifiedKey) -> Self {
-        /// The encoded public half of a 2,048-bit key takes 294 bytes.
-        const MAX_MEDIUM_KEY: usize = 300;
-        match key.key.algorithm() {
-            SignatureAlgorithm::RSA if key.key.public_key().is_some_and(|it| it.len() <= MAX_MEDIUM_KEY) => {
-                Self::Medium
-            }
-            SignatureAlgorithm::RSA => Self::High,
-            _ => Self::Low,
-        }
     }
 }
 
@@ -91,7 +67,7 @@ impl Identities {
         // A session cache would put a lock between the workers.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         let names = Arc::new(CertificateNames::of(key.end_entity_cert()?));
-        Ok(Identity { signing_cost: SigningCost::of(&key), key, names, config: Arc::new(config) })
+        Ok(Identity { key, names, config: Arc::new(config) })
     }
 
     pub(crate) fn self_signed(&self) -> Result<Identity> {

@@ -93,9 +93,9 @@ async fn shake_hands(account: &ConnectionAccount, mut connection: Connection) ->
     // The key exchange and the signature are the costly part, so they wait for the tenant's turn.
     join(&tenant.account).await;
     let Transport::Plain(socket) = connection.stream.transport else { return None };
-    let cost = identity.signing_cost();
+    let signs_slowly = identity.signs_slowly();
     let begin = move || StartHandshake::from_parts(hello, socket).into_stream(identity.config);
-    let handshake = account.server.sign(&tenant, cost, begin).await?.await;
+    let handshake = if signs_slowly { tenant.offload(begin).await? } else { begin() }.await;
     let tls = handshake.inspect_err(|error| tracing::debug!(tenant = &*tenant.name, %error, "TLS handshake failed"));
     let stream =
         Stream::new(Transport::Tls(Box::new(tls.ok().or_else(|| give_up(account, Failure::HandshakeFailed))?.into())));

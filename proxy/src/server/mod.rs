@@ -7,7 +7,6 @@ mod handshake;
 mod http1;
 mod http2;
 mod placement;
-mod signer;
 mod tunnel;
 
 use std::cell::{Cell, Ref, RefCell};

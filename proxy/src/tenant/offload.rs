@@ -11,11 +11,11 @@ use evenkeel_runtime::Offload;
 use super::Tenant;
 use crate::sys;
 
-const THREADS: usize = 4;
+const THREADS: usize = 8;
 /// Since Linux 6.12 a thread that wakes preempts one with a longer slice at once.
 const LONG_SLICE: Duration = Duration::from_millis(20);
-/// Keeps the worker entitled to preempt a thread, and still leaves that a tenth of a contested core.
-const NICENESS: i32 = 10;
+/// The most. With less, the kernel now and then makes the worker wait for a whole tick.
+const NICENESS: i32 = 19;
 
 thread_local! {
     static OFFLOAD: RefCell<Option<Offload>> = const { RefCell::new(None) };
@@ -35,9 +35,5 @@ impl Tenant {
         let threads = OFFLOAD.with_borrow(Clone::clone)?;
         // The permit goes with the job, so a client that leaves makes no room for a second.
         Some(threads.run(&self.account, move || (work(), permit)).await?.0)
-    }
-
-    pub(crate) fn has_offloaded_job(&self) -> bool {
-        self.one_job.available_permits() == 0
     }
 }

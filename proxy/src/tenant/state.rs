@@ -33,8 +33,6 @@ pub(crate) struct Tenant {
     pub(crate) cache: RefCell<Option<Arc<TenantCache>>>,
     pub(crate) ledger: Ledger,
     pub(crate) counts: RefCell<Counts>,
-    /// When its latest RSA signature ended.
-    pub(crate) last_signature: Cell<Instant>,
     pub(super) one_job: Arc<Semaphore>,
     pub(crate) retry_budget: RefCell<RetryBudget>,
     /// When the log may next say that one of its backends has failed, by cause.
@@ -62,7 +60,6 @@ impl Tenant {
             cache: RefCell::new(given.cache.clone()),
             ledger: Ledger::default(),
             counts: RefCell::default(),
-            last_signature: Cell::default(),
             one_job: Arc::new(Semaphore::new(1)),
             retry_budget: RefCell::default(),
             next_warnings: Default::default(),
