@@ -1,5 +1,7 @@
 //! What the cache stores and serves, against a backend whose every response the test writes.
 
+use http_body_util::BodyExt;
+
 use super::*;
 
 struct Scene {
@@ -388,4 +390,38 @@ async fn an_empty_response_is_stored_before_the_http2_frame_that_ends_it() {
         }
     });
     until("it is a hit", async || run.get("a.test", "/").await.header("cache-status").contains("hit")).await;
+}
+
+#[tokio::test]
+async fn an_entry_that_the_backend_has_removed_or_forbidden_is_not_served_stale() {
+    for status in ["404 Not Found", "403 Forbidden"] {
+        let scene = Scene::start().await;
+        scene.fetched("GET /", "200 OK|cache-control: max-age=1, stale-while-revalidate=600|age: 5", "old").await;
+        tokio::spawn(async move {
+            loop {
+                scene.backend.answer(&response(&format!("{status}|cache-control: no-store"), "")).await;
+            }
+        });
+        until("the old body is gone", async || scene.run.get("a.test", "/").await.status() != 200).await;
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_shares_a_fetch_gets_a_whole_body_though_each_fetch_gives_another() {
+    let backend = Scripted::start().await;
+    let run = start(&cached(backend.address())).await;
+    let head = "HTTP/1.1 200 OK\r\ncache-control: max-age=60\r\ntransfer-encoding: chunked\r\n\r\n";
+    let chunk = |letter: &str, length: usize| format!("{length:x}\r\n{}\r\n", letter.repeat(length));
+    let (mut first, mut second) =
+        (run.connect("a.test", Protocol::Http1).await, run.connect("a.test", Protocol::Http1).await);
+    let start = format!("{head}{}", chunk("a", 10));
+    let (leader, mut fetch) = tokio::join!(first.download("/"), backend.answer(&start));
+    let follower = second.download("/").await;
+
+    let length = 32 << 20;
+    let rest = chunk("a", length) + "0\r\n\r\n";
+    let (whole, _) = tokio::join!(leader.collect(), fetch.write_all(rest.as_bytes()));
+    assert_eq!(whole.unwrap().to_bytes().len(), 10 + length);
+    tokio::spawn(async move { backend.answer(&format!("{head}{}0\r\n\r\n", chunk("b", 5))).await });
+    assert_eq!(follower.collect().await.unwrap().to_bytes(), "bbbbb");
 }

@@ -92,6 +92,7 @@ pub struct Fill {
 pub struct Reader {
     state: watch::Receiver<State>,
     demand: watch::Sender<u64>,
+    is_leaders: bool,
 }
 
 pub enum Piece {
@@ -137,7 +138,7 @@ impl TenantCache {
 
 impl Flight {
     fn reader(&self) -> Reader {
-        Reader { state: self.state.subscribe(), demand: self.demand.clone() }
+        Reader { state: self.state.subscribe(), demand: self.demand.clone(), is_leaders: false }
     }
 }
 
@@ -179,7 +180,7 @@ impl Lead {
 
     pub fn begin(self, head: Arc<Head>, length: Option<u64>) -> (Fill, Reader) {
         self.announce(Outcome::Streaming(head.clone(), length));
-        let reader = self.flight.reader();
+        let reader = Reader { is_leaders: true, ..self.flight.reader() };
         (Fill { lead: self, head, stated_length: length, length: 0, draft: None, is_storing: true }, reader)
     }
 
@@ -308,6 +309,17 @@ impl Reader {
     pub async fn outcome(&mut self) -> Outcome {
         let state = self.state.wait_for(|state| state.outcome.is_some()).await;
         state.ok().and_then(|state| state.outcome.clone()).unwrap_or(Outcome::Abandoned)
+    }
+
+    pub fn is_leaders(&self) -> bool {
+        self.is_leaders
+    }
+
+    /// Waits until it is known whether all of the body can be had, at any pace.
+    pub async fn is_all_kept(&mut self) -> bool {
+        let has_gap = |state: &State| state.start > state.file.as_ref().map_or(0, |(_, length)| *length);
+        let state = self.state.wait_for(|state| state.ending.is_some() || has_gap(state)).await;
+        state.is_ok_and(|state| state.ending == Some(Ending::Whole) && !has_gap(&state))
     }
 
     /// What comes at `position` in the body.

@@ -165,12 +165,17 @@ impl Query {
                 return Ok(Fetched::Storable { head, fill, reader, body });
             }
             lead.decline();
-            if earlier.is_some() && response.status.is_success() {
+            if earlier.is_some() && supersedes(response.status) {
                 self.cache.invalidate(found.key);
             }
             return Ok(Fetched::Other(response, body));
         }
     }
+}
+
+/// Whether an answer tells that what was stored for its request is no longer the answer.
+fn supersedes(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 200..=303 | 307 | 308 | 401 | 403 | 404 | 410)
 }
 
 /// With `needs_reader`, it stops when the last client leaves.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use evenkeel_cache::{Body as Stored, Head, Piece};
@@ -13,13 +14,16 @@ use http::header::{CONTENT_ENCODING, ETAG, LAST_MODIFIED};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::Query;
 use super::reply::Content;
+use super::{Query, within};
 use crate::backend::PooledConnection;
 use crate::body::Body;
 use crate::exchange::attempts;
 use crate::exchange::state::Exchange;
 use crate::tenant::{Held, LedgerEntry, Terms, Tracker};
+
+/// How long a request waits for the end of a shared body that could not be fetched again in part.
+const END_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Transfer {
     terms: Terms,
@@ -55,6 +59,11 @@ impl Representation {
     fn new(status: StatusCode, headers: &HeaderMap, length: Option<u64>) -> Self {
         Self { status, fields: [ETAG, LAST_MODIFIED, CONTENT_ENCODING].map(|name| headers.get(name).cloned()), length }
     }
+
+    fn has_validator(&self) -> bool {
+        let [tag, date, _] = &self.fields;
+        tag.is_some() || date.is_some()
+    }
 }
 
 impl Transfer {
@@ -84,6 +93,16 @@ impl Transfer {
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, Failure> {
+        // Such a body may outgrow the cache, and be another at each fetch. Whoever then fell behind could not finish
+        // it, so only the leader's client begins before it is known to be kept.
+        if let Supplier::Cache(Content::Arriving(reader, None)) = &mut self.supplier
+            && self.position == self.range.start
+            && !reader.is_leaders()
+            && !self.representation.has_validator()
+            && within(END_PATIENCE, reader.is_all_kept()).await != Some(true)
+        {
+            self.supplier = Box::pin(self.fetch_the_rest()).await?;
+        }
         while self.position < self.range.end {
             let query = &self.query;
             let bytes = match &mut self.supplier {
