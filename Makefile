@@ -4,7 +4,7 @@ SCRIPTS := .ci/run e2e/with-cluster e2e/node/root/usr/local/bin/entrypoint $(wil
 ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
 IMAGE ?= localhost/evenkeel:$(shell sed -n 's/^appVersion: //p' charts/evenkeel/Chart.yaml)
 FUZZ_SECONDS ?= 180
-TEST_TOOLS := curl etcd h2load helm helm3 kube-apiserver openssl prometheus
+TEST_TOOLS := curl etcd h2load helm helm3 kube-apiserver nginx oauth2-proxy openssl prometheus
 LINT_TOOLS := actionlint cargo-deny go helm shellcheck
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
 
@@ -75,10 +75,11 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test cluster -- -D warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --locked --no-default-features -- -D warnings
-	cd e2e/conformance && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet
+	for module in conformance sign-in; do (cd e2e/$$module && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet) || exit; done
 
-crds: ## Regenerate the chart's CRDs and the API reference from the Rust types
+crds: ## Regenerate the chart's CRDs and the manual's references from the code
 	REWRITE_CRDS=1 cargo test --locked --workspace --test manifests --test reference
+	REWRITE_CRDS=1 cargo test --locked --workspace --test local the_manuals_table
 
 binaries: ## Static release builds in dist/bin
 	scripts/build-static dist/bin evenkeel evenkeel-proxy origin

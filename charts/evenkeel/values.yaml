@@ -20,6 +20,22 @@ ingressClass:
   # Also serve Ingresses that name no class.
   default: false
 
+# Taking over from ingress-nginx. `evenkeel migrate` prints the values that match a running one. A change here, or to
+# the ConfigMap, reaches the proxies without restarting them.
+ingressNginx:
+  # Its classes, such as [nginx]. Their Ingresses are served with its defaults.
+  classes: []
+  # Also serve Ingresses that name no class in that way, whichever class is the default.
+  withoutClass: false
+  # NAMESPACE/NAME of its ConfigMap. Until that exists, those Ingresses answer 503.
+  configMap: ""
+  # NAMESPACE/NAME of the Service for their error pages, and for the paths of their hosts that no rule takes.
+  defaultBackend: ""
+  # Put Evenkeel's addresses in their status, which is otherwise left alone. external-dns then moves their names.
+  publishStatus: false
+  # NAMESPACE/NAME of each Ingress to serve without its ModSecurity, Lua and FastCGI, where it would answer 503.
+  waivers: []
+
 # A Service in front of the proxies, for a cloud's load balancer. It has proxy.publicPorts and gateway.ports. Unless
 # it is a ClusterIP, it sends traffic only to the node that it arrives on, which keeps the client's address.
 service:

@@ -7,6 +7,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 use tokio::net::TcpStream;
@@ -40,6 +42,23 @@ impl Authority {
 
     pub fn issue(&self, name: &str) -> Pair {
         self.issue_for_key(name, &KeyPair::generate().expect("a key").serialize_pem())
+    }
+
+    pub fn intermediate(&self) -> Self {
+        let mut parameters = CertificateParams::default();
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        parameters.distinguished_name.push(DnType::CommonName, "test intermediate");
+        let issuer = CertifiedIssuer::signed_by(parameters, KeyPair::generate().expect("a key"), &self.0);
+        Self(issuer.expect("a certificate"))
+    }
+
+    pub fn issue_to_client(&self, common_name: &str) -> Pair {
+        let (mut parameters, key) = (CertificateParams::default(), KeyPair::generate().expect("a key"));
+        parameters.distinguished_name.push(DnType::CommonName, common_name);
+        Pair {
+            certificate: parameters.signed_by(&key, &self.0).expect("a certificate").pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     pub fn issue_for_key(&self, name: &str, key: &str) -> Pair {
@@ -91,11 +110,30 @@ impl Pair {
 
     /// It presents the certificate as it is, however unfit.
     pub fn acceptor_for(&self, versions: &[&'static SupportedProtocolVersion]) -> TlsAcceptor {
+        self.acceptor_with(versions, WebPkiClientVerifier::no_client_auth())
+    }
+
+    /// It insists on a certificate from the client.
+    pub fn acceptor_for_clients_of(&self, authority: &Authority) -> TlsAcceptor {
+        let mut roots = RootCertStore::empty();
+        roots.add(der(&authority.pem())).expect("a valid authority");
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), aws_lc_rs::default_provider().into());
+        self.acceptor_with(rustls::ALL_VERSIONS, verifier.build().expect("a verifier"))
+    }
+
+    fn acceptor_with(
+        &self,
+        versions: &[&'static SupportedProtocolVersion],
+        verifier: Arc<dyn ClientCertVerifier>,
+    ) -> TlsAcceptor {
         let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
-        let builder = builder.with_protocol_versions(versions).expect("known versions").with_no_client_auth();
+        let builder =
+            builder.with_protocol_versions(versions).expect("known versions").with_client_cert_verifier(verifier);
+        let chain =
+            CertificateDer::pem_slice_iter(self.certificate.as_bytes()).map(|it| it.expect("a PEM certificate"));
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).expect("a valid key");
         let key = aws_lc_rs::sign::any_supported_type(&key).expect("a usable key");
-        let pair = SingleCertAndKey::from(CertifiedKey::new(vec![der(&self.certificate)], key));
+        let pair = SingleCertAndKey::from(CertifiedKey::new(chain.collect(), key));
         let mut config = builder.with_cert_resolver(Arc::new(pair));
         config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
         Arc::new(config).into()

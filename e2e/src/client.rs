@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::ClientRequestBuilder;
 
 use crate::origin::{Body, full};
 use crate::patiently;
@@ -165,6 +166,15 @@ impl WebSocket {
     pub async fn over(socket: impl Duplex + 'static, host: &str) -> Self {
         let handshake = tokio_tungstenite::client_async(format!("ws://{host}/"), Box::new(socket) as Socket);
         Self(patiently(handshake).await.expect("a WebSocket handshake").0)
+    }
+
+    /// With the name of the origin that has it.
+    pub async fn with_cookie(socket: impl Duplex + 'static, host: &str, cookie: &str) -> (Self, String) {
+        let builder = ClientRequestBuilder::new(format!("ws://{host}/").parse().expect("a valid host"));
+        let handshake =
+            tokio_tungstenite::client_async(builder.with_header("cookie", cookie), Box::new(socket) as Socket);
+        let (socket, response) = patiently(handshake).await.expect("a WebSocket handshake");
+        (Self(socket), String::from_utf8_lossy(response.headers()["x-origin"].as_bytes()).into_owned())
     }
 
     /// `None` once it is closed.

@@ -62,6 +62,22 @@ pub fn ingress(name: &str, host: &str, paths: &[(&str, &str)]) -> Value {
         .with("spec", json!({"ingressClassName": "evenkeel", "rules": [rule]}))
 }
 
+/// The annotations' names have no prefix.
+pub fn with_nginx(ingress: Value, annotations: &[(&str, &str)]) -> Value {
+    annotations
+        .iter()
+        .fold(ingress, |it, (name, value)| it.annotated(&format!("nginx.ingress.kubernetes.io/{name}"), value))
+}
+
+/// An Ingress of the class `nginx`.
+pub fn adopted(name: &str, host: &str, paths: &[(&str, &str)], annotations: &[(&str, &str)]) -> Value {
+    with_nginx(ingress(name, host, paths).with("spec/ingressClassName", json!("nginx")), annotations)
+}
+
+pub fn config_map(name: &str, data: &[(&str, &str)]) -> Value {
+    object("v1", "ConfigMap", name).with("data", data.iter().copied().collect())
+}
+
 pub fn with_tls(ingress: Value, secret: &str) -> Value {
     let host = ingress["spec"]["rules"][0]["host"].clone();
     ingress.with("spec/tls", json!([{"hosts": [host], "secretName": secret}]))

@@ -7,6 +7,7 @@
 //! | `drip=N&every=MS` | N server-sent events |
 //! | `sink&every=MS` | The length of the upload, read with a pause after each MiB |
 //! | `delay=MS` | Any of these, that much later |
+//! | `status=N` | Any of these, with that status |
 //! | `max-age=N` | Any of these, cacheable for that long |
 //! | `header=NAME` | Any of these, with that header as well |
 
@@ -147,7 +148,7 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
         sleep(Duration::from_millis(delay as u64)).await;
     }
     let mut response = if request.headers().contains_key("upgrade") {
-        echo_websocket(request)?
+        echo_websocket(&state.name, request)?
     } else if request.headers().get("content-type").is_some_and(|kind| kind == "application/grpc") {
         grpc::serve(request).await.map(|body| body.map_err(Into::into).boxed_unsync())
     } else if let Some(length) = number("bytes") {
@@ -169,6 +170,9 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
     };
     for (_, name) in pairs().filter(|(key, _)| *key == "header") {
         response.headers_mut().insert(HeaderName::try_from(name)?, HeaderValue::from_static("set"));
+    }
+    if let Some(status) = number("status") {
+        *response.status_mut() = u16::try_from(status)?.try_into()?;
     }
     if let Some(seconds) = number("max-age") {
         response.headers_mut().insert("cache-control", format!("max-age={seconds}").try_into()?);
@@ -207,7 +211,7 @@ async fn sink(body: Incoming, pause: Duration) -> Result<Value> {
     Ok(json!({"length": checker.length, "damaged": checker.is_damaged}))
 }
 
-fn echo_websocket(mut request: Request<Incoming>) -> Result<Response<Body>> {
+fn echo_websocket(name: &str, mut request: Request<Incoming>) -> Result<Response<Body>> {
     let accept = derive_accept_key(request.headers().get("sec-websocket-key").context("no key")?.as_bytes());
     let upgrade = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {
@@ -220,7 +224,7 @@ fn echo_websocket(mut request: Request<Incoming>) -> Result<Response<Body>> {
         Some(())
     });
     let response = Response::builder().status(101).header("connection", "upgrade").header("upgrade", "websocket");
-    Ok(response.header("sec-websocket-accept", accept).body(full(""))?)
+    Ok(response.header("sec-websocket-accept", accept).header("x-origin", name).body(full(""))?)
 }
 
 impl<'a> Counted<'a> {

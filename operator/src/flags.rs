@@ -1,16 +1,19 @@
 //! The flags that set the rules for a whole installation.
 
 use evenkeel_compiler::decode::ObjectName;
-use evenkeel_compiler::{GatewayRules, Rules};
+use evenkeel_compiler::{GatewayRules, NginxRules, Rules};
 use evenkeel_config::{Settings, StripLists};
 use evenkeel_crds::HeaderPattern;
 use ipnet::IpNet;
 
 const HEADING: &str = "Rules for all tenants";
+pub(crate) const NGINX_HEADING: &str = "Taking over from ingress-nginx";
 
 /// Those that decide verdicts and routes.
 #[derive(clap::Args)]
 #[command(next_help_heading = HEADING)]
+#[command(group = clap::ArgGroup::new("adopted").args(["nginx_classes", "nginx_without_class"]).multiple(true))]
+#[command(group = clap::ArgGroup::new("for-adopted").args(["nginx_config", "nginx_default_backend"]).multiple(true).requires("adopted"))]
 pub(crate) struct RuleFlags {
     /// The TLS Secret for hosts that have none of their own.
     #[arg(long, value_name = "NAMESPACE/NAME")]
@@ -24,6 +27,28 @@ pub(crate) struct RuleFlags {
     /// Let Gateways open this port on the nodes too. May be repeated.
     #[arg(long = "gateway-port", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Gateways")]
     gateway_ports: Vec<u16>,
+    #[command(flatten)]
+    nginx: NginxFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = NGINX_HEADING)]
+pub(crate) struct NginxFlags {
+    /// Serve the Ingresses of this class too, with ingress-nginx's defaults. May be repeated.
+    #[arg(long = "nginx-class", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    nginx_classes: Vec<String>,
+    /// ingress-nginx's ConfigMap, which those Ingresses then follow.
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    nginx_config: Option<ObjectName>,
+    /// Serve Ingresses with no class in the same way, whichever class is the default.
+    #[arg(long)]
+    nginx_without_class: bool,
+    /// The Service for their error pages, and for the paths of their hosts that no rule takes.
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    nginx_default_backend: Option<ObjectName>,
+    /// Serve this Ingress without its ModSecurity, Lua and FastCGI, where it would be closed. May be repeated.
+    #[arg(long = "nginx-waiver", value_name = "NAMESPACE/NAME")]
+    nginx_waivers: Vec<ObjectName>,
 }
 
 /// Those that only a command which leads to traffic being served takes.
@@ -59,7 +84,20 @@ impl RuleFlags {
             default_certificate: self.default_certificate.clone(),
             allow_external_names: self.allow_external_names,
             gateways: GatewayRules { ports: self.gateway_ports.clone(), ..GatewayRules::default() },
+            nginx: self.nginx.rules(),
             ..Rules::default()
+        }
+    }
+}
+
+impl NginxFlags {
+    pub(crate) fn rules(&self) -> NginxRules {
+        NginxRules {
+            classes: self.nginx_classes.iter().map(|name| name.as_str().into()).collect(),
+            without_class: self.nginx_without_class,
+            config_map: self.nginx_config.clone(),
+            default_backend: self.nginx_default_backend.clone(),
+            waivers: self.nginx_waivers.iter().cloned().collect(),
         }
     }
 }

@@ -15,7 +15,7 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use evenkeel_proxy::start_logging;
 
-use self::commands::{check, explain, run, top};
+use self::commands::{check, explain, migrate, run, top};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -44,6 +44,8 @@ enum Command {
     Check(check::Arguments),
     /// Show a request's route, tenant, endpoints, budget and timeouts, and where each came from.
     Explain(explain::Arguments),
+    /// Tell how each Ingress of ingress-nginx would fare on Evenkeel, before anything is installed.
+    Migrate(migrate::Arguments),
     /// Watch what each tenant and each worker uses, across all nodes.
     Top(top::Arguments),
     /// Run a proxy from manifest files, with no cluster, and reload them when they change.
@@ -68,6 +70,7 @@ async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Check(arguments) => return check::run(arguments),
         Command::Explain(arguments) => explain::run(arguments).await?,
+        Command::Migrate(arguments) => return migrate::run(arguments).await,
         Command::Top(arguments) => top::run(arguments).await?,
         Command::Run(arguments) => run::run(arguments).await?,
         Command::Operator(arguments) => controller::run(arguments).await?,

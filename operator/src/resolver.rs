@@ -1,4 +1,4 @@
-//! Looks up the names of ExternalName Services, so that their addresses pass the same checks as any endpoint's.
+//! Looks up the names of ExternalName Services, and those in annotations, so that their addresses pass the same checks as any endpoint's.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -71,8 +71,7 @@ impl Resolver {
             tokio::time::sleep(delay).await;
             let _permit = permits.acquire().await;
             let found = tokio::net::lookup_host((&*name, 0)).await;
-            let found =
-                found.inspect_err(|error| tracing::warn!(name = &*name, %error, "cannot resolve an ExternalName"));
+            let found = found.inspect_err(|error| tracing::warn!(name = &*name, %error, "cannot resolve a name"));
             let addresses = found.ok().map(|found| found.map(|address| address.ip()).collect());
             (name, addresses)
         }));

@@ -43,8 +43,9 @@ unsafe impl GlobalAlloc for Counting {
 fn one_site(origin: &Origin) -> Vec<Change> {
     let action = Action::Forward("web".into());
     let fallback = Some(Target { action, allows_http: true, ..Target::refusing("a/web".into()) });
-    let (key_pairs, listeners) = Default::default();
-    let site = Site { tenant: "a".into(), routes: [].into(), fallback, key_pairs, listeners, prefers_https: false };
+    let (key_pairs, listeners, handshake) = Default::default();
+    let site =
+        Site { tenant: "a".into(), routes: [].into(), fallback, key_pairs, listeners, prefers_https: false, handshake };
     let host = Host { claimant: Some("a".into()), sites: [site].into(), ..Host::default() };
     vec![
         Change::Tenant("a".into(), Some(Arc::default())),

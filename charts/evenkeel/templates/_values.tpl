@@ -7,6 +7,7 @@ image: {digest: ""}
 imagePullSecrets: []
 logFormat: text
 trustedHeaders: []
+ingressNginx: {classes: [], withoutClass: false, configMap: "", defaultBackend: "", publishStatus: false, waivers: []}
 service:
   enabled: false
   type: LoadBalancer

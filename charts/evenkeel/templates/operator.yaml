@@ -74,6 +74,29 @@ spec:
             {{- if ne (int .Values.operator.eventTTLSeconds) 3600 }}
             - --event-ttl-seconds={{ int .Values.operator.eventTTLSeconds }}
             {{- end }}
+            {{- with .Values.ingressNginx }}
+            {{- if and (or .configMap .defaultBackend .publishStatus) (not (or .classes .withoutClass)) }}
+            {{- fail "ingressNginx.configMap, .defaultBackend and .publishStatus need ingressNginx.classes" }}
+            {{- end }}
+            {{- range .classes }}
+            - {{ printf "--nginx-class=%s" . | quote }}
+            {{- end }}
+            {{- if .withoutClass }}
+            - --nginx-without-class
+            {{- end }}
+            {{- with .configMap }}
+            - --nginx-config={{ . }}
+            {{- end }}
+            {{- with .defaultBackend }}
+            - --nginx-default-backend={{ . }}
+            {{- end }}
+            {{- if .publishStatus }}
+            - --nginx-publish-status
+            {{- end }}
+            {{- range .waivers }}
+            - --nginx-waiver={{ . }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.defaultCertificate }}
             - --default-certificate={{ . }}
             {{- end }}

@@ -13,8 +13,8 @@ metadata:
   labels: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [namespaces, services], verbs: [list, watch]}
-  # The operator watches only the metadata of Secrets, and gets those that are named. RBAC cannot say so.
-  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  # The operator watches only the metadata of these, and gets those that are named. RBAC cannot say so.
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ingressclasses, ingresses], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}

@@ -80,12 +80,12 @@ async fn a_policy_that_loses_a_labelled_namespace_is_conflicted() {
 #[tokio::test]
 async fn an_ingress_gets_the_nodes_addresses_and_events_for_its_faults() {
     let faulty = ingress("faulty/web", "faulty.test", &[("/", "absent")])
-        .annotated("nginx.ingress.kubernetes.io/proxy-body-size", "8m");
+        .annotated("nginx.ingress.kubernetes.io/ssl-ciphers", "HIGH");
     let guarded = ingress("faulty/admin", "faulty.test", &[("/admin", "absent")])
         .annotated("nginx.ingress.kubernetes.io/auth-type", "basic");
     apply(&[object("v1", "Namespace", "faulty"), faulty.clone(), guarded]).await;
     assert_eq!(event("faulty", "Ingress", "ServiceNotFound").await, "there is no Service faulty/absent");
-    assert!(event("faulty", "Ingress", "IgnoredAnnotation").await.contains("proxy-body-size"));
+    assert!(event("faulty", "Ingress", "IgnoredAnnotation").await.contains("ssl-ciphers"));
     assert!(event("faulty", "Ingress", "UnsafeAnnotation").await.contains("auth-type"));
 
     let mut addresses = proxies().await.map(|proxy| proxy.address);

@@ -124,6 +124,7 @@ pub(crate) async fn backend(name: &str, node: Option<&str>) {
     let ports = json!([
         {"name": "http", "port": 80, "targetPort": 8080},
         {"name": "grpc", "port": 81, "targetPort": 8080, "appProtocol": "kubernetes.io/h2c"},
+        {"name": "https", "port": 443, "targetPort": 8443},
     ]);
     let deployment = json!({"selector": {"matchLabels": {"app": app}}, "template": pod});
     apply(&[

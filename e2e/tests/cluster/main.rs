@@ -6,6 +6,7 @@ mod cluster;
 mod daemonset;
 mod gateways;
 mod isolation;
+mod nginx;
 mod outages;
 mod retuning;
 mod rollouts;

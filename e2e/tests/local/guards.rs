@@ -16,7 +16,11 @@ fn on_a_test(name: &str, path: &str) -> Value {
 
 /// Newer than the public ones, which sort before it.
 fn guarded(path: &str) -> Value {
-    nginx(on_a_test("a/z-private", path), "auth-url", "https://sso.test")
+    nginx(on_a_test("a/z-private", path), "enable-modsecurity", "true")
+}
+
+fn foreign(path: &str) -> Value {
+    on_a_test("a/z-private", path).annotated("haproxy.org/allow-list", "10.0.0.0/8")
 }
 
 fn path_type(ingress: Value, kind: &str) -> Value {
@@ -44,12 +48,11 @@ async fn a_guard_whose_reach_is_unknown_closes_its_tenants_host_but_for_challeng
     let by_regex = rule("/admin.*", "web").with("matches/0/path/type", json!("RegularExpression"));
     let culprits = [
         vec![path_type(guarded("/admin(/|$)(.*)"), "ImplementationSpecific")],
-        vec![path_type(guarded("/admin"), "ImplementationSpecific")],
-        vec![guarded("/admin"), nginx(on_a_test("a/other", "/other"), "use-regex", "true")],
-        vec![guarded("/admin"), nginx(on_a_test("a/other", "/other"), "rewrite-target", "/")],
+        vec![path_type(foreign("/admin"), "ImplementationSpecific")],
+        vec![nginx(guarded("/admin("), "use-regex", "true")],
         vec![guarded(&format!("/{}", "x".repeat(1024)))],
         vec![host_wide("auth-tls-secret", "a/ca")],
-        vec![host_wide("server-snippet", "deny all;")],
+        vec![host_wide("server-snippet", "include private.conf;")],
         vec![host_wide("ssl-passthrough", "true")],
         vec![
             gateway("a/edge", &[listener("http", 80)]),
@@ -80,13 +83,14 @@ async fn a_guard_whose_reach_is_known_closes_just_that() {
     let catch_all = ingress("a/catch-all", "", &[("/", "web")]);
     let by_default = guarded("/x").with("spec/defaultBackend", backend("web"));
     let everything = nginx(guarded("/"), "use-regex", "true");
-    let foreign = on_a_test("a/z-private", "/admin").annotated("haproxy.org/allow-list", "10.0.0.0/8");
     let opaque = on_a_test("a/z-private", "/admin").annotated("konghq.com/plugins", "key-auth");
     for (objects, expected) in [
         (vec![on_a_test("a/twin", "/admin/"), guarded("/admin")], [200, 503, 200]),
         (vec![by_default], [200, 503, 503]),
         (vec![everything], [200, 503, 503]),
-        (vec![foreign], [200, 503, 200]),
+        (vec![foreign("/admin")], [200, 503, 200]),
+        (vec![path_type(guarded("/adm"), "ImplementationSpecific")], [200, 503, 200]),
+        (vec![guarded("/ADM"), nginx(on_a_test("a/other", "/other"), "use-regex", "true")], [200, 503, 200]),
         (vec![opaque], [200, 200, 200]),
     ] {
         let all = [&[catch_all.clone(), on_a_test("a/public", "/public")], &objects[..]].concat();
@@ -97,9 +101,9 @@ async fn a_guard_whose_reach_is_known_closes_just_that() {
 }
 
 #[tokio::test]
-async fn an_alias_of_a_guarded_host_does_not_fall_to_its_tenants_wildcard_and_takes_no_name() {
+async fn an_alias_of_a_guarded_host_does_not_fall_to_its_tenants_wildcard() {
     let origin = Origin::start("a").await;
-    let aliased = nginx(on_a_test("a/public", "/"), "server-alias", "www.a.test, b.test");
+    let aliased = nginx(on_a_test("a/public", "/"), "server-alias", "www.a.test");
     let mut objects =
         vec![aliased, ingress("a/wild", "*.a.test", &[("/", "web")]), ingress("b/all", "", &[("/", "web")])];
     let run = start(&with_pods(&origin, &objects)).await;

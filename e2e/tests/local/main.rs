@@ -26,6 +26,7 @@ mod lifecycle;
 mod limits;
 mod loops;
 mod monitoring;
+mod nginx;
 mod protocols;
 mod retries;
 mod routing;

@@ -309,3 +309,41 @@ async fn a_tenant_that_has_spent_its_retry_budget_has_spent_only_its_own() {
     }
     assert!(run.metric(RETRIES, &["namespace/b", "sent"]).await > 0.0);
 }
+
+#[tokio::test]
+async fn a_408_that_closes_an_idle_connection_is_not_taken_for_the_next_answer() {
+    let backend = Scripted::start().await;
+    let run = start(&site("a", backend.address())).await;
+    let answer = "HTTP/1.1 204 No Content\r\n\r\n";
+    let (_, mut pooled) = tokio::join!(run.get("a.test", "/"), backend.answer(answer));
+    let (reply, _socket) = tokio::join!(run.get("a.test", "/"), async {
+        raw::through(&mut pooled, "\r\n\r\n").await.unwrap();
+        pooled
+            .write_all(b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+            .await
+            .unwrap();
+        backend.answer(answer).await
+    });
+    assert_eq!(reply.status(), 204);
+}
+
+#[tokio::test]
+async fn an_endpoint_that_outlasts_its_clients_patience_is_set_aside() {
+    let (hung, origin) = (Scripted::start().await, Origin::start("a").await);
+    let run = start(&with_endpoints(&[hung.address(), origin.address])).await;
+    let mut answered_in_a_row = 0;
+    // The sockets are held, so that the endpoint is never seen to close one.
+    let mut unanswered = Vec::new();
+    until("no request goes to it", async || {
+        let mut client = sent(run.http, "GET / HTTP/1.1\r\nHost: a.test\r\n\r\n").await;
+        tokio::select! {
+            _ = raw::through(&mut client, "\r\n") => answered_in_a_row += 1,
+            (socket, _) = hung.request() => {
+                unanswered.push(socket);
+                answered_in_a_row = 0;
+            }
+        }
+        answered_in_a_row == 20
+    })
+    .await;
+}

@@ -73,15 +73,15 @@ async fn no_spelling_of_a_path_slips_past_its_route() {
 }
 
 #[tokio::test]
-async fn a_guard_brought_from_ingress_nginx_closes_its_paths_and_says_why() {
+async fn a_guard_that_is_not_enforced_closes_its_paths_and_says_why() {
     let public =
-        ingress("a/web", "a.test", &[("/", "web")]).annotated("nginx.ingress.kubernetes.io/proxy-body-size", "8m");
+        ingress("a/web", "a.test", &[("/", "web")]).annotated("nginx.ingress.kubernetes.io/ssl-ciphers", "HIGH");
     let private = ingress("a/admin", "a.test", &[("/admin", "admin")])
-        .annotated("nginx.ingress.kubernetes.io/whitelist-source-range", "10.0.0.0/8");
+        .annotated("nginx.ingress.kubernetes.io/enable-modsecurity", "true");
     let (run, _origins) = two_services(&[public, private]).await;
     assert_eq!(run.get("a.test", "/").await.status(), 200);
     assert_refused(&run.get("a.test", "/admin").await, 503, "not served");
-    assert!(run.log().contains("UnsafeAnnotation") && run.log().contains("no effect: nginx.ingress"));
+    assert!(run.log().contains("UnsafeAnnotation") && run.log().contains("ssl-ciphers has no effect"));
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use evenkeel_crds::{DEFAULT, FullTenantPolicySpec};
 
 use crate::Compiler;
 use crate::admission::Sizes;
-use crate::decode::{Decoded, Kind, Object, ObjectId, ObjectName, ReferenceGrant, RouteSpec, Secret, Service};
+use crate::decode::{Decoded, Kind, Labels, Object, ObjectId, ObjectName, ReferenceGrant, RouteSpec, Secret, Service};
 use crate::gateways::is_listeners_claim;
 use crate::index::replace;
 use crate::tenancy::TenantId;
@@ -38,11 +38,11 @@ impl Compiler {
                 self.touch_routes_in(&name.name, Kind::is_gateway_api);
             }
             Kind::Secret => self.set_secret(name, as_a!(Secret)),
+            Kind::ConfigMap => self.set_config_map(id, as_a!(ConfigMap)),
             Kind::IngressClass => {
                 let class = as_a!(IngressClass);
-                if replace(&mut self.classes, &name.name, class) != class {
-                    let ingresses = self.routes.get(&Kind::Ingress).into_iter().flat_map(BTreeMap::keys);
-                    self.stale.routes.extend(ingresses.map(|name| Kind::Ingress.id(name.clone())));
+                if replace(&mut self.classes, &name.name, class.clone()) != class {
+                    self.touch_ingresses();
                 }
             }
             Kind::Service => {
@@ -76,7 +76,7 @@ impl Compiler {
 
     /// Whether routes are unserved for want of a class that the installation brings, as while it is removed or made.
     pub fn lacks_own_class(&self, gateway_classes: &[String]) -> bool {
-        !self.classes.values().any(|class| class.is_ours)
+        !self.classes.values().any(|class| class.is_ours())
             || gateway_classes.iter().any(|class| self.gateways.awaits_class(class))
     }
 
@@ -87,7 +87,7 @@ impl Compiler {
 
     /// The names to look up. Their answers go to `set_resolved`.
     pub fn external_names(&self) -> impl Iterator<Item = &Name> {
-        self.services.external_names().take_while(|_| self.rules.allow_external_names)
+        self.services.external_names(self.rules.allow_external_names)
     }
 
     pub fn set_resolved(&mut self, name: &Name, addresses: Vec<IpAddr>) {
@@ -143,9 +143,38 @@ impl Compiler {
         let sizes = Sizes { services: &self.services, secrets: &self.secrets };
         self.admission.follow_secret(self.tenancy.tenant_of(&name.namespace), name, &sizes);
         self.stale.secrets.insert(name.clone());
+        self.stale.routes.extend(self.routes_by.reference.get(&Kind::Secret.id(name.clone())).cloned());
         self.stale.verdicts.extend(self.routes_by.secret.get(name).cloned());
         self.stale.gateways |= self.gateways.secrets.contains(name);
         self.touch_services(self.services.vouched_for_by(name).collect::<Vec<_>>());
+    }
+
+    /// ingress-nginx's ConfigMaps go when it is uninstalled, which must not take its Ingresses or their guards along.
+    pub fn outlives_deletion(&self, id: &ObjectId) -> bool {
+        self.nginx_config_id().as_ref() == Some(id) || self.nginx_config.references.contains(id)
+    }
+
+    fn set_config_map(&mut self, id: &ObjectId, data: Option<Arc<Labels>>) {
+        let is_nginx_config = self.nginx_config_id().as_ref() == Some(id);
+        if is_nginx_config {
+            self.is_nginx_config_gone = data.is_none();
+        }
+        if self.outlives_deletion(id) && data.is_none()
+            || replace(&mut self.config_maps, &id.name, data.clone()) == data
+        {
+            return;
+        }
+        // ingress-nginx's may name this one.
+        self.stale.nginx_config = true;
+        self.stale.routes.extend(self.routes_by.reference.get(id).cloned());
+        if is_nginx_config {
+            self.touch_ingresses();
+        }
+    }
+
+    fn touch_ingresses(&mut self) {
+        let ingresses = self.routes.get(&Kind::Ingress).into_iter().flat_map(BTreeMap::keys);
+        self.stale.routes.extend(ingresses.map(|name| Kind::Ingress.id(name.clone())));
     }
 
     fn set_route(&mut self, id: &ObjectId, new: Option<Arc<RouteSpec>>) {

@@ -11,9 +11,11 @@ mod closures;
 pub mod decode;
 mod gateways;
 mod grants;
+mod host_changes;
 mod hosts;
 mod index;
 mod inputs;
+pub mod nginx;
 mod origins;
 mod ownership;
 mod quota;
@@ -35,23 +37,22 @@ use evenkeel_config::{Change, Config, HostKey, HostPattern, Name, Profile};
 
 use self::admission::Admission;
 use self::backends::{BackendId, Services};
-use self::claims::Claimer;
 pub use self::claims::Claims;
 use self::gateways::Gateways;
 pub use self::gateways::{GatewayRules, OwnAddress, OwnAddressRules};
 use self::grants::Grants;
 use self::hosts::Rejections;
 use self::index::{Index, replace};
-use self::ownership::Ownership;
+use self::nginx::ConfigSummary;
 pub use self::quota::Quota;
 use self::route_object::RouteObject;
 use self::routing::RoutesBy;
-pub use self::rules::Rules;
+pub use self::rules::{NginxRules, Rules};
 pub use self::status::{GatewayStatus, ListenerStatus, ObjectStatus, ParentStatus};
 use self::tenancy::{Tenancy, TenantId};
 use self::tuning::Tuning;
 pub use self::verdicts::MAX_PROBLEMS;
-use crate::decode::{Class, Kind, ObjectId, ObjectName, Problem, Reason, RouteSpec, Secret};
+use crate::decode::{Class, Kind, Labels, ObjectId, ObjectName, Problem, Reason, RouteSpec, Secret};
 
 /// What is wrong with an object, which may be nothing. `None` when it is gone, or is none of our business.
 pub type Verdict = Option<Vec<Problem>>;
@@ -66,6 +67,9 @@ pub struct Compiler {
     profiles: BTreeMap<Name, Arc<Profile>>,
     classes: BTreeMap<Name, Class>,
     secrets: BTreeMap<ObjectName, Secret>,
+    config_maps: BTreeMap<ObjectName, Arc<Labels>>,
+    /// ingress-nginx's is gone, and its last version is in use.
+    is_nginx_config_gone: bool,
     gateways: Gateways,
     routes: BTreeMap<Kind, BTreeMap<ObjectName, Arc<RouteSpec>>>,
     invalid: BTreeMap<ObjectId, Problem>,
@@ -75,6 +79,10 @@ pub struct Compiler {
     served: BTreeMap<ObjectId, RouteObject>,
     routes_by: RoutesBy,
     backends_of: Index<ObjectName, BackendId>,
+    /// A canary's backend takes the options of its main Ingress, so it is known only with its host.
+    canary_backends: Index<HostKey, BackendId>,
+    canary_hosts: Index<BackendId, HostKey>,
+    nginx_config: ConfigSummary,
     rejections: BTreeMap<HostKey, Rejections>,
     backend_problems: BTreeMap<BackendId, Vec<Problem>>,
     stale: Stale,
@@ -94,8 +102,8 @@ pub struct Compiled {
     /// `None` for an object that is gone, or no longer ours.
     pub statuses: Vec<(ObjectId, Option<ObjectStatus>)>,
     pub claims_changed: bool,
-    /// Secrets, each with whether any object names it now. No others need be read.
-    pub secrets: Vec<(ObjectName, bool)>,
+    /// Secrets and ConfigMaps, each with whether any object names it now. No others need be read.
+    pub named: Vec<(ObjectId, bool)>,
     /// All the Services of Gateways, whenever that may have changed.
     pub own_addresses: Option<BTreeMap<Name, OwnAddress>>,
 }
@@ -110,6 +118,9 @@ struct Stale {
     claims: bool,
     backends: BTreeSet<BackendId>,
     secrets: BTreeSet<ObjectName>,
+    /// Whether anything names them.
+    references: BTreeSet<ObjectId>,
+    nginx_config: bool,
     profiles: BTreeSet<Name>,
     tenants: BTreeSet<TenantId>,
     verdicts: BTreeSet<ObjectId>,
@@ -120,6 +131,7 @@ impl Compiler {
         let mut compiler = Self { rules, claims, ..Self::default() };
         compiler.touch_claims();
         compiler.stale.secrets.extend(compiler.rules.default_certificate.clone());
+        compiler.stale.references.extend(compiler.nginx_config_id());
         compiler
     }
 
@@ -143,14 +155,26 @@ impl Compiler {
         self.follow_grants();
         self.follow_aliases();
 
-        let mut changes = vec![Change::Settings(Arc::new(self.rules.settings(self.tuning().default_timeouts())))];
+        if take(&mut self.stale.nginx_config) {
+            let summary = self.nginx_inputs().summary();
+            self.stale
+                .references
+                .extend(summary.references.symmetric_difference(&self.nginx_config.references).cloned());
+            self.nginx_config = summary;
+            self.stale.verdicts.extend(self.nginx_config_id());
+        }
+        let hosts: Vec<_> = take(&mut self.stale.hosts).into_iter().map(|host| self.compile_host(host)).collect();
+
+        let peers = self.nginx_config.proxy_protocol_peers.clone();
+        let mut changes =
+            vec![Change::Settings(Arc::new(self.rules.settings(self.tuning().default_timeouts(), peers)))];
         changes.extend(take(&mut self.stale.tenants).iter().map(|tenant| self.compile_tenant(tenant)));
         changes.extend(take(&mut self.stale.profiles).into_iter().map(|name| self.compile_profile(name)));
         changes.extend(take(&mut self.stale.backends).iter().map(|backend| self.compile_backend(backend)));
-        let secrets: Vec<_> = self.stale.secrets.iter().map(|name| (name.clone(), self.is_named(name))).collect();
+        self.stale.references.extend(self.stale.secrets.iter().map(|name| Kind::Secret.id(name.clone())));
+        let named = take(&mut self.stale.references).into_iter().map(|id| (id.clone(), self.is_named(&id))).collect();
         changes.extend(take(&mut self.stale.secrets).iter().map(|secret| self.compile_key_pair(secret)));
-        changes.extend(sources.into_iter().chain(listeners));
-        changes.extend(take(&mut self.stale.hosts).into_iter().map(|host| self.compile_host(host)));
+        changes.extend(sources.into_iter().chain(listeners).chain(hosts));
         changes.retain(|change| self.config.apply(change));
 
         // From the last, so that routes are judged before the Gateways that count them.
@@ -161,7 +185,7 @@ impl Compiler {
         }
         verdicts.reverse();
         let own_addresses = moves_gateways.then(|| self.gateways.own_addresses.clone());
-        Compiled { changes, verdicts, statuses, claims_changed: take(&mut self.stale.claims), secrets, own_addresses }
+        Compiled { changes, verdicts, statuses, claims_changed: take(&mut self.stale.claims), named, own_addresses }
     }
 
     /// Only a changed wildcard costs a pass over all hosts.
@@ -200,8 +224,11 @@ impl Compiler {
     }
 
     fn compile_backend(&mut self, id: &BackendId) -> Change {
-        let is_used = self.routes_by.backend.contains(id);
+        let is_used = self.routes_by.backend.contains(id) || self.canary_hosts.contains(id);
         self.backends_of.set(&id.service, id, is_used);
+        if id.is_outside() {
+            self.services.set_outside(&id.service, self.backends_of.contains(&id.service));
+        }
         let (backend, problems) = is_used.then(|| self.services.compile(id, &self.secrets, &self.rules)).unzip();
         let problems = problems.filter(|problems| !problems.is_empty());
         if replace(&mut self.backend_problems, id, problems.clone()) != problems {
@@ -226,27 +253,18 @@ impl Compiler {
             || self.rules.default_certificate.as_ref() == Some(secret)
     }
 
-    fn is_named(&self, secret: &ObjectName) -> bool {
-        self.is_certificate(secret) || self.services.vouched_for_by(secret).next().is_some()
+    /// Whether any object, or the installation, names a Secret or a ConfigMap.
+    pub fn is_named(&self, id: &ObjectId) -> bool {
+        let is_for_tls = || self.is_certificate(&id.name) || self.services.vouched_for_by(&id.name).next().is_some();
+        self.routes_by.reference.contains(id) || self.outlives_deletion(id) || id.kind == Kind::Secret && is_for_tls()
     }
 
-    fn compile_host(&mut self, key: HostKey) -> Change {
-        let mut candidates: Vec<_> = self.routes_by.host.get(&key).map(|id| &self.served[id]).collect();
-        candidates.sort_by_key(|served| (!served.routes(&key), served.spec.created, &served.id.name));
-        let earlier = self.claims.get(&key).map(|namespace| (namespace, self.tenancy.tenant_of(namespace)));
-        let held = self.claims.get(&key).filter(|_| self.holds_claims);
-        let held = held.map(|namespace| Claimer::of(namespace, &self.tenancy, &self.tuning()));
-        let ownership =
-            Ownership::settle(&key, self.grants.applicable_to(&key.pattern), &candidates, earlier, held.as_ref());
-        // A proxy looks there for the grants of every port.
-        let grants = if *key.listener == *HostKey::MAIN_LISTENER { self.grants.of(&key.pattern) } else { Vec::new() };
-        let closures = self.closures_from_outside(&key, &candidates);
-        let (host, rejections) = hosts::compile(&key, grants, &ownership, &candidates, &closures);
-        let claim = ownership.claim;
-        self.stale.claims |= replace(&mut self.claims, &key, claim.clone()) != claim;
-        self.stale.verdicts.extend(rejections.keys().cloned());
-        let old = replace(&mut self.rejections, &key, Some(rejections).filter(|rejections| !rejections.is_empty()));
-        self.stale.verdicts.extend(old.into_iter().flat_map(Rejections::into_keys));
-        Change::Host(key, host.map(Arc::new))
+    /// The ConfigMap that adopted Ingresses take their defaults from.
+    pub fn nginx_config_id(&self) -> Option<ObjectId> {
+        self.rules.nginx.config_map.clone().map(|name| Kind::ConfigMap.id(name))
+    }
+
+    fn nginx_inputs(&self) -> nginx::Inputs<'_> {
+        nginx::Inputs { rules: &self.rules.nginx, secrets: &self.secrets, config_maps: &self.config_maps }
     }
 }

@@ -16,7 +16,21 @@ impl Compiler {
     }
 
     pub fn backend_named(&self, name: &str) -> Option<(&ObjectName, &Port)> {
-        self.routes_by.backend.keys().find(|id| *id.name() == *name).map(|id| (&id.service, &id.port))
+        self.routes_by
+            .backend
+            .keys()
+            .chain(self.canary_hosts.keys())
+            .find(|id| *id.name() == *name)
+            .map(|id| (&id.service, &id.port))
+    }
+
+    pub fn services_in_use(&self) -> impl Iterator<Item = &ObjectName> {
+        self.backends_of.keys()
+    }
+
+    /// The TenantPolicy that has the namespace.
+    pub fn policy_with(&self, namespace: &Name) -> Option<Name> {
+        if let TenantId::Policy(name) = self.tenancy.tenant_of(namespace) { Some(name) } else { None }
     }
 
     pub fn quota_of(&self, tenant: &str) -> Quota {

@@ -9,14 +9,17 @@ use evenkeel_config::{
 
 use crate::backends::BackendId;
 use crate::claims::Claimer;
-use crate::decode::{BackendRef, Effect, Kind, Match, ObjectId, ObjectName, Problem, RouteSpec, Rule};
+use crate::decode::{BackendRef, Effect, Kind, Match, ObjectId, ObjectName, Port, Problem, RouteSpec, Rule};
 use crate::gateways::{Attached, Attachment};
+use crate::nginx::{Alias, Translation, paths};
 use crate::tenancy::TenantId;
 
 #[derive(PartialEq)]
 pub(crate) struct RouteObject {
     pub(crate) id: ObjectId,
     pub(crate) spec: Arc<RouteSpec>,
+    /// Only of an Ingress that is adopted, or has ingress-nginx's annotations. `spec` is then what they make of it.
+    pub(crate) nginx: Option<Box<Translation>>,
     /// Only of one that is bound to Gateways.
     pub(crate) attached: Option<Box<Attached>>,
     pub(crate) claimer: Claimer,
@@ -26,11 +29,22 @@ pub(crate) struct RouteObject {
 }
 
 /// One route that an object asks for on a host.
+#[derive(Clone)]
 pub(crate) struct RouteCandidate<'a> {
-    pub(crate) key: &'a [u8],
-    pub(crate) field: &'a str,
+    pub(crate) matched: &'a Match,
     pub(crate) route: Route,
     pub(crate) is_guarded: bool,
+    pub(crate) standing: Standing,
+}
+
+/// Who asks for a route. The first go before the others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    Rule,
+    /// A snippet for the whole host. It claims nothing, and applies to whatever requests are its tenant's.
+    Snippet,
+    /// Nobody, but ingress-nginx would add it.
+    Implied,
 }
 
 impl RouteObject {
@@ -67,34 +81,56 @@ impl RouteObject {
         self.spec.annotations.is_canary
     }
 
-    pub(crate) fn is_guarded(&self) -> bool {
+    /// It has a guard that is not enforced, so it answers 503.
+    pub(crate) fn is_closed(&self) -> bool {
         self.spec.annotations.guard.is_some()
+    }
+
+    /// Enforced or not.
+    pub(crate) fn has_guards(&self) -> bool {
+        self.is_closed() || self.nginx.as_ref().is_some_and(|nginx| nginx.has_guards)
+    }
+
+    pub(crate) fn is_adopted(&self) -> bool {
+        self.nginx.as_ref().is_some_and(|nginx| nginx.is_adopted)
+    }
+
+    pub(crate) fn aliases(&self) -> impl Iterator<Item = (&HostPattern, &Alias)> {
+        self.nginx.iter().flat_map(|nginx| &nginx.aliases)
+    }
+
+    pub(crate) fn alias(&self, host: &HostKey) -> Option<&Alias> {
+        self.nginx.as_ref()?.aliases.get(&host.pattern)
+    }
+
+    /// Whether it routes the host, and not only as an alias of another.
+    pub(crate) fn declares(&self, host: &HostKey) -> bool {
+        self.routes(host) && self.alias(host).is_none()
+    }
+
+    /// As cert-manager's are.
+    pub(crate) fn is_only_for_challenges(&self, host: &HostKey) -> bool {
+        let mut matches = self.matches_on(host).peekable();
+        matches.peek().is_some() && matches.all(|(_, matched)| paths::is_challenge(&matched.path))
+    }
+
+    pub(crate) fn references(&self) -> impl Iterator<Item = &ObjectId> {
+        self.nginx.iter().flat_map(|nginx| &nginx.references)
     }
 
     /// The hosts on which it has no route, and that a guard may close all the same.
     pub(crate) fn may_close(&self) -> Vec<HostKey> {
-        let aliases = self.spec.annotations.aliases.iter().cloned().map(HostKey::main);
         match (&self.attached, &self.refusal) {
-            (Some(attached), _) => aliases.chain(attached.closed_hosts.iter().cloned()).collect(),
-            (None, None) => aliases.collect(),
-            (None, Some(_)) if self.is_guarded() => {
-                let own = self.spec.own_hosts().cloned().map(HostKey::main);
-                aliases.chain(own.filter(|host| self.routes(host))).collect()
+            (Some(attached), _) => attached.closed_hosts.to_vec(),
+            (None, Some(_)) if self.has_guards() => {
+                self.spec.own_hosts().cloned().map(HostKey::main).filter(|host| self.routes(host)).collect()
             }
-            (None, Some(_)) => Vec::new(),
+            (None, _) => Vec::new(),
         }
     }
 
-    pub(crate) fn aliased_hosts(&self) -> Vec<HostKey> {
-        if self.spec.annotations.aliases.is_empty() { Vec::new() } else { self.hosts_of_rules() }
-    }
-
-    pub(crate) fn guarded_hosts(&self) -> Vec<HostKey> {
-        if self.is_guarded() { self.hosts_of_rules() } else { Vec::new() }
-    }
-
-    fn hosts_of_rules(&self) -> Vec<HostKey> {
-        self.spec.rules.keys().flatten().cloned().map(HostKey::main).collect()
+    pub(crate) fn aliased_hosts(&self) -> impl Iterator<Item = HostKey> {
+        self.aliases().map(|(_, alias)| HostKey::main(alias.of.clone()))
     }
 
     pub(crate) fn listener_owner(&self, host: &HostKey) -> Option<&Claimer> {
@@ -106,16 +142,31 @@ impl RouteObject {
     }
 
     pub(crate) fn backends(&self) -> impl Iterator<Item = BackendId> {
-        self.spec.backends().filter_map(|backend| self.backend(backend))
+        let of_rules = self.backend_refs().filter_map(|backend| self.backend(backend));
+        of_rules.chain(self.helper_backends().map(|(id, _)| id.clone()))
+    }
+
+    pub(crate) fn backend_refs(&self) -> impl Iterator<Item = &BackendRef> {
+        let unmatched = self.nginx.iter().filter_map(|nginx| nginx.host_wide.unmatched.as_ref());
+        self.spec.backends().chain(unmatched.flat_map(Rule::backends))
+    }
+
+    /// Those that get its subrequests and errors, each with the field that names it.
+    pub(crate) fn helper_backends(&self) -> impl Iterator<Item = &(BackendId, String)> {
+        self.nginx.iter().filter(|_| self.refusal.is_none() && !self.is_closed()).flat_map(|nginx| &nginx.backends)
     }
 
     /// `None` for one that gets no requests.
     pub(crate) fn backend(&self, backend: &BackendRef) -> Option<BackendId> {
         let (service, port) = backend.service.clone().ok()?;
         let is_forbidden = self.attached.as_ref().is_some_and(|attached| attached.forbidden.contains_key(&service));
-        let id =
-            BackendId { tenant: self.claimer.tenant.clone(), service, port, is_grpc: self.id.kind == Kind::GrpcRoute };
-        Some(id).filter(|_| !is_forbidden && self.refusal.is_none() && !self.is_guarded() && !self.is_canary())
+        let is_idle = self.is_canary() && self.nginx.as_ref().is_none_or(|nginx| nginx.canary.is_none());
+        // The installation's default backend is the only one with no port, and the annotations are not about it.
+        let options =
+            self.nginx.as_ref().filter(|_| port != Port::First).and_then(|nginx| nginx.backend_options.clone());
+        let (tenant, is_grpc) = (self.claimer.tenant.clone(), self.id.kind == Kind::GrpcRoute);
+        Some(BackendId { tenant, service, port, is_grpc, options })
+            .filter(|_| !is_forbidden && self.refusal.is_none() && !self.is_closed() && !is_idle)
     }
 
     /// Each with the field that names it.
@@ -179,7 +230,7 @@ impl RouteObject {
             let for_any_owner = owns_listeners && is_listener_owners_task(host, rule, matched);
             let target = Target { for_any_owner, ..self.target(rule, &matched.key) };
             let route = Route { path: matched.path.clone(), matching: matched.matching, target, conditions };
-            RouteCandidate { key: &matched.key, field: &matched.field, route, is_guarded: rule.is_guarded }
+            RouteCandidate { matched, route, is_guarded: rule.is_guarded, standing: Standing::Rule }
         })
     }
 
@@ -205,7 +256,9 @@ impl RouteObject {
         let name = |backend: &BackendRef| self.backend(backend).map(|id| id.name());
         let share = |it: &BackendRef| Share { weight: it.weight, backend: name(it), policy: it.policy.clone() };
         let action = match &rule.effect {
-            _ if self.is_guarded() => Action::Refuse,
+            // Such a rule is for the whole host, and not for the paths that a guard closes.
+            Effect::NotFound => Action::NotFound,
+            _ if self.is_closed() => Action::Refuse,
             Effect::Forward(backend) => name(backend).map_or(Action::Refuse, Action::Forward),
             Effect::Split(backends) => Action::Split(backends.iter().map(share).collect()),
             Effect::Redirect(to) => Action::Redirect(Box::new(Redirect { path: for_match(&to.path), ..to.clone() })),
@@ -236,7 +289,7 @@ fn is_listener_owners_task(host: &HostKey, rule: &Rule, matched: &Match) -> bool
             let is_same = |name: &String| matches!(&host.pattern, HostPattern::Exact(own) if **own == **name);
             to.over_tls == Some(true) && to.path.is_none() && to.host.as_ref().is_none_or(is_same)
         }
-        Effect::Unsupported => false,
+        Effect::NotFound | Effect::Unsupported => false,
     }
 }
 

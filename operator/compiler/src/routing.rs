@@ -13,6 +13,7 @@ use crate::claims::Claimer;
 use crate::decode::{Binding, Kind, ObjectId, ObjectName, PROFILE, annotation_field};
 use crate::gateways::{CLAIM_PREFIX, LayoutInputs, is_listeners_claim};
 use crate::index::{Index, in_namespace};
+use crate::nginx;
 use crate::route_object::RouteObject;
 use crate::tenancy::TenantId;
 use crate::tuning::Tuning;
@@ -25,8 +26,8 @@ pub(crate) struct RoutesBy {
     pub(crate) closing: Index<HostKey, ObjectId>,
     /// The Ingresses that give a host aliases.
     pub(crate) aliased: Index<HostKey, ObjectId>,
-    /// The Ingresses that route a host and have a guard.
-    pub(crate) guarded: Index<(TenantId, HostKey), ObjectId>,
+    /// The Secrets and ConfigMaps that annotations name.
+    pub(crate) reference: Index<ObjectId, ObjectId>,
     pub(crate) backend: Index<BackendId, ObjectId>,
     pub(crate) secret: Index<ObjectName, ObjectId>,
     pub(crate) profile: Index<Name, ObjectId>,
@@ -72,9 +73,23 @@ impl Compiler {
 
     fn is_our_class(&self, class: &Option<Name>) -> bool {
         match class {
-            Some(name) => self.classes.get(name).is_some_and(|class| class.is_ours),
-            None => self.classes.values().any(|class| class.is_ours && class.is_default),
+            Some(name) => self.classes.get(name).is_some_and(|class| class.is_ours()),
+            None => self.classes.values().any(|class| class.is_ours() && class.is_default),
         }
+    }
+
+    fn is_adopted_class(&self, class: &Option<Name>) -> bool {
+        let nginx = &self.rules.nginx;
+        let is_default = |name: &Name| self.classes.get(name).is_some_and(|class| class.is_default);
+        class.as_ref().map_or_else(
+            || nginx.without_class || nginx.classes.iter().any(is_default),
+            |name| nginx.classes.contains(name),
+        )
+    }
+
+    /// Whether it is served as an Ingress of one of ingress-nginx's classes.
+    pub fn is_adopted(&self, id: &ObjectId) -> bool {
+        self.served.get(id).is_some_and(RouteObject::is_adopted)
     }
 
     /// Returns the changes to their metric labels, where routes have those.
@@ -117,18 +132,25 @@ impl Compiler {
 
     fn wanted_form(&self, id: &ObjectId) -> Option<RouteObject> {
         let claimer = Claimer::of(&id.name.namespace, &self.tenancy, &self.tuning());
-        let spec = self.routes.get(&id.kind)?.get(&id.name)?.clone();
+        let mut spec = self.routes.get(&id.kind)?.get(&id.name)?.clone();
+        let is_adopted = matches!(&spec.binding, Binding::Class(class) if self.is_adopted_class(class));
         let attached = match &spec.binding {
-            Binding::Class(class) if self.is_our_class(class) => None,
+            Binding::Class(class) if is_adopted || self.is_our_class(class) => None,
             Binding::Class(_) => return None,
             Binding::Gateways(_) => {
                 Some(Box::new(self.gateways.attach(id, &spec, &claimer, self.tenancy.labels_of(&claimer.namespace))?))
             }
         };
+        let mut nginx = None;
+        if is_adopted || !spec.annotations.nginx.is_empty() {
+            let (translated, rest) =
+                nginx::translate(self.nginx_inputs(), (&id.name, &spec), &claimer.tenant, is_adopted);
+            (spec, nginx) = (Arc::new(translated), Some(Box::new(rest)));
+        }
         let profile = spec.annotations.profile.as_ref();
         let profile = profile.map_or(Ok(None), |profile| self.tuning().route_profile(&claimer.tenant, profile));
         let profile = profile.map_err(|problem| problem.at(annotation_field(PROFILE)));
-        Some(RouteObject { id: id.clone(), spec, attached, claimer, profile, refusal: None })
+        Some(RouteObject { id: id.clone(), spec, nginx, attached, claimer, profile, refusal: None })
     }
 
     /// Enters or strikes out all that a route depends on, and marks it stale.
@@ -149,9 +171,7 @@ impl Compiler {
         mark(&mut by.host, &mut stale.hosts, served.hosts(), entry);
         mark(&mut by.closing, &mut stale.hosts, served.may_close(), entry);
         mark(&mut by.aliased, &mut stale.hosts, served.aliased_hosts(), entry);
-        for host in served.guarded_hosts() {
-            by.guarded.set(&(served.claimer.tenant.clone(), host), &served.id, is_present);
-        }
+        mark(&mut by.reference, &mut stale.references, served.references().cloned(), entry);
         mark(&mut by.backend, &mut stale.backends, served.backends(), entry);
         mark(&mut by.secret, &mut stale.secrets, served.secrets().map(|(name, _)| name), entry);
         mark(&mut by.profile, &mut stale.profiles, served.spec.annotations.profile.clone(), entry);

@@ -1,4 +1,7 @@
-use evenkeel_config::{Settings, Timeouts};
+use std::collections::BTreeSet;
+
+use evenkeel_config::{Name, Settings, Timeouts};
+use ipnet::IpNet;
 
 use crate::GatewayRules;
 use crate::decode::ObjectName;
@@ -16,11 +19,26 @@ pub struct Rules {
     pub knows_namespaces: bool,
     pub route_metrics: bool,
     pub gateways: GatewayRules,
+    pub nginx: NginxRules,
+}
+
+/// What is taken over from ingress-nginx.
+#[derive(Clone, Debug, Default)]
+pub struct NginxRules {
+    pub classes: BTreeSet<Name>,
+    /// Ingresses with no class are adopted too, whichever class is the default.
+    pub without_class: bool,
+    pub config_map: Option<ObjectName>,
+    /// The Service for errors, and for the paths of an adopted host that no rule takes.
+    pub default_backend: Option<ObjectName>,
+    /// The Ingresses that are served without their ModSecurity, Lua and FastCGI.
+    pub waivers: BTreeSet<ObjectName>,
 }
 
 impl Rules {
-    pub(crate) fn settings(&self, timeouts: Timeouts) -> Settings {
+    pub(crate) fn settings(&self, timeouts: Timeouts, proxy_protocol_peers: Vec<IpNet>) -> Settings {
         let default_key_pair = self.default_certificate.as_ref().map(|secret| secret.to_string().into());
-        Settings { timeouts, default_key_pair, ..self.settings.clone() }
+        let answers_health_checks = !self.nginx.classes.is_empty();
+        Settings { timeouts, default_key_pair, proxy_protocol_peers, answers_health_checks, ..self.settings.clone() }
     }
 }

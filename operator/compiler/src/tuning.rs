@@ -40,6 +40,10 @@ impl<'a> Tuning<'a> {
             limits: self.limits(tenant),
             cache: self.cache(tenant),
             timeouts: self.lay(self.profile_of(tenant), self.default_timeouts()),
+            set_timeouts: [DEFAULT, self.profile_of(tenant)]
+                .into_iter()
+                .filter_map(|name| self.profiles.get(name))
+                .fold(Profile::default(), |under, profile| under.overridden_by(profile)),
             strip: StripLists {
                 request: patterns(|headers| &headers.strip_request),
                 response: patterns(|headers| &headers.strip_response),

@@ -30,12 +30,15 @@ impl Compiler {
             Kind::Secret => {
                 self.secret_in_use(name).map(|secret| Vec::from_iter(fault_of(name, secret, "data.tls.crt")))
             }
+            Kind::ConfigMap if self.nginx_config_id().as_ref() == Some(id) => Some(self.problems_of_nginx_config(name)),
             Kind::Gateway => {
                 self.gateways.layouts.get(name).map(|layout| Vec::from_iter(layout.gateway.warning.clone()))
             }
             _ => self.served.get(id).map(|served| self.problems_of_route(served)),
         };
-        let (invalid, object_status) = (self.invalid.get(id), self.statuses.get(id));
+        // Files may hold ConfigMaps that are none of Evenkeel's business.
+        let invalid = self.invalid.get(id).filter(|_| id.kind != Kind::ConfigMap || self.is_named(id));
+        let object_status = self.statuses.get(id);
         if found.is_none() && invalid.is_none() && object_status.is_none() {
             return None;
         }
@@ -55,6 +58,13 @@ impl Compiler {
         problems.sort_by_cached_key(|problem| (problem.reason, problem.to_string()));
         problems.dedup_by_key(|problem| (problem.reason, problem.to_string()));
         Some(problems)
+    }
+
+    fn problems_of_nginx_config(&self, name: &ObjectName) -> Vec<Problem> {
+        let is_kept = self.is_nginx_config_gone && self.config_maps.contains_key(name);
+        let gone =
+            is_kept.then(|| Reason::ConfigMapNotFound.because("it has been deleted, and its last version is in use"));
+        self.nginx_config.problems.iter().cloned().chain(gone).collect()
     }
 
     fn problems_of_listeners(&self, gateway: &ObjectName) -> Vec<Problem> {
@@ -98,8 +108,11 @@ impl Compiler {
             let rejection = self.rejections.get(&host).and_then(|rejections| rejections.get(&served.id));
             problems.extend(rejection.into_iter().flat_map(|rejection| rejection.problems.iter().cloned()));
         }
-        for backend in served.spec.backends() {
+        for backend in served.backend_refs() {
             problems.extend(self.problems_of_backend(served, backend));
+        }
+        for (backend, field) in served.helper_backends() {
+            problems.extend(self.backend_problems.get(backend).into_iter().flatten().map(|it| it.clone().at(field)));
         }
         for (name, field) in served.secrets() {
             problems.extend(match self.secrets.get(&name) {

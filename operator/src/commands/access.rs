@@ -29,6 +29,10 @@ impl Access {
     /// For the flags of a command that take the cluster's place.
     pub(crate) const FLAGS: [&str; 3] = ["kubeconfig", "context", "namespace"];
 
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
     pub(crate) async fn connect(&self) -> Result<Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = async {

@@ -96,8 +96,8 @@ async fn feed(proxy: &Proxy, mut files: Files, mut compiler: Compiler) -> Result
             compiler.set(id, objects.get(id).cloned());
         }
         loaded = objects;
-        resolver.want(compiler.external_names());
         compile(proxy, &mut compiler).await?;
+        resolver.want(compiler.external_names());
         for (id, object) in loaded.iter().filter(|(id, _)| !compiler.is_judged(id)) {
             if let Some(Unserved { why, fix, .. }) = object.as_ref().ok().and_then(Unserved::of) {
                 tracing::warn!("{id} is not served: {why}; {fix}");

@@ -12,9 +12,10 @@ use kube::api::DynamicObject;
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::api::ApiServer;
+use super::fetcher::Fetcher;
 use super::last_good::{self, LastGood};
 use super::reporter::{Reporter, Usability};
-use super::secrets::Secrets;
 use super::watches::Observed;
 use crate::metrics::METRICS;
 use crate::resolver::Resolver;
@@ -24,7 +25,8 @@ const LIST_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct Inputs {
     pub(super) compiler: Compiler,
-    pub(super) secrets: Secrets,
+    pub(super) secrets: Fetcher,
+    pub(super) config_maps: Fetcher,
     pub(super) resolver: Resolver,
     pub(super) last_good: LastGood,
     /// The kinds that have not been listed in this term, with whether an attempt has failed.
@@ -36,10 +38,11 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    pub(super) fn new(compiler: Compiler, secrets: Secrets, last_good: LastGood, gateway_classes: Vec<String>) -> Self {
+    pub(super) fn new(compiler: Compiler, api: &ApiServer, last_good: LastGood, gateway_classes: Vec<String>) -> Self {
         Self {
             compiler,
-            secrets,
+            secrets: Fetcher::new(api.clone(), Kind::Secret),
+            config_maps: Fetcher::new(api.clone(), Kind::ConfigMap),
             resolver: Resolver::new(),
             last_good,
             unlisted: Kind::ALL.into_iter().map(|kind| (kind, false)).collect(),
@@ -53,15 +56,26 @@ impl Inputs {
         !self.unlisted.contains_key(&kind)
     }
 
+    /// Whether named objects are on their way for the first time.
+    pub(super) fn awaits_objects(&self) -> bool {
+        self.secrets.are_awaited() || self.config_maps.are_awaited()
+    }
+
+    fn fetcher(&mut self, kind: Kind) -> &mut Fetcher {
+        if kind == Kind::Secret { &mut self.secrets } else { &mut self.config_maps }
+    }
+
     pub(super) fn observe(&mut self, kind: Kind, observed: Observed, reporter: &mut Reporter) {
         match observed {
-            Observed::Present(name, _) | Observed::Gone(name) if kind == Kind::Secret => self.secrets.changed(&name),
+            Observed::Present(name, _) | Observed::Gone(name) if kind.is_read_by_name() => {
+                self.fetcher(kind).changed(&name)
+            }
             Observed::Present(name, object) => self.set(&kind.id(name), Some(*object), reporter),
             Observed::Gone(name) => self.set(&kind.id(name), None, reporter),
             Observed::Failed => _ = self.unlisted.entry(kind).and_modify(|has_failed| *has_failed = true),
             Observed::Listed if self.unlisted.remove(&kind).is_none() => {}
             // One that was fetched before this may have been deleted unseen.
-            Observed::Listed if kind == Kind::Secret => self.secrets.all_changed(),
+            Observed::Listed if kind.is_read_by_name() => self.fetcher(kind).all_changed(),
             Observed::Listed => {
                 for id in Vec::from_iter(self.last_good.unconfirmed(kind).map(|(id, _)| id.clone())) {
                     self.set(&id, None, reporter);
@@ -76,7 +90,11 @@ impl Inputs {
     pub(super) fn set(&mut self, id: &ObjectId, object: Option<DynamicObject>, reporter: &mut Reporter) {
         METRICS.reconciles.inc();
         let Some(object) = object else {
-            self.last_good.forget(id);
+            if self.compiler.outlives_deletion(id) {
+                tracing::warn!("there is no {id}; its last version is in use, if there was one");
+            } else {
+                self.last_good.forget(id);
+            }
             reporter.forget(id);
             return self.compiler.set(id, None);
         };
@@ -90,7 +108,7 @@ impl Inputs {
             if last_good::covers(id.kind) {
                 self.compiler.set(id, earlier.map(|earlier| decode::decode(id, &earlier)));
             }
-        } else if last_good::covers(id.kind) {
+        } else if last_good::covers(id.kind) || self.compiler.outlives_deletion(id) {
             self.last_good.remember(id, &manifest);
         }
         reporter.observe(id, &object, usability);
@@ -113,7 +131,7 @@ impl Inputs {
         self.compiler.hold_claims(lacks_class || self.unlisted.keys().any(is_unknown));
         loop {
             let compiled = self.compiler.compile();
-            let has_news = self.follow_secrets(&compiled, reporter);
+            let has_news = self.follow_named(&compiled, reporter);
             if compiled.verdicts.iter().any(|(id, _)| id.kind.is_gateway_api()) {
                 self.last_good.touch();
             }
@@ -123,23 +141,31 @@ impl Inputs {
             }
         }
         if is_first {
-            let stored = self.last_good.unconfirmed(Kind::Secret).map(|(id, _)| id.clone());
-            for id in Vec::from_iter(stored.filter(|id| !self.secrets.is_wanted(&id.name))) {
-                self.last_good.forget(&id);
-            }
+            self.forget_unnamed(Kind::Secret);
+        }
+        // Which are named is not known until ingress-nginx's own has been read.
+        if !self.config_maps.are_awaited() {
+            self.forget_unnamed(Kind::ConfigMap);
         }
         self.resolver.want(self.compiler.external_names());
         true
     }
 
+    fn forget_unnamed(&mut self, kind: Kind) {
+        let stored = self.last_good.unconfirmed(kind).map(|(id, _)| id.clone());
+        for id in Vec::from_iter(stored.filter(|id| !self.compiler.is_named(id))) {
+            self.last_good.forget(&id);
+        }
+    }
+
     fn can_do_without(&self, kind: Kind, has_failed: bool) -> bool {
         // With no stand-in, a list that is only slow is worth waiting for.
         let is_dispensable = has_failed && kind.is_gateway_api() || self.last_good.is_complete(kind);
-        self.started.elapsed() >= LIST_TIME && (is_dispensable || kind == Kind::Secret)
+        self.started.elapsed() >= LIST_TIME && (is_dispensable || kind.is_read_by_name())
     }
 
     fn stand_in_for_unlisted(&mut self) {
-        for kind in self.unlisted.keys().filter(|kind| **kind != Kind::Secret) {
+        for kind in self.unlisted.keys().filter(|kind| !kind.is_read_by_name()) {
             let is_complete = self.last_good.is_complete(*kind);
             tracing::warn!(kind = kind.name(), is_complete, "going on with the last good versions of a kind");
             for (id, manifest) in self.last_good.unconfirmed(*kind) {
@@ -149,17 +175,19 @@ impl Inputs {
     }
 
     /// Returns whether the compiler has been told anything.
-    fn follow_secrets(&mut self, compiled: &Compiled, reporter: &mut Reporter) -> bool {
+    fn follow_named(&mut self, compiled: &Compiled, reporter: &mut Reporter) -> bool {
         let mut has_news = false;
-        for (name, is_named) in &compiled.secrets {
-            if self.secrets.set_wanted(name, *is_named) {
-                let id = Kind::Secret.id(name.clone());
-                if *is_named {
-                    self.compiler.set(&id, Some(Ok(Object::Secret(Secret::unread()))));
-                } else {
-                    self.set(&id, None, reporter);
-                }
-                has_news = true;
+        for (id, is_named) in &compiled.named {
+            if !self.fetcher(id.kind).set_wanted(&id.name, *is_named) {
+                continue;
+            }
+            has_news = true;
+            if !is_named {
+                self.set(id, None, reporter);
+            } else if id.kind == Kind::Secret {
+                self.compiler.set(id, Some(Ok(Object::Secret(Secret::unread()))));
+            } else if let Some((_, stored)) = self.last_good.unconfirmed(id.kind).find(|(stored, _)| *stored == id) {
+                self.compiler.set(id, stored.map(|manifest| decode::decode(id, &manifest)));
             }
         }
         has_news

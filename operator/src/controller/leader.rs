@@ -122,6 +122,9 @@ pub(super) async fn run(
             fetched = inputs.secrets.next() => if let Some((name, secret)) = fetched {
                 inputs.set(&Kind::Secret.id(name), secret, reporter);
             },
+            fetched = inputs.config_maps.next() => if let Some((name, config_map)) = fetched {
+                inputs.set(&Kind::ConfigMap.id(name), config_map, reporter);
+            },
             (name, addresses) = inputs.resolver.next() => inputs.compiler.set_resolved(&name, addresses),
             () = reporter.progress() => {}
             Some(()) = async { sleep_until(deadline?).await; Some(()) } => {}
@@ -195,10 +198,8 @@ impl Leader<'_> {
         }
         let since = *self.unsent_since.get_or_insert(started);
         let waits = match self.revision {
-            0 => {
-                self.inputs.secrets.are_awaited() || self.inputs.resolver.is_awaited() && since.elapsed() < LOOKUP_TIME
-            }
-            _ => self.inputs.secrets.are_awaited() && since.elapsed() < SECRET_TIME,
+            0 => self.inputs.awaits_objects() || self.inputs.resolver.is_awaited() && since.elapsed() < LOOKUP_TIME,
+            _ => self.inputs.awaits_objects() && since.elapsed() < SECRET_TIME,
         };
         if !waits {
             self.unsent_since = None;
@@ -263,7 +264,7 @@ impl Leader<'_> {
             }
             self.roll_call_ends = None;
         }
-        self.reporter.start_writes(&self.fleet);
+        self.reporter.start_writes(&self.fleet, |id| self.inputs.compiler.is_adopted(id));
     }
 
     fn note_arrivals(&mut self) {

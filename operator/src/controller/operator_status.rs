@@ -112,9 +112,10 @@ async fn publish(
 /// Returns the object's UID.
 async fn write(api: &ApiServer, arguments: &Arguments, findings: &Findings) -> Result<Option<String>> {
     let (objects, name) = (Api::<OperatorStatus>::all(api.client.clone()), &arguments.name_prefix);
-    let stored = match call_optional(objects.get(name)).await? {
-        Some(stored) => stored,
-        None => {
+    let stored = match call_optional(objects.get(name)).await {
+        Ok(Some(stored)) => stored,
+        // An apply answers with the object too, so the status does not stay green for want of the right to get it.
+        Ok(None) | Err(_) => {
             let empty = OperatorStatus::new(name, OperatorStatusSpec {});
             call(objects.patch(name, &applying(), &Patch::Apply(empty))).await?
         }

@@ -22,6 +22,9 @@ pub(super) struct Options {
     /// With `--publish fixed`. May be repeated.
     #[arg(long = "publish-address", value_name = "IP_OR_NAME", value_parser = address)]
     publish_addresses: Vec<String>,
+    /// Give them in adopted Ingresses too, whose status is otherwise left to ingress-nginx.
+    #[arg(long, requires = "adopted")]
+    nginx_publish_status: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -72,6 +75,10 @@ impl Options {
 impl Publication {
     pub(super) fn new(options: &Options) -> Self {
         Self { options: options.clone(), addresses: options.publish_addresses.clone() }
+    }
+
+    pub(super) fn covers_adopted(&self) -> bool {
+        self.options.nginx_publish_status
     }
 
     /// Empty while there are none to give.

@@ -95,7 +95,7 @@ impl Reporter {
             self.readdress();
         }
         // Other kinds have something to report only while they are unusable.
-        if !id.kind.has_status() && usability == Usability::Usable {
+        if !id.kind.has_status() && id.kind != Kind::ConfigMap && usability == Usability::Usable {
             return self.forget(id);
         }
         let DynamicObject { types, metadata, data } = object;
@@ -117,6 +117,10 @@ impl Reporter {
 
     /// The verdict stays until the compiler withdraws it, which it will not if a twin follows at once.
     pub(super) fn forget(&mut self, id: &ObjectId) {
+        // A class decides which Ingresses are adopted, and comes here whether it is there or gone.
+        if id.kind == Kind::IngressClass {
+            self.readdress();
+        }
         if let Some(record) = self.records.get_mut(id) {
             record.uid = None;
             self.uncompiled.insert(id.clone());
@@ -172,7 +176,7 @@ impl Reporter {
     }
 
     /// Must follow `compiled`, with nothing observed in between.
-    pub(super) fn start_writes(&mut self, fleet: &Fleet) {
+    pub(super) fn start_writes(&mut self, fleet: &Fleet, is_adopted: impl Fn(&ObjectId) -> bool) {
         for kind in Kind::ALL {
             while self.writes_of.get(&kind).is_none_or(|writes| *writes < MAX_WRITES)
                 && let Some(id) = first_of(&self.stale, kind).cloned()
@@ -182,7 +186,8 @@ impl Reporter {
                 if self.busy.contains(&id) {
                     continue;
                 }
-                let Some(patch) = self.patch_for(&id, fleet) else {
+                let is_left_alone = is_adopted(&id) && !self.publication.covers_adopted();
+                let Some(patch) = (!is_left_alone).then(|| self.patch_for(&id, fleet)).flatten() else {
                     self.stop_failing(&id);
                     continue;
                 };

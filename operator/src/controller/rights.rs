@@ -47,9 +47,11 @@ fn needed(api: &ApiServer, arguments: &Arguments) -> Vec<Right> {
         }
     }
     need(&["get"], "", "secrets", None);
+    need(&["get"], "", "configmaps", None);
     need(&["create", "patch"], "events.k8s.io", "events", None);
     need(&["create"], "authentication.k8s.io", "tokenreviews", None);
     need(&["create", "get", "patch"], "evenkeel.io", "hostnameclaimsets", Some(&arguments.name_prefix));
+    need(&["create", "get", "patch"], "evenkeel.io", "operatorstatuses", Some(&arguments.name_prefix));
     rights
 }
 

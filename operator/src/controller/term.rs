@@ -15,7 +15,6 @@ use super::health::Health;
 use super::inputs::Inputs;
 use super::last_good::{self, LastGood};
 use super::leader::{self, Outputs};
-use super::secrets::Secrets;
 use super::server::Server;
 use super::{Arguments, claims, daemonset, endpoints, gateway_classes, identity, operator_status, own_addresses};
 
@@ -47,7 +46,7 @@ pub(super) async fn lead(
         outputs.claims.send_replace(claims::encode(&claims));
         let compiler = Compiler::new(arguments.rules(), claims);
         let classes = gateway_classes::wanted(arguments).into_iter().map(|(name, _)| name).collect();
-        let inputs = Inputs::new(compiler, Secrets::new(api.clone()), LastGood::new(stored), classes);
+        let inputs = Inputs::new(compiler, api, LastGood::new(stored), classes);
         leader::run(api, arguments, inputs, &outputs, requests).await
     };
     tokio::select! {

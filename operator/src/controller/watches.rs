@@ -91,7 +91,7 @@ impl Scope {
             name: kind.resource().plural,
             versions: kind.resources(),
             // Those that are named are fetched one by one.
-            is_metadata_only: kind == Kind::Secret,
+            is_metadata_only: kind.is_read_by_name(),
             is_optional: kind.is_gateway_api(),
             ..Self::default()
         }

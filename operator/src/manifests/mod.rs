@@ -20,7 +20,10 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Objects> {
         }
         for manifest in of_document(document).with_context(|| format!("document {number}"))? {
             let object = manifest.decode();
-            for field in unknown_fields(manifest.id.kind, &manifest.value).iter().filter(|_| object.is_ok()) {
+            for field in unknown_fields(manifest.id.kind, &manifest.value)
+                .iter()
+                .filter(|_| object.is_ok() && !manifest.is_incidental())
+            {
                 tracing::warn!("{}: {}", manifest.id, field.to_string().escape_debug());
             }
             // As with kubectl, the last one wins.

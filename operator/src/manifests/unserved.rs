@@ -16,7 +16,7 @@ impl Unserved {
             Object::Route(route) if let Binding::Class(class) = &route.binding => (
                 "spec.ingressClassName",
                 class.as_ref().map_or("it names no class".to_owned(), foreign),
-                "give it `ingressClassName: evenkeel`, or add your IngressClass to the files",
+                "give it `ingressClassName: evenkeel`, or add your IngressClass to the files; --nginx-class adopts one of ingress-nginx's",
             ),
             Object::Gateway(gateway) => (
                 "spec.gatewayClassName",

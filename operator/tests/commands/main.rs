@@ -4,6 +4,7 @@ mod api_server;
 mod check;
 mod explain;
 mod forms;
+mod migrate;
 mod program;
 mod top;
 

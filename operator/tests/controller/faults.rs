@@ -55,6 +55,15 @@ async fn with_any_one_right_on_an_optional_kind_gone_endpoints_flow_and_the_stat
 }
 
 #[tokio::test]
+async fn the_status_is_written_without_the_right_to_get_it() {
+    let mut system = Installation::start().await;
+    system.until_status("Authorized", "True", "").await;
+    system.forbid(&[("get", "operatorstatuses")]).await;
+    system.restart().await;
+    system.until_status("Authorized", "False", "may not get operatorstatuses").await;
+}
+
+#[tokio::test]
 async fn a_stale_watch_gives_a_condition_an_event_and_a_metric_until_it_recovers() {
     let mut system = Installation::start().await;
     system.until_status("Synced", "True", "").await;

@@ -84,7 +84,7 @@ impl Installation {
 
     /// Returns when the proxy has its configuration.
     pub(crate) async fn launch(&mut self, flags: &str) {
-        self.arguments += &format!(" {flags}");
+        self.add_flags(flags);
         self.start_operator();
         self.proxy = Some(self.add_proxy(0, Some(FEATURES.iter().map(|feature| feature.name).collect())).await);
         self.proxy().until("the proxy is configured", |config| has_endpoint(config, pod(1))).await;
@@ -101,6 +101,15 @@ impl Installation {
 
     pub(crate) fn proxy(&self) -> &Proxy {
         self.proxy.as_ref().unwrap()
+    }
+
+    /// For the operator's next start.
+    pub(crate) fn add_flags(&mut self, flags: &str) {
+        self.arguments += &format!(" {flags}");
+    }
+
+    pub(crate) fn replace_flag(&mut self, old: &str, new: &str) {
+        self.arguments = self.arguments.replace(old, new);
     }
 
     pub(crate) fn stop_operator(&mut self) {

@@ -6,6 +6,7 @@ mod faults;
 mod front;
 mod installation;
 mod last_good;
+mod nginx;
 mod proxy;
 mod secrets;
 mod skew;

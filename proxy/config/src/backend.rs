@@ -2,6 +2,8 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::KeyPair;
+
 /// Where requests go. A backend is used by one tenant only, so its connection pools are that tenant's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,4 +33,25 @@ pub struct BackendTls {
     pub server_name: String,
     /// PEM certificates, one of which must vouch for the backend. With `None` it is not verified.
     pub authorities: Option<String>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub options: TlsOptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsOptions {
+    /// The handshake has no server name.
+    pub hides_name: bool,
+    /// What the proxy presents, if the backend asks.
+    pub identity: Option<KeyPair>,
+    pub max_intermediates: Option<u8>,
+    pub versions: TlsVersions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TlsVersions {
+    #[default]
+    Both,
+    Only12,
+    Only13,
 }

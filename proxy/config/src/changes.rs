@@ -5,8 +5,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Backend, EndpointChanges, Host, HostKey, HostPattern, Listener, Name, Port, Profile, RouteLabels, StripLists,
-    Tenant, Timeouts, WildcardDepth,
+    Backend, EndpointChanges, Host, HostKey, HostPattern, KeyPair, Listener, Name, Port, Profile, RouteLabels,
+    StripLists, Tenant, Timeouts, WildcardDepth,
 };
 
 /// A whole configuration. Its parts refer to each other by name, so that each can change alone.
@@ -39,17 +39,12 @@ pub struct Settings {
     pub proxy_protocol: bool,
     pub default_key_pair: Option<Name>,
     pub access_log: bool,
-}
-
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub enum KeyPair {
-    Pem {
-        chain: String,
-        key: String,
-    },
-    /// Its source is broken, and the sender knows no earlier pair. A proxy that has one keeps it.
-    Broken,
+    /// Connections from these begin with a PROXY protocol header too, and they are trusted for nothing else.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub proxy_protocol_peers: Vec<IpNet>,
+    /// `/healthz` gets 200 on a host that no route names.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub answers_health_checks: bool,
 }
 
 /// Sets one part, or with `None` removes it.
@@ -172,11 +167,4 @@ fn differences<K: Ord + Clone, V: PartialEq>(
     let removed = from.keys().filter(|key| !to.contains_key(key)).map(|key| (key, None));
     let set = to.iter().filter(|(key, value)| from.get(key) != Some(value)).map(|(key, value)| (key, Some(value)));
     removed.chain(set).map(move |(key, value)| change(key.clone(), value.cloned())).collect()
-}
-
-/// Keys must never reach a log.
-impl std::fmt::Debug for KeyPair {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(if matches!(self, Self::Broken) { "KeyPair::Broken" } else { "KeyPair::Pem { .. }" })
-    }
 }

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use crate::{Change, Host, Name, Settings, Target};
+use crate::{Change, Host, Name, Settings, Target, older_forms};
 
 /// A proxy announces these names, so one that has been released never changes.
 pub static FEATURES: &[Feature] = &[
@@ -30,6 +30,15 @@ pub static FEATURES: &[Feature] = &[
             _ => None,
         }),
     },
+    // Before the guards, which it looks at.
+    Feature { name: "nginx-paths", fallback: Fallback::Replace(older_forms::with_plain_paths) },
+    Feature {
+        name: "route-guards",
+        fallback: Fallback::Refuse(|target| target.policy.as_ref().is_some_and(|policy| policy.guards.is_some())),
+    },
+    Feature { name: "route-options", fallback: Fallback::Omit(older_forms::without_options) },
+    Feature { name: "nginx-connections", fallback: Fallback::Replace(older_forms::with_plain_connections) },
+    Feature { name: "set-timeouts", fallback: Fallback::Restate(older_forms::without_set_timeouts) },
 ];
 
 pub struct Feature {

@@ -5,9 +5,12 @@ mod changes;
 mod endpoints;
 pub mod features;
 pub mod host;
+mod key_pair;
+mod older_forms;
 pub mod path;
 mod policy;
 mod port;
+pub mod regex;
 mod route;
 mod rule;
 pub mod stream;
@@ -15,13 +18,14 @@ mod tenant;
 mod timeouts;
 mod unknown;
 
-pub use backend::{Backend, BackendProtocol, BackendTls};
-pub use changes::{Change, Config, KeyPair, Settings};
+pub use backend::{Backend, BackendProtocol, BackendTls, TlsOptions, TlsVersions};
+pub use changes::{Change, Config, Settings};
 pub use endpoints::EndpointChanges;
-pub use policy::{HeaderEdit, PathEdit, Redirect, RoutePolicy};
+pub use key_pair::KeyPair;
+pub use policy::*;
 pub use port::{ListenPort, Listener, Port};
 pub use route::{
-    Action, Grant, Host, HostKey, HostPattern, PathMatch, Route, RouteLabels, Site, Target, WildcardDepth,
+    Action, Grant, Handshake, Host, HostKey, HostPattern, PathMatch, Route, RouteLabels, Site, Target, WildcardDepth,
 };
 pub use rule::{Conditions, Share};
 pub use tenant::{Cache, Limits, StripLists, Tenant};
@@ -29,3 +33,8 @@ pub use timeouts::{Profile, Timeouts};
 
 /// Names a tenant, profile, backend, key pair or listener.
 pub type Name = std::sync::Arc<str>;
+
+/// For a field that is left out of a message while it is unused.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -67,6 +67,15 @@ pub fn match_key(path: &[u8]) -> Result<Cow<'_, [u8]>, Ambiguous> {
     if ends_in_dots(&key) { Err(Ambiguous) } else { Ok(key.into()) }
 }
 
+/// What regular expressions are matched on, as in nginx: escapes decoded, and repeated slashes as one.
+pub fn decoded(path: &[u8]) -> Cow<'_, [u8]> {
+    let mut decoded = Cow::from(percent_decode(path));
+    if has_pair(&decoded, |first, second| (first == b'/') & (second == b'/')) {
+        decoded.to_mut().dedup_by(|next, last| *next == b'/' && *last == b'/');
+    }
+    decoded
+}
+
 /// Whether two bytes in a row pass `test`. With no early exit, many are tested at once.
 fn has_pair(path: &[u8], test: impl Fn(u8, u8) -> bool) -> bool {
     path.iter()

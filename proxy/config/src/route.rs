@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, Name, Redirect, RoutePolicy, Share};
+use crate::{Conditions, Name, Redirect, RoutePolicy, Share, TlsVersions};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -71,6 +71,17 @@ pub struct Site {
     pub listeners: Vec<Name>,
     /// Whether plain HTTP is redirected, once there is a certificate to redirect to.
     pub prefers_https: bool,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub handshake: Handshake,
+}
+
+/// How a handshake for a site's name differs from the usual.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Handshake {
+    /// It is each route that checks the certificate, or refuses a request with none.
+    pub asks_for_certificate: bool,
+    pub versions: TlsVersions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +100,13 @@ pub enum PathMatch {
     Exact,
     /// By whole segments.
     Prefix,
+    /// By characters, so that `/admin` covers `/admin.php`.
+    Start,
+    /// As [`crate::regex::of_path`] reads it. These are tried in their order, after exact paths. One gives way only to
+    /// a prefix that is longer than its [literal start](crate::regex::literal_start).
+    Regex,
+    /// A regular expression as it stands, which gives way to no prefix.
+    Search,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,6 +144,14 @@ pub enum Action {
     /// By weight. With no weight at all, requests fail.
     Split(Box<[Share]>),
     Redirect(Box<Redirect>),
+    /// Like `Refuse`, but the answer is that no route matches.
+    NotFound,
+}
+
+impl PathMatch {
+    pub fn is_regex(self) -> bool {
+        matches!(self, Self::Regex | Self::Search)
+    }
 }
 
 impl HostKey {
@@ -163,8 +189,15 @@ impl Host {
 impl Site {
     /// With no routes and no certificates.
     pub fn new(tenant: Name) -> Self {
-        let (key_pairs, listeners) = (Vec::new(), Vec::new());
-        Self { tenant, routes: Box::default(), fallback: None, key_pairs, listeners, prefers_https: false }
+        Self {
+            tenant,
+            routes: Box::default(),
+            fallback: None,
+            key_pairs: Vec::new(),
+            listeners: Vec::new(),
+            prefers_https: false,
+            handshake: Handshake::default(),
+        }
     }
 
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
@@ -187,9 +220,15 @@ impl Target {
         let (one, shares) = match &self.action {
             Action::Forward(name) => (Some(name), &[][..]),
             Action::Split(shares) => (None, &shares[..]),
-            Action::Refuse | Action::Redirect(_) => (None, &[][..]),
+            Action::Refuse | Action::Redirect(_) | Action::NotFound => (None, &[][..]),
         };
-        one.into_iter().chain(shares.iter().filter_map(|share| share.backend.as_ref()))
+        let others = self.policy.iter().flat_map(|policy| policy.backends());
+        one.into_iter().chain(shares.iter().filter_map(|share| share.backend.as_ref())).chain(others)
+    }
+
+    /// Whether it keeps out some callers, or all.
+    pub fn is_guarded(&self) -> bool {
+        self.action == Action::Refuse || self.policy.as_ref().is_some_and(|policy| policy.guards.is_some())
     }
 }
 

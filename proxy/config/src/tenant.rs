@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::Timeouts;
+use crate::{Profile, Timeouts};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -14,6 +14,9 @@ pub struct Tenant {
     pub strip: StripLists,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache: Option<Cache>,
+    /// Those of `timeouts` that a profile has set, and that a route's own may therefore not exceed.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub set_timeouts: Profile,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +58,7 @@ impl Default for Tenant {
             timeouts: Timeouts::default(),
             strip: StripLists::default(),
             cache: None,
+            set_timeouts: Profile::default(),
         }
     }
 }

@@ -22,6 +22,12 @@ macro_rules! timeouts {
             }
         }
 
+        impl Profile {
+            pub fn overridden_by(self, other: &Self) -> Self {
+                Self { $($field: other.$field.or(self.$field),)* }
+            }
+        }
+
         impl Timeouts {
             pub fn overridden_by(self, profile: &Profile) -> Self {
                 Self { $($field: profile.$field.unwrap_or(self.$field),)* }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use evenkeel_config::Timeouts;
+use evenkeel_config::{BackendTimeouts, Profile, Timeouts};
 use evenkeel_runtime::{Deadline, Instant};
 
 use crate::direction::{ByDirection, Direction};
@@ -39,6 +39,8 @@ pub struct RouteTimeouts {
     pub request: Option<Duration>,
     /// Runs only while a backend has the request.
     pub backend: Option<Duration>,
+    /// These take the place of some of the tenant's. See [`Deadlines::adjust`].
+    pub hops: BackendTimeouts,
 }
 
 pub struct Deadlines {
@@ -118,12 +120,39 @@ impl Deadlines {
             }
             Event::Tunnelling => {
                 self.phase = Phase::Responding;
-                self.route = RouteTimeouts::default();
+                self.route = RouteTimeouts { hops: self.route.hops, ..RouteTimeouts::default() };
                 self.last_moved = now;
             }
             Event::Moved => self.last_moved = now,
             Event::Paced(direction, until) => self.paced_until[direction] = until,
             Event::Failed => self.has_failed = true,
+        }
+    }
+
+    pub fn hop_timeouts(&self) -> BackendTimeouts {
+        self.route.hops
+    }
+
+    /// Puts the route's timeouts in place of the built-in ones. Those that a profile has `set` can only be shortened.
+    #[inline]
+    pub fn adjust(&self, timeouts: &mut Timeouts, set: impl FnOnce() -> Profile) {
+        let BackendTimeouts { connect, send, read } = self.route.hops;
+        if self.route.hops == BackendTimeouts::default() {
+            return;
+        }
+        let adjust = |timeout: &mut Duration, seconds: u32, set: Option<Duration>| {
+            if seconds > 0 {
+                let most = set.filter(|set| !set.is_zero()).unwrap_or(Duration::MAX);
+                *timeout = Duration::from_secs(seconds.into()).min(most);
+            }
+        };
+        let set = set();
+        adjust(&mut timeouts.connect, connect, set.connect);
+        adjust(&mut timeouts.response_header, read, set.response_header);
+        match self.phase {
+            Phase::Sending if self.waits_for_client || !self.is_at_backend => {}
+            Phase::Sending => adjust(&mut timeouts.stream_idle, send, set.stream_idle),
+            _ => adjust(&mut timeouts.stream_idle, read, set.stream_idle),
         }
     }
 
@@ -204,7 +233,11 @@ mod tests {
 
     #[test]
     fn a_route_only_shortens_the_total_and_not_for_a_tunnel_or_an_error_page() {
-        let route = RouteTimeouts { request: Some(Duration::from_secs(20)), backend: Some(Duration::from_secs(10)) };
+        let route = RouteTimeouts {
+            request: Some(Duration::from_secs(20)),
+            backend: Some(Duration::from_secs(10)),
+            ..RouteTimeouts::default()
+        };
         for (total, events, expected) in [
             (0, &[(1, Sending)][..], due(10, Failure::TotalTimeout)),
             (7, &[(1, Sending)], due(7, Failure::TotalTimeout)),

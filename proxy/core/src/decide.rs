@@ -60,7 +60,7 @@ pub trait Environment {
 #[derive(Default)]
 pub struct Progress {
     path: PathState,
-    search: RouteSearch,
+    pub search: RouteSearch,
     pub work: Work,
 }
 
@@ -101,6 +101,7 @@ pub enum Answer {
     Redirect,
     /// `OPTIONS *` asks about the server, and not about any resource.
     ServerOptions,
+    Health,
 }
 
 impl Globals {
@@ -151,6 +152,9 @@ pub fn decide<'a, E: Environment>(
         }
         None => decision.tenant = matches.payer(),
     }
+    if let Some(failure) = search.failure() {
+        return Ok(Decision { verdict: Err(failure), ..decision });
+    }
     decision.verdict = decision.settle(environment, peer, head, &matches, key.is_some());
     Ok(decision)
 }
@@ -167,6 +171,9 @@ pub fn decide_at_once<'a, E: Environment>(
             return decision;
         }
         progress.work.take();
+        if let Some(job) = progress.search.take_job() {
+            progress.search.finish_job(job.run());
+        }
     }
 }
 
@@ -231,6 +238,10 @@ impl<'a, B> Decision<'a, B> {
             return Err(Failure::BadPath);
         }
 
+        if environment.globals().settings.answers_health_checks && head.path() == b"/healthz" && !matches.is_named() {
+            return Ok(Verdict::Answer(Answer::Health, ResponseHead::new(StatusCode::OK)));
+        }
+
         let request = Redirected { head, host: matches.name() };
         if let Some(port) = self.https_port_to_use(environment, matches, head) {
             return Ok(Verdict::Answer(Answer::RedirectToHttps, request.to_https(port).ok_or(Failure::BadPath)?));
@@ -241,6 +252,7 @@ impl<'a, B> Decision<'a, B> {
         match &route.target.action {
             Action::Forward(name) => forward(name).ok_or(Failure::NoEndpoints),
             Action::Refuse => Err(Failure::RouteRefused),
+            Action::NotFound => Err(Failure::NoRoute),
             Action::Redirect(redirect) => {
                 let response = request.as_route_says(redirect, peer, &self.client).ok_or(Failure::BadPath)?;
                 Ok(Verdict::Answer(Answer::Redirect, response))

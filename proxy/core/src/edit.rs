@@ -81,7 +81,10 @@ impl Editor<'_> {
 
     /// For every final response, the proxy's own too.
     pub fn edit_response(&self, head: &mut ResponseHead, policies: &Policies) {
-        if !head.fields.contains(Header::Server) && !self.strips_from_response(Header::Server.as_str().as_bytes()) {
+        if !head.fields.contains(Header::Server)
+            && !policies.decides_server()
+            && !self.strips_from_response(Header::Server.as_str().as_bytes())
+        {
             head.fields.append(Header::Server, "evenkeel");
         }
         policies.edit_response(head);
@@ -99,7 +102,7 @@ impl Editor<'_> {
 }
 
 /// A sane id from further out is kept, so that one id follows the request all the way.
-fn ensure_request_id(fields: &mut Fields) {
+pub(crate) fn ensure_request_id(fields: &mut Fields) {
     let is_sane = |id: &[u8]| !id.is_empty() && id.len() <= MAX_REQUEST_ID && id.iter().all(u8::is_ascii_graphic);
     let given = fields.spans_of(Header::XRequestId.into()).next().filter(|id| is_sane(fields.text(*id)));
     match given {

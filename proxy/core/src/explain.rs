@@ -2,13 +2,16 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use evenkeel_config::{Backend, Config, KeyPair, Name, Route, Share, Target, host};
 
 use crate::decide::{Answer, Environment, Globals, Verdict, decide_at_once};
+use crate::evaluation::{Circumstances, Evaluation};
 use crate::failure::Failure;
-use crate::head::RequestHead;
+use crate::head::{Header, RequestHead, parse_length};
 use crate::peer::{Peer, PortId, usual_port};
+use crate::reply::Reply;
 use crate::router::{CertificateNames, Host, Router, choose_certificate};
 
 /// A configuration, compiled as a proxy would.
@@ -31,6 +34,10 @@ pub struct Prediction {
     pub path: Vec<u8>,
     /// With no answer of the proxy's own, the request is forwarded.
     pub outcome: Result<Option<Answer>, Failure>,
+    /// What the route's rules answer before any address or credentials are looked at. It comes before `outcome`.
+    pub reply: Option<Reply>,
+    /// The backend's target, where those rules change it.
+    pub rewritten: Option<Vec<u8>>,
 }
 
 struct Candidate {
@@ -67,7 +74,14 @@ impl<'a> DryRun<'a> {
         let mut head = RequestHead::from(request);
         let decision = decide_at_once(self, &peer, &mut head);
         let name = request.uri().authority().and_then(|authority| host::canonical(authority.as_str()));
+        let is_closed = matches!(decision.verdict, Err(Failure::RouteRefused));
+        let (reply, rewritten) = match decision.policies.rules().filter(|_| !is_closed) {
+            Some(rules) => self.evaluate(Evaluation::new(rules.clone(), peer, decision.client, &mut head), &head),
+            None => (None, None),
+        };
         Prediction {
+            reply,
+            rewritten,
             tenant: decision.tenant.cloned(),
             target: decision.route.map(|found| found.target.clone()),
             route: decision.route.and_then(|found| found.route).cloned(),
@@ -78,6 +92,15 @@ impl<'a> DryRun<'a> {
                 Verdict::Forward { .. } => Ok(None),
                 Verdict::Answer(answer, _) => Ok(Some(answer)),
             }),
+        }
+    }
+
+    fn evaluate(&self, mut evaluation: Evaluation, head: &RequestHead) -> (Option<Reply>, Option<Vec<u8>>) {
+        let body_length = head.fields.get(Header::ContentLength).and_then(parse_length);
+        let circumstances = Circumstances { https_port: self.https_port(), body_length, was_named: true };
+        match evaluation.guard(head, &circumstances).and_then(|()| Ok(evaluation.forward(head, false, UNIX_EPOCH)?)) {
+            Ok(forwarded) => (None, forwarded.edits.target().map(<[u8]>::to_vec)),
+            Err(reply) => (Some(reply), None),
         }
     }
 

@@ -14,7 +14,7 @@ static CLAIMS: LazyLock<NameSet> =
     LazyLock::new(|| NameSet::new(Settings::FORWARDING_HEADERS.into_iter().chain([Header::XRealIp.as_str()])));
 
 /// Of `X-Forwarded-For`, counted from the nearest.
-const MAX_HOPS: usize = 64;
+pub(crate) const MAX_HOPS: usize = 64;
 
 /// Which peers are believed, and for which headers.
 pub struct Trust {
@@ -84,7 +84,7 @@ impl Trust {
 
 /// Whether a header of this name says something about the client.
 #[inline]
-pub(crate) fn is_claim(name: &[u8]) -> bool {
+pub fn is_claim(name: &[u8]) -> bool {
     CLAIMS.contains(name)
 }
 
@@ -133,13 +133,13 @@ impl Forwarder {
 }
 
 /// Going by the nearest proxy's word.
-fn claimed_tls(fields: &Fields) -> Option<bool> {
+pub(crate) fn claimed_tls(fields: &Fields) -> Option<bool> {
     let scheme = fields.tokens(Header::XForwardedProto).next_back()?;
     Some(scheme.eq_ignore_ascii_case(b"https") || scheme.eq_ignore_ascii_case(b"wss"))
 }
 
 /// Some load balancers write the port too, or brackets.
-fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
+pub(crate) fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
     let hop = str::from_utf8(hop).ok()?;
     let bare = hop.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(hop);
     let address = bare.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip()));

@@ -6,6 +6,8 @@ use evenkeel_runtime::Instant;
 
 /// One request may be at fault for a broken exchange, so it takes this many in a row to blame the endpoint.
 const MAX_STRIKES: u8 = 3;
+/// A client that gives up is a strike only once the endpoint has answered nothing for this long.
+const SILENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -17,6 +19,8 @@ pub struct Health {
     /// Those that it has been given since it was set aside.
     trials: u8,
     next_trial: Instant,
+    /// When it was first picked after its last answer.
+    asked_at: Option<Instant>,
 }
 
 /// Best first.
@@ -58,6 +62,7 @@ impl Health {
             self.trials = if self.is_unreachable { 0 } else { self.trials.saturating_add(1) };
             self.next_trial = now + (FIRST_PAUSE * (1 << self.trials.min(8))).min(LONGEST_PAUSE);
         }
+        self.asked_at.get_or_insert(now);
         Mark(self.answers)
     }
 
@@ -73,6 +78,13 @@ impl Health {
     #[inline]
     pub fn handle_answer(&mut self) {
         *self = Self { answers: self.answers.wrapping_add(1), ..Self::default() };
+    }
+
+    /// Most clients have less patience than the proxy, so no request to a hung endpoint might ever time out.
+    pub fn handle_abandoned(&mut self, sent: Mark, now: Instant) {
+        if self.asked_at.is_some_and(|asked_at| now.since(asked_at) >= SILENCE) {
+            self.handle_no_answer(sent, now);
+        }
     }
 
     /// Returns whether that is a strike. If it has answered others meanwhile, the request is more likely at fault.
@@ -144,5 +156,16 @@ mod tests {
         health.handle_answer();
         assert!(slow.into_iter().all(|mark| !health.handle_no_answer(mark, at(60))));
         assert!(!health.is_set_aside());
+    }
+
+    #[test]
+    fn clients_that_give_up_count_only_against_an_endpoint_that_has_long_been_silent() {
+        let (mut health, mut now) = (Health::default(), Instant::default());
+        for expected in [false, false, false, false, false, true] {
+            let sent = health.handle_pick(now);
+            now = now + SILENCE / 4;
+            health.handle_abandoned(sent, now);
+            assert_eq!(health.is_set_aside(), expected);
+        }
     }
 }

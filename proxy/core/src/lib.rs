@@ -2,7 +2,8 @@
 //! arguments, so all of it is tested without waiting, and `evenkeel explain` runs the very code that serves traffic.
 //!
 //! A request is parsed by [`http1`] into a [`head`], and routed by [`decide`]. [`edit`] makes it the backend's request
-//! and makes the backend's response the client's, under the route's [`policy`]. [`deadlines`] says when it has taken
+//! and makes the backend's response the client's, under the route's [`policy`]. Where that has guards or
+//! options, an [`evaluation`] takes the request through them. [`deadlines`] says when it has taken
 //! too long, and [`failure`] how the proxy answers then.
 
 pub mod buffer;
@@ -11,6 +12,8 @@ pub mod deadlines;
 pub mod decide;
 pub mod direction;
 pub mod edit;
+mod escape;
+pub mod evaluation;
 pub mod explain;
 pub mod failure;
 pub mod features;
@@ -26,10 +29,14 @@ pub mod peer;
 pub mod policy;
 mod pool;
 pub mod proxy_protocol;
+pub mod regexes;
+pub mod reply;
 pub mod retry;
 pub mod router;
+pub mod rules;
 #[cfg(test)]
 mod tests;
+mod variables;
 pub mod work;
 
 /// Frees the buffers that the calling thread keeps for reuse.

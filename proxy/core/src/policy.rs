@@ -10,6 +10,8 @@ use crate::failure::Failure;
 use crate::features::headers::HeaderEdits;
 use crate::features::rewrite::Rewrite;
 use crate::head::{RequestHead, ResponseHead};
+use crate::regexes::Regexes;
+use crate::rules::Rules;
 
 /// A route's policy, compiled once on the control thread and shared by the workers.
 pub struct Policy {
@@ -17,6 +19,7 @@ pub struct Policy {
     request_headers: HeaderEdits,
     response_headers: HeaderEdits,
     timeouts: RouteTimeouts,
+    rules: Option<Arc<Rules>>,
 }
 
 /// Those that apply to one request. They keep no routing table alive.
@@ -28,18 +31,24 @@ pub struct Policies {
 }
 
 impl Policy {
-    pub fn new(config: &RoutePolicy) -> Self {
+    pub fn new(config: &RoutePolicy, regexes: &mut Regexes) -> Self {
         Self {
             rewrite: Rewrite::new(config),
             request_headers: HeaderEdits::new(&config.request),
             response_headers: HeaderEdits::new(&config.response),
-            timeouts: RouteTimeouts { request: config.request_timeout, backend: config.backend_timeout },
+            timeouts: RouteTimeouts {
+                request: config.request_timeout,
+                backend: config.backend_timeout,
+                hops: config.options.as_ref().map(|options| options.timeouts).unwrap_or_default(),
+            },
+            rules: Rules::new(config, regexes).map(Arc::new),
         }
     }
 
     /// What it does to a request for `path`, a line for each thing, for `evenkeel explain`.
     pub fn describe(&self, path: &[u8]) -> Vec<String> {
-        let mut lines = self.rewrite.describe(path);
+        let mut lines = self.rules.as_ref().map(|rules| rules.describe()).unwrap_or_default();
+        lines.extend(self.rewrite.describe(path));
         lines.extend(self.request_headers.describe("request"));
         lines.extend(self.response_headers.describe("response"));
         lines
@@ -51,11 +60,23 @@ impl Policies {
         self.route.as_ref().map(|policy| policy.timeouts).unwrap_or_default()
     }
 
+    /// `None` for a route with no guards and no options.
+    #[inline]
+    pub fn rules(&self) -> Option<&Arc<Rules>> {
+        self.route.as_ref()?.rules.as_ref()
+    }
+
+    pub(crate) fn decides_server(&self) -> bool {
+        self.rules().is_some_and(|rules| rules.decides_server)
+    }
+
     /// What tells its requests from the same ones under other policies, beyond their host and target. Two routes may
     /// send one URL to one backend with different headers, and it cannot know to name those in `Vary`.
     pub fn cache_key(&self) -> impl Iterator<Item = &str> {
         let rewrite = self.all().find_map(|policy| policy.rewrite.cache_key());
-        rewrite.into_iter().flatten().chain(self.all().flat_map(|policy| policy.request_headers.cache_key()))
+        let of_rules = self.rules().and_then(|rules| rules.cache_key.as_deref()).filter(|key| !key.is_empty());
+        let headers = self.all().flat_map(|policy| policy.request_headers.cache_key());
+        rewrite.into_iter().flatten().chain(headers).chain(of_rules)
     }
 
     pub(crate) fn edit_request(&self, head: &mut RequestHead) -> Result<(), Failure> {

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
+use evenkeel_config::RetryRules;
 use evenkeel_runtime::Instant;
+use http::Method;
+
+use crate::cause::Cause;
 
 /// For one request, of whatever kind.
 const MAX_ATTEMPTS: u8 = 10;
@@ -87,6 +91,62 @@ impl Retries {
         } else {
             Permission::FromBudget
         }
+    }
+}
+
+/// What a route's own rules tell apart.
+#[derive(Clone, Copy, Debug)]
+pub enum Outcome {
+    Missed(Setback, Cause),
+    Status(u16),
+}
+
+impl Retries {
+    /// In place of `after`, for a route with rules of its own. `elapsed` is since the request came.
+    pub fn after_by_rules(
+        &mut self,
+        rules: &RetryRules,
+        outcome: Outcome,
+        method: &Method,
+        elapsed: Duration,
+    ) -> Permission {
+        let may_repeat = rules.is_for_any_method || !matches!(method.as_str(), "POST" | "PATCH" | "LOCK");
+        let (is_wanted, was_sent) = match outcome {
+            // These are no fault of the endpoint's, so no rule is about them.
+            Outcome::Missed(setback @ (Setback::Unprocessed | Setback::Stale), _) => {
+                return self.after(setback, may_repeat);
+            }
+            Outcome::Missed(_, Cause::ConnectTimeout) => (rules.after_timeout, false),
+            Outcome::Missed(Setback::Unconnected, _) => (rules.after_error, false),
+            Outcome::Missed(_, Cause::Timeout) => (rules.after_timeout, true),
+            Outcome::Missed(_, Cause::Malformed) => (rules.after_malformed, true),
+            Outcome::Missed(..) => (rules.after_error, true),
+            Outcome::Status(status) => (rules.after_statuses.contains(&status), true),
+        };
+        self.total += 1;
+        self.processed += 1;
+        let has_attempts = self.total < MAX_ATTEMPTS && (rules.attempts == 0 || self.processed < rules.attempts);
+        let has_time = rules.within_seconds == 0 || elapsed.as_secs() < rules.within_seconds.into();
+        match is_wanted && has_attempts && has_time {
+            true if !was_sent => Permission::Free,
+            true if may_repeat => Permission::FromBudget,
+            _ => Permission::Denied,
+        }
+    }
+}
+
+pub(crate) fn describe(rules: &RetryRules) -> String {
+    let kinds = [
+        (rules.after_error, "an error"),
+        (rules.after_timeout, "a timeout"),
+        (rules.after_malformed, "a malformed response"),
+    ];
+    let kinds = kinds.iter().filter(|(is_on, _)| *is_on).map(|(_, kind)| (*kind).to_owned());
+    let kinds: Vec<_> = kinds.chain(rules.after_statuses.iter().map(u16::to_string)).collect();
+    let attempts = if rules.attempts == 0 { MAX_ATTEMPTS } else { rules.attempts.min(MAX_ATTEMPTS) };
+    match kinds.is_empty() {
+        true => "try no second endpoint".to_owned(),
+        false => format!("try up to {attempts} endpoints, after {}", kinds.join(" or ")),
     }
 }
 

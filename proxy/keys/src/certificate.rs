@@ -13,9 +13,10 @@ pub(crate) struct Certificate<'a> {
     pub(crate) signature: Vec<u8>,
 }
 
-/// `algorithm` and `issuer` are without their outer tag and length, as webpki has them.
+/// `serial_number`, `algorithm` and `issuer` are without their outer tag and length, as webpki has them.
 pub(crate) struct Contents {
     pub(crate) is_version_1: bool,
+    pub(crate) serial_number: Vec<u8>,
     pub(crate) algorithm: Vec<u8>,
     pub(crate) issuer: Vec<u8>,
     /// In seconds since 1970.
@@ -41,7 +42,7 @@ impl<'a> Certificate<'a> {
 fn read_contents(reader: BERReader<'_, '_>) -> ASN1Result<Contents> {
     reader.read_sequence(|parts| {
         let version = parts.read_optional(|part| part.read_tagged(Tag::context(0), |version| version.read_u8()))?;
-        let _serial_number = parts.next().read_der()?;
+        let serial_number = parts.next().read_tagged_der()?.value().to_vec();
         let algorithm = parts.next().read_tagged_der()?.value().to_vec();
         let issuer = parts.next().read_tagged_der()?.value().to_vec();
         let (not_before, not_after) =
@@ -50,7 +51,15 @@ fn read_contents(reader: BERReader<'_, '_>) -> ASN1Result<Contents> {
         let _public_key = parts.next().read_der()?;
         // Version 1 ends here, so none of its extensions can be overlooked.
         let _extensions = version.map(|_| parts.read_optional(|part| part.read_der())).transpose()?;
-        Ok(Contents { is_version_1: version.is_none(), algorithm, issuer, not_before, not_after, common_name })
+        Ok(Contents {
+            is_version_1: version.is_none(),
+            serial_number,
+            algorithm,
+            issuer,
+            not_before,
+            not_after,
+            common_name,
+        })
     })
 }
 

@@ -1,6 +1,8 @@
-//! Reads certificates and keys in PEM. The compiler judges a Secret by the same code that a proxy loads it with.
+//! Reads certificates, keys and password hashes. The compiler judges a Secret by the same code that a proxy loads it with.
 
 mod certificate;
+mod clients;
+pub mod passwords;
 mod verifier;
 
 use std::sync::{Arc, LazyLock};
@@ -12,6 +14,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, RootCertStore};
 
+pub use self::clients::{ClientAuthorities, ClientNames};
 pub use self::verifier::{KeyVerifier, Trusted};
 
 /// A Secret may hold a megabyte, which every handshake would have to send.

@@ -1,16 +1,20 @@
-//! Checks a backend's certificate. It takes what the web's rules do, and three things that private authorities make
+//! Checks a peer's certificate. It takes what the web's rules do, and three things that private authorities make
 //! and curl accepts: X.509 version 1, a certificate that is its own authority, and a name that is only a common name.
+
+use std::sync::Arc;
 
 use anyhow::Result;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::verify_server_name;
 use rustls::crypto::verify_tls13_signature_with_raw_key;
 use rustls::pki_types::{
     CertificateDer, ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, UnixTime,
 };
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, DigitallySignedStruct, Error, PeerMisbehaved, RootCertStore, SignatureScheme};
-use webpki::{EndEntityCert, RawPublicKeyEntity, anchor_from_trusted_cert, spki_for_anchor};
+use rustls::{
+    CertificateError, DigitallySignedStruct, Error, OtherError, PeerMisbehaved, RootCertStore, SignatureScheme,
+};
+use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity, VerifiedPath, anchor_from_trusted_cert, spki_for_anchor};
 
 use crate::certificate::Certificate;
 use crate::{PROVIDER, authorities, certificates, public_key};
@@ -23,35 +27,37 @@ const MAX_ISSUERS: usize = 4;
 #[derive(Debug)]
 pub struct KeyVerifier;
 
-/// The authorities that vouch for a backend.
+/// The authorities that vouch for a peer.
 pub struct Trusted {
     roots: RootCertStore,
     certificates: Vec<CertificateDer<'static>>,
+    max_intermediates: Option<u8>,
 }
 
 impl Trusted {
-    pub fn new(pem: &str) -> Result<Self> {
-        Ok(Self { roots: authorities(pem)?, certificates: certificates(pem)? })
+    pub fn new(pem: &str, max_intermediates: Option<u8>) -> Result<Self> {
+        Ok(Self { roots: authorities(pem)?, certificates: certificates(pem)?, max_intermediates })
     }
 
-    /// It may take a hundred signature checks.
+    /// For a backend. It may take a hundred signature checks.
     pub fn check(&self, chain: &[CertificateDer<'_>], name: &ServerName<'_>, now: UnixTime) -> Result<(), Error> {
-        let (certificate, intermediates) = chain.split_first().ok_or(Error::NoCertificatesPresented)?;
-        self.check_chain(certificate, intermediates, now)?;
-        self.check_name(certificate, intermediates, name)
+        self.check_chain(chain, KeyUsage::server_auth(), now)?;
+        self.check_name(&chain[0], &chain[1..], name)
     }
 
-    fn check_chain(
+    pub(crate) fn check_chain(
         &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
+        chain: &[CertificateDer<'_>],
+        usage: KeyUsage,
         now: UnixTime,
     ) -> Result<(), Error> {
+        let (certificate, intermediates) = chain.split_first().ok_or(Error::NoCertificatesPresented)?;
         let is_listed = self.certificates.iter().any(|listed| listed == certificate);
         let parsed = Certificate::parse(certificate).ok().filter(|parsed| is_listed || parsed.contents.is_version_1);
         let Some(parsed) = parsed else {
-            let (parsed, algorithms) = (certificate.try_into()?, PROVIDER.signature_verification_algorithms.all);
-            return verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms);
+            return self
+                .check_path(certificate, intermediates, usage, now)
+                .map_err(|error| in_plain_words(error).into());
         };
         let now = now.as_secs() as i64;
         if now < parsed.contents.not_before {
@@ -63,6 +69,24 @@ impl Trusted {
         } else {
             Err(CertificateError::UnknownIssuer.into())
         }
+    }
+
+    fn check_path(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        usage: KeyUsage,
+        now: UnixTime,
+    ) -> Result<(), webpki::Error> {
+        let check_length = |path: &VerifiedPath<'_>| match self.max_intermediates {
+            Some(most) if path.intermediate_certificates().count() > most.into() => {
+                Err(webpki::Error::MaximumPathDepthExceeded)
+            }
+            _ => Ok(()),
+        };
+        let (algorithms, roots) = (PROVIDER.signature_verification_algorithms.all, &self.roots.roots);
+        let parsed = EndEntityCert::try_from(certificate)?;
+        parsed.verify_for_usage(algorithms, roots, intermediates, now, usage, None, Some(&check_length)).map(drop)
     }
 
     fn has_signed(&self, certificate: &Certificate<'_>) -> bool {
@@ -137,6 +161,16 @@ impl ServerCertVerifier for KeyVerifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+fn in_plain_words(error: webpki::Error) -> CertificateError {
+    match error {
+        webpki::Error::CertExpired { .. } => CertificateError::Expired,
+        webpki::Error::CertNotValidYet { .. } => CertificateError::NotValidYet,
+        webpki::Error::UnknownIssuer => CertificateError::UnknownIssuer,
+        webpki::Error::InvalidSignatureForPublicKey => CertificateError::BadSignature,
+        other => CertificateError::Other(OtherError(Arc::new(other))),
     }
 }
 

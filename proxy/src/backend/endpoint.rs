@@ -3,13 +3,10 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use dlv_list::VecList;
-use evenkeel_core::cause::Cause;
 use evenkeel_core::health::{Fitness, Health};
 use evenkeel_runtime::Instant;
-use rustls::pki_types::UnixTime;
-use tokio_rustls::TlsConnector;
 
-use super::{BackendConfig, BackendError, http1, http2};
+use super::{BackendConfig, BackendError, handshake, http1, http2};
 use crate::net::pressure::Descriptor;
 use crate::net::{Socket, Stream, Transport};
 use crate::tenant::Tenant;
@@ -46,18 +43,10 @@ impl Endpoint {
     pub(super) async fn open(&self, tenant: &Tenant) -> Result<Stream, BackendError> {
         let descriptor = Descriptor::reserve().await;
         let socket = Socket::connect(self.address, descriptor).await.map_err(BackendError::of_connect)?;
-        let Some((_, connector)) = &self.config.tls else {
-            return Ok(Stream::new(Transport::Plain(socket)));
-        };
-        let handshake = TlsConnector::from(connector.config.clone()).connect(connector.server_name.clone(), socket);
-        let tls = handshake.await.map_err(BackendError::of_handshake)?;
-        if let Some(trusted) = connector.trusted.clone() {
-            let chain = tls.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-            let name = connector.server_name.clone();
-            let checked = tenant.offload(move || trusted.check(&chain, &name, UnixTime::now())).await;
-            checked.ok_or(Cause::Local)?.map_err(|error| BackendError::new(Cause::Certificate, error))?;
+        match &self.config.tls {
+            Some((_, connector)) => handshake::run(connector, socket, tenant).await,
+            None => Ok(Stream::new(Transport::Plain(socket))),
         }
-        Ok(Stream::new(Transport::Tls(Box::new(tls.into()))))
     }
 }
 

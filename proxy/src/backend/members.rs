@@ -46,8 +46,16 @@ impl Members {
         self.used.borrow_mut().entry(address).or_insert_with(|| Endpoint::new(address, &config)).clone()
     }
 
+    pub(super) fn config(&self) -> Arc<BackendConfig> {
+        self.config.borrow().clone()
+    }
+
+    pub(super) fn place_of(&self, address: &SocketAddr) -> Option<usize> {
+        self.config.borrow().addresses().binary_search(address).ok()
+    }
+
     fn lists(&self, address: &SocketAddr) -> bool {
-        self.config.borrow().addresses().binary_search(address).is_ok()
+        self.place_of(address).is_some()
     }
 
     async fn close_if_unlisted(&self, address: SocketAddr) {

@@ -3,6 +3,7 @@
 mod balance;
 mod endpoint;
 mod error;
+mod handshake;
 mod http1;
 mod http2;
 mod liveness;
@@ -11,6 +12,7 @@ mod pooled;
 mod private;
 mod wire;
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 use evenkeel_config::{self as config, BackendProtocol, BackendTls};
 
 use self::balance::Balancer;
+pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::error::BackendError;
 use self::members::Members;
 pub(crate) use self::pooled::{EndpointPick, PooledConnection, SendError};
@@ -36,6 +39,7 @@ pub(crate) struct BackendConfig {
 pub(crate) struct Backend {
     members: Members,
     balancer: Balancer,
+    turn: Cell<usize>,
 }
 
 impl BackendConfig {
@@ -71,7 +75,29 @@ fn sorted(backend: &Arc<config::Backend>) -> Arc<config::Backend> {
 
 impl Backend {
     pub(crate) fn new(config: Arc<BackendConfig>) -> Rc<Self> {
-        Rc::new(Self { members: Members::new(config), balancer: Balancer::default() })
+        Rc::new(Self {
+            members: Members::new(config),
+            balancer: Balancer::default(),
+            turn: Cell::new(fastrand::usize(..)),
+        })
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.members.count()
+    }
+
+    pub(crate) fn config(&self) -> Arc<BackendConfig> {
+        self.members.config()
+    }
+
+    pub(crate) fn next_in_turn(&self) -> Option<SocketAddr> {
+        self.turn.update(|turn| turn.wrapping_add(1));
+        Some(self.config().addresses()[self.turn.get().checked_rem(self.count())?])
+    }
+
+    /// `None` if it has no such endpoint.
+    pub(crate) fn pick_at(&self, address: SocketAddr) -> Option<EndpointPick> {
+        Some(EndpointPick::new(self.members.endpoint(self.members.place_of(&address)?)))
     }
 
     /// `None` if there is no endpoint but those `tried`.

@@ -1,5 +1,6 @@
 //! A request's hold on an endpoint, and then on one of its connections.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -23,6 +24,8 @@ use crate::tenant::Terms;
 pub(crate) struct EndpointPick {
     endpoint: Rc<Endpoint>,
     mark: Mark,
+    /// A request has gone out, and nothing is known yet of how it ended.
+    is_awaited: Cell<bool>,
 }
 
 /// Dropping it cancels the request. An HTTP/1 body can be read only while it is held.
@@ -50,7 +53,7 @@ impl EndpointPick {
     pub(super) fn new(endpoint: Rc<Endpoint>) -> Self {
         endpoint.in_flight.update(|requests| requests + 1);
         let mark = endpoint.health.borrow_mut().handle_pick(Instant::recent());
-        Self { endpoint, mark }
+        Self { endpoint, mark, is_awaited: Cell::new(false) }
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -101,16 +104,28 @@ impl EndpointPick {
 impl Drop for EndpointPick {
     fn drop(&mut self) {
         self.endpoint.in_flight.update(|requests| requests - 1);
+        if self.is_awaited.get() {
+            self.endpoint.health.borrow_mut().handle_abandoned(self.mark, Instant::recent());
+        }
     }
 }
 
 impl PooledConnection {
+    pub(crate) fn endpoint(&self) -> &Rc<Endpoint> {
+        &self.pick.endpoint
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
         self.pick.address()
     }
 
     pub(crate) fn is_reused(&self) -> bool {
         self.is_reused
+    }
+
+    /// If it is dropped while it is awaited, the client has given up.
+    pub(crate) fn set_awaited(&self, is_awaited: bool) {
+        self.pick.is_awaited.set(is_awaited);
     }
 
     /// Whether other requests may be using its socket too.

@@ -2,6 +2,7 @@
 //!
 //! A body is read frame by frame, each only when the other side has room for it.
 
+mod buffered;
 mod http1;
 mod http2;
 mod replay;
@@ -18,6 +19,7 @@ use evenkeel_core::http1::{Frame, Framing};
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
 
+pub(crate) use self::buffered::BufferedBody;
 use self::http1::Http1Body;
 pub(crate) use self::http1::{Reading, SharedStream};
 use self::http2::Http2Body;
@@ -32,6 +34,7 @@ pub(crate) enum Body {
     Http1(Http1Body),
     Http2(Http2Body),
     Replayed(ReplayReader),
+    Buffered(Box<BufferedBody>),
     /// The proxy makes it as it goes, from the cache for one.
     Generated {
         pieces: LocalBoxStream<'static, Result<Bytes, Failure>>,
@@ -68,6 +71,7 @@ impl Body {
             Self::Http1(body) => body.remaining(),
             Self::Http2(body) => body.remaining(),
             Self::Replayed(body) => body.remaining(),
+            Self::Buffered(body) => body.remaining(),
             Self::Generated { remaining, .. } => *remaining,
         }
     }
@@ -77,6 +81,7 @@ impl Body {
         match self {
             Self::Http2(body) => body.is_ended(),
             Self::Replayed(body) => body.is_ended(),
+            Self::Buffered(body) => body.is_ended(),
             _ => self.remaining() == Some(0),
         }
     }
@@ -97,6 +102,7 @@ impl Body {
             Self::Http1(body) => body.poll_frame(cx),
             Self::Http2(body) => body.poll_frame(cx),
             Self::Replayed(body) => body.poll_frame(cx),
+            Self::Buffered(body) => body.poll_frame(cx),
             Self::Generated { pieces, remaining } => loop {
                 let piece = ready!(pieces.poll_next_unpin(cx)).transpose().map_err(BodyError::Failed)?;
                 let Some(piece) = piece else { return Poll::Ready(Ok(None)) };

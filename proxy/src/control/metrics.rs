@@ -146,7 +146,7 @@ impl Sheet {
             let turns = Sample::Count(usage.turns(end));
             self.add("tenant_turns", "Turns taken, by what ended them", with(&tenant, "end", label), turns);
         }
-        for (failure, count) in Failure::ALL.iter().zip(counts.failures).filter(|(_, count)| *count > 0) {
+        for (failure, count) in Failure::ALL.iter().zip(counts.failures.0).filter(|(_, count)| *count > 0) {
             let help = "Requests that the proxy answered itself with an error, or cut short";
             self.add("tenant_failures", help, with(&tenant, "reason", failure.label()), Sample::Count(count));
         }

@@ -2,14 +2,16 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use evenkeel_config::RetryRules;
 use evenkeel_core::cause::Cause;
 use evenkeel_core::deadlines::Event;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{RequestHead, ResponseHead};
 use evenkeel_core::hop::{self, HopOptions, has_connection_bound_credentials};
-use evenkeel_core::retry::{Permission, Retries, Setback};
+use evenkeel_core::retry::{Outcome, Permission, Retries, Setback};
 use evenkeel_runtime::{Instant, expect_answer, poll_operation};
 use http::StatusCode;
 
@@ -24,6 +26,11 @@ pub(super) struct Destination {
     pub(super) options: HopOptions,
     /// The request may go on a connection that its client has signed in, so its response is for nobody else.
     pub(super) is_private: bool,
+    /// In place of the backend's own choice.
+    pub(super) first_choice: Option<SocketAddr>,
+    /// No other endpoint may have the request.
+    pub(super) is_bound: bool,
+    pub(super) retries: Option<Arc<RetryRules>>,
 }
 
 /// One request on its way to a backend.
@@ -53,6 +60,30 @@ struct Miss {
     setback: Setback,
     /// What the client gets if there is no other attempt.
     failure: Failure,
+}
+
+impl Destination {
+    pub(super) fn new(backend: Rc<Backend>) -> Self {
+        Self {
+            backend,
+            options: HopOptions::default(),
+            is_private: false,
+            first_choice: None,
+            is_bound: false,
+            retries: None,
+        }
+    }
+
+    /// `None` if there is no endpoint that may have the request but those `tried`.
+    #[inline]
+    fn pick(&self, tried: &[SocketAddr]) -> Option<EndpointPick> {
+        let Some(address) = self.first_choice else { return self.backend.pick(tried) };
+        match self.backend.pick_at(address) {
+            Some(chosen) if !tried.contains(&address) && (self.is_bound || !chosen.is_set_aside()) => Some(chosen),
+            Some(_) if self.is_bound => None,
+            _ => self.backend.pick(tried),
+        }
+    }
 }
 
 /// For a response that goes straight to the client.
@@ -90,12 +121,16 @@ pub(super) async fn send(
         failed: Vec::new(),
         may_reuse: true,
     };
-    let mut pick = destination.backend.pick(&[]).ok_or(Failure::NoEndpoints)?;
+    let mut pick = destination.pick(&[]).ok_or(Failure::NoEndpoints)?;
     loop {
         let unanswered = match attempts.connect(pick).await {
             Ok(mut connection) => match attempts.ask(&mut connection).await {
                 Ok((head, body)) => {
                     connection.note_answer();
+                    if let Some(next) = attempts.retry_after_status(&connection, head.status) {
+                        pick = next;
+                        continue;
+                    }
                     exchange.hold_backend(connection, head.status);
                     if body.is_in_memory() && head.status != StatusCode::SWITCHING_PROTOCOLS {
                         exchange.note_response_read();
@@ -170,7 +205,10 @@ impl Attempts<'_> {
         }
 
         let mut has_had_interim = false;
-        match exchange.wait(|cx| poll_final(exchange, connection, request, &mut has_had_interim, cx)).await {
+        connection.set_awaited(true);
+        let waited = exchange.wait(|cx| poll_final(exchange, connection, request, &mut has_had_interim, cx)).await;
+        connection.set_awaited(false);
+        match waited {
             Ok(Ok(response)) => Ok(response),
             Ok(Err(error)) => Err(judge_error(connection, error)),
             Err(failure) => Err(judge_wait(exchange, connection, failure)),
@@ -180,7 +218,10 @@ impl Attempts<'_> {
     /// A copy is kept only where it could be sent again: HTTP/1 has no way to say that a request was not processed.
     fn take_body(&mut self, connection: &PooledConnection) -> Body {
         let body = self.body.take().unwrap_or_default();
-        if self.replay.is_some() || !(connection.is_multiplexed() || self.request.method.is_idempotent()) {
+        let is_for_any_method = self.destination.retries.as_ref().is_some_and(|rules| rules.is_for_any_method);
+        if self.replay.is_some()
+            || !(connection.is_multiplexed() || self.request.method.is_idempotent() || is_for_any_method)
+        {
             return body;
         }
         let (replay, body) = Replay::new(body, self.exchange.tracker.tenant());
@@ -203,14 +244,50 @@ impl Attempts<'_> {
     }
 
     fn prepare_retry(&mut self, miss: &Miss) -> Option<EndpointPick> {
-        let permission = self.retries.after(miss.setback, self.request.method.is_idempotent());
+        let permission = match &self.destination.retries {
+            Some(_) if miss.failure == Failure::TotalTimeout => Permission::Denied,
+            Some(rules) => self.ask_rules(rules, Outcome::Missed(miss.setback, miss.error.cause)),
+            None => self.retries.after(miss.setback, self.request.method.is_idempotent()),
+        };
+        let pick = self.begin_again(permission, |attempts| attempts.pick_after(miss))?;
+        // Where one pooled connection has gone stale, the next may have too.
+        self.may_reuse =
+            miss.error.cause != Cause::Closed || matches!(miss.setback, Setback::Unconnected | Setback::Broken);
+        Some(pick)
+    }
+
+    #[inline]
+    fn retry_after_status(&mut self, connection: &PooledConnection, status: StatusCode) -> Option<EndpointPick> {
+        // Some servers say so as they close an idle connection, and that is no answer to this request.
+        if status == StatusCode::REQUEST_TIMEOUT && connection.is_reused() && !connection.is_multiplexed() {
+            let permission = self.retries.after(Setback::Stale, self.request.method.is_idempotent());
+            self.may_reuse = false;
+            return self.begin_again(permission, |attempts| attempts.destination.pick(&attempts.failed));
+        }
+        let permission = self.ask_rules(self.destination.retries.as_ref()?, Outcome::Status(status.as_u16()));
+        self.begin_again(permission, |attempts| {
+            attempts.failed.push(connection.address());
+            attempts.destination.pick(&attempts.failed)
+        })
+    }
+
+    fn ask_rules(&mut self, rules: &RetryRules, outcome: Outcome) -> Permission {
+        let elapsed = Instant::recent().since(self.exchange.tracker.deadlines().started());
+        self.retries.after_by_rules(rules, outcome, &self.request.method, elapsed)
+    }
+
+    fn begin_again(
+        &mut self,
+        permission: Permission,
+        pick: impl FnOnce(&mut Self) -> Option<EndpointPick>,
+    ) -> Option<EndpointPick> {
         if permission == Permission::Denied || self.exchange.has_lost_client() {
             return None;
         }
         if self.body.is_none() {
             self.body = Some(self.replay.as_ref()?.rewind()?);
         }
-        let pick = self.pick_after(miss)?;
+        let pick = pick(self)?;
         let tenant = self.exchange.tracker.tenant();
         if permission == Permission::FromBudget && !tenant.retry_budget.borrow_mut().withdraw(Instant::recent()) {
             tenant.counts.borrow_mut().retries_over_budget += 1;
@@ -218,24 +295,21 @@ impl Attempts<'_> {
         }
         tenant.counts.borrow_mut().retries += 1;
         self.exchange.forget_attempt();
-        // Where one pooled connection has gone stale, the next may have too.
-        self.may_reuse =
-            miss.error.cause != Cause::Closed || matches!(miss.setback, Setback::Unconnected | Setback::Broken);
         Some(pick)
     }
 
     fn pick_after(&mut self, miss: &Miss) -> Option<EndpointPick> {
-        let backend = &self.destination.backend;
+        let destination = self.destination;
         if !matches!(miss.setback, Setback::Unprocessed | Setback::Stale) {
             self.failed.push(miss.endpoint);
         } else if miss.error.cause == Cause::RefusedStream {
             // It may be overloaded, but is still a better bet than one that is set aside.
-            let other = backend.pick(&[&self.failed[..], &[miss.endpoint]].concat());
+            let other = destination.pick(&[&self.failed[..], &[miss.endpoint]].concat());
             if let Some(other) = other.filter(|other| !other.is_set_aside()) {
                 return Some(other);
             }
         }
-        backend.pick(&self.failed)
+        destination.pick(&self.failed)
     }
 }
 

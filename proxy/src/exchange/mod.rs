@@ -7,10 +7,12 @@ mod attempts;
 mod backend_errors;
 mod cache;
 mod client;
+mod fetch;
 mod pipeline;
 mod pump;
 mod respond;
 mod routing;
+mod rules;
 mod state;
 
 use std::task::{Context, Poll};

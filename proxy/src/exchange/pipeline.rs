@@ -2,12 +2,17 @@
 //!
 //! | Stage | Where |
 //! | --- | --- |
-//! | route, and guard: redirects | `evenkeel_core::decide` |
+//! | route | `evenkeel_core::decide` |
+//! | guard: the client's certificate, scripts, CORS preflight, redirects, limits for each client, address lists | `rules` |
 //! | the tenant's limits | `Tracker::check_limits` |
+//! | authorize: passwords, and an auth service | `rules::authorize` |
+//! | choose the backend, buffer the body, mirror | `rules` |
 //! | edit the request | `evenkeel_core::edit`, and then the route's policy |
 //! | cache | `cache` |
 //! | attempts | `attempts` |
-//! | edit the response, the proxy's own too | `respond` |
+//! | edit the response, the proxy's own too: error pages, headers, compression | `rules`, and then `respond` |
+//!
+//! A route with no guards and no options passes over `rules`.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -16,14 +21,12 @@ use std::task::Poll;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::forwarded::ClientIdentity;
 use evenkeel_core::head::RequestHead;
-use evenkeel_core::hop::has_connection_bound_credentials;
 use evenkeel_core::policy::Policies;
-use evenkeel_runtime::{is_stepping_aside, join, spend};
+use evenkeel_runtime::{is_stepping_aside, join};
 
-use super::attempts::{self, Destination};
 use super::routing::Plan;
 use super::state::Exchange;
-use super::{Client, Ending, Responder, Response, Routed, cache, respond};
+use super::{Client, Ending, Responder, Response, Routed, fetch, respond, rules};
 use crate::body::Body;
 
 /// Answers a request on its tenant's time, or gives it up as soon as its client leaves.
@@ -34,9 +37,15 @@ pub(crate) async fn serve(client: &Client, routed: &mut Routed, body: Body, resp
     let mut work = pin!(async {
         exchange.tracker.enter_ledger(matches!(plan, Plan::Forward { .. }));
         join(&exchange.tracker.tenant().account).await;
-        let response = match answer(&exchange, client, plan, head, body, identity, policies).await {
-            Ok(response) => response,
-            Err(failure) => respond::to_failure(&exchange, head, failure),
+        let is_closed = matches!(plan, Plan::RefuseConnection | Plan::Fail(Failure::RouteRefused));
+        let response = match policies.rules().filter(|_| !is_closed) {
+            Some(rules) => {
+                Box::pin(rules::answer(&exchange, client, plan, (head, body), identity, (policies, rules))).await
+            }
+            None => match answer(&exchange, client, plan, head, body, identity, policies).await {
+                Ok(response) => response,
+                Err(failure) => respond::to_failure(&exchange, head, failure),
+            },
         };
         respond::send(&exchange, client, responder, head, response, policies).await
     });
@@ -59,32 +68,16 @@ async fn answer(
     identity: &ClientIdentity,
     policies: &Policies,
 ) -> Result<Response, Failure> {
-    let tracker = exchange.tracker;
-    let check_limits = || tracker.check_limits(body.remaining().unwrap_or(0));
+    let check_limits =
+        |exchange: &Exchange<'_>, body: &Body| exchange.tracker.check_limits(body.remaining().unwrap_or(0));
     let (backend, cache) = match plan {
         Plan::RefuseConnection => return Err(Failure::TooManyConnections),
         Plan::Answer(head) => return Ok(Response { head, body: Body::default(), is_metered: false }),
-        Plan::Fail(failure) => return check_limits().and(Err(failure)),
+        Plan::Fail(failure) => return check_limits(exchange, &body).and(Err(failure)),
         Plan::Forward { backend, cache } => (backend, cache),
     };
-    check_limits()?;
+    check_limits(exchange, &body)?;
 
-    // For editing the head, and for writing it.
-    spend(2 * head.fields.work()).await;
-    let has_body = !body.is_ended();
-    let options = client
-        .edit(tracker.tenant(), |editor| editor.edit_request(head, has_body, &client.forwarder, identity, policies))?;
-    let is_private = has_connection_bound_credentials(head) || client.private_connections.has_one_to(&backend);
-    let destination = Destination { backend, options, is_private };
-
-    match cache {
-        None => attempts::forward(exchange, &destination, head, body).await,
-        Some(scope) => {
-            let key = cache::key_of(client.peer(), &scope.backend_name, head, policies);
-            match cache::fresh_in_memory(exchange, &scope.cache, key, &destination, head, &body) {
-                Some(response) => Ok(response),
-                None => Box::pin(cache::serve(exchange, scope.cache, key, destination, head, body)).await,
-            }
-        }
-    }
+    let destination = fetch::prepare(exchange, client, backend, head, &body, identity, policies).await?;
+    fetch::fetch(exchange, client, destination, cache, head, body, policies).await
 }

@@ -8,7 +8,8 @@ use evenkeel_core::direction::Direction;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{Header, RequestHead, ResponseHead};
 use evenkeel_core::policy::Policies;
-use http::{StatusCode, Version};
+use evenkeel_core::reply::Reply;
+use http::{Method, StatusCode, Version};
 
 use super::pump::{Pump, PumpError};
 use super::state::Exchange;
@@ -26,13 +27,21 @@ pub(crate) fn refusal(client: &Client, tenant: &Tenant, failure: Failure) -> (Re
 }
 
 pub(super) fn to_failure(exchange: &Exchange<'_>, request: &RequestHead, failure: Failure) -> Response {
+    to_reply(exchange, request, failure.into())
+}
+
+pub(super) fn to_reply(exchange: &Exchange<'_>, request: &RequestHead, reply: Reply) -> Response {
+    let Reply { mut head, text, failure } = reply;
     exchange.drop_backend();
-    exchange.tracker.note_failure(failure);
-    let (mut head, text) = failure.response();
+    if let Some(failure) = failure {
+        exchange.tracker.note_failure(failure);
+    }
     // Some gRPC clients would read the text as a broken message, and so miss the status.
-    let text = if request.version == Version::HTTP_2 && request.is_grpc() { "" } else { text };
-    head.fields.append(Header::ContentLength, text.len().to_string());
-    Response { head, body: Bytes::from_static(text.as_bytes()).into(), is_metered: false }
+    let text = if request.version == Version::HTTP_2 && request.is_grpc() { Bytes::new() } else { text };
+    if head.has_body(&Method::GET) {
+        head.fields.append(Header::ContentLength, text.len().to_string());
+    }
+    Response { head, body: text.into(), is_metered: false }
 }
 
 pub(super) async fn send(

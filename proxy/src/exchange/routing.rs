@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use evenkeel_cache::TenantCache;
 use evenkeel_config::Name;
+use evenkeel_config::regex::StepLimit;
 use evenkeel_core::deadlines::Deadlines;
 use evenkeel_core::decide::{Progress, Verdict, decide, expected_tenant};
 use evenkeel_core::failure::Failure;
@@ -77,6 +78,10 @@ impl Routing {
         ledger_entry.set(&tenant, current_task(), Stage::Stream, held);
         join(&tenant.account).await;
         loop {
+            if let Some(job) = self.progress.search.take_job() {
+                let outcome = tenant.offload(|| job.run()).await;
+                self.progress.search.finish_job(outcome.unwrap_or(Err(StepLimit)));
+            }
             spend(0).await;
             match step(client, *self) {
                 Ok(routed) => return routed,

@@ -5,7 +5,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::pin;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,7 +22,7 @@ use http::StatusCode;
 
 use super::pump::{Pump, PumpError};
 use super::{Client, Responder, backend_errors};
-use crate::backend::{BackendError, PooledConnection, PrivateConnections};
+use crate::backend::{BackendError, Endpoint, PooledConnection, PrivateConnections};
 use crate::body::{Body, BodyError, BodyWriter};
 use crate::tenant::Tracker;
 
@@ -38,6 +40,7 @@ pub(super) struct Exchange<'a> {
     front: Option<Front<'a>>,
     /// From the response's head until both messages are over.
     backend: RefCell<Option<PooledConnection>>,
+    endpoint: Cell<Option<Rc<Endpoint>>>,
     upload: Cell<Option<Box<Upload>>>,
     /// What earlier attempts have passed through the meter.
     upload_paid: Cell<u64>,
@@ -91,6 +94,7 @@ impl<'a> Exchange<'a> {
             tracker,
             front: None,
             backend: RefCell::new(None),
+            endpoint: Cell::new(None),
             upload: Cell::new(None),
             upload_paid: Cell::new(0),
             delivery: Cell::new(Delivery::Whole),
@@ -153,6 +157,15 @@ impl<'a> Exchange<'a> {
 
     pub(super) fn has_lost_client(&self) -> bool {
         self.delivery.get() == Delivery::ClientLeft
+    }
+
+    pub(super) fn note_client_left(&self) {
+        self.delivery.set(Delivery::ClientLeft);
+    }
+
+    /// The one whose response it has had last.
+    pub(super) fn take_endpoint(&self) -> Option<SocketAddr> {
+        self.endpoint.take().map(|endpoint| endpoint.address)
     }
 
     pub(super) fn has_responded(&self) -> bool {
@@ -250,6 +263,7 @@ impl<'a> Exchange<'a> {
         }
         self.was_accepted.set(status.as_u16() < 300);
         self.is_response_read.set(false);
+        self.endpoint.set(Some(connection.endpoint().clone()));
         self.backend.replace(Some(connection));
     }
 

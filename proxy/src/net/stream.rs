@@ -86,6 +86,11 @@ impl Stream {
         }
     }
 
+    pub(crate) fn tls_with_client(&self) -> Option<&rustls::ServerConnection> {
+        let Transport::Tls(tls) = &self.transport else { return None };
+        if let TlsStream::Server(tls) = &**tls { Some(tls.get_ref().1) } else { None }
+    }
+
     pub(crate) fn socket(&mut self) -> &mut Socket {
         match &mut self.transport {
             Transport::Plain(socket) => socket,

@@ -3,26 +3,30 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use evenkeel_config::{BackendProtocol, BackendTls};
+use evenkeel_config::{BackendProtocol, BackendTls, Handshake, KeyPair, TlsOptions, TlsVersions};
 use evenkeel_core::router::CertificateNames;
 use evenkeel_keys::{KeyVerifier, PROVIDER, Trusted, certified_key};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::ServerName;
 use rustls::server::{NoServerSessionStorage, ProducesTickets};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ServerConfig, SignatureAlgorithm, SignatureScheme};
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, ServerConfig, SignatureAlgorithm, SignatureScheme, SupportedProtocolVersion};
 
 /// A certificate and its key, ready to answer a handshake.
 #[derive(Clone)]
 pub(crate) struct Identity {
     key: Arc<CertifiedKey>,
     names: Arc<CertificateNames>,
-    pub(crate) config: Arc<ServerConfig>,
+    usual: Arc<ServerConfig>,
+    asking_tickets: Arc<dyn ProducesTickets>,
 }
 
 /// Makes identities that share one ticket key, so that a session resumes on any worker.
 pub(crate) struct Identities {
     tickets: Arc<dyn ProducesTickets>,
+    /// Another, so that a session that was never asked for a certificate does not resume where one is wanted.
+    asking_tickets: Arc<dyn ProducesTickets>,
 }
 
 /// How to speak TLS to one backend.
@@ -32,12 +36,24 @@ pub(crate) struct Connector {
     pub(crate) server_name: ServerName<'static>,
     /// With none the traffic is encrypted, but the peer is not identified.
     pub(crate) trusted: Option<Arc<Trusted>>,
+    /// With the certificate that the proxy presents.
+    pub(crate) signs_slowly: bool,
 }
 
 impl Identity {
-    /// An RSA signature takes from ten turns' worth to a thousand, by the size of the key.
     pub(crate) fn signs_slowly(&self) -> bool {
-        self.key.key.algorithm() == SignatureAlgorithm::RSA
+        is_slow(&self.key)
+    }
+
+    pub(crate) fn config_for(&self, handshake: Handshake) -> Result<Arc<ServerConfig>> {
+        if handshake == Handshake::default() {
+            return Ok(self.usual.clone());
+        }
+        server_config(
+            &self.key,
+            handshake,
+            if handshake.asks_for_certificate { &self.asking_tickets } else { &self.usual.ticketer },
+        )
     }
 
     pub(crate) fn suits(&self, client_schemes: &[SignatureScheme]) -> bool {
@@ -53,21 +69,14 @@ impl AsRef<CertificateNames> for Identity {
 
 impl Identities {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self { tickets: aws_lc_rs::Ticketer::new()? })
+        Ok(Self { tickets: aws_lc_rs::Ticketer::new()?, asking_tickets: aws_lc_rs::Ticketer::new()? })
     }
 
     pub(crate) fn load(&self, chain: &str, key: &str) -> Result<Identity> {
         let key = Arc::new(certified_key(chain, key)?);
-        let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone())));
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
-        config.ticketer = self.tickets.clone();
-        // A session cache would put a lock between the workers.
-        config.session_storage = Arc::new(NoServerSessionStorage {});
+        let usual = server_config(&key, Handshake::default(), &self.tickets)?;
         let names = Arc::new(CertificateNames::of(key.end_entity_cert()?));
-        Ok(Identity { key, names, config: Arc::new(config) })
+        Ok(Identity { key, names, usual, asking_tickets: self.asking_tickets.clone() })
     }
 
     pub(crate) fn self_signed(&self) -> Result<Identity> {
@@ -80,13 +89,55 @@ impl Identities {
 
 impl Connector {
     pub(crate) fn new(tls: &BackendTls, protocol: BackendProtocol) -> Result<Self> {
-        let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
-        let trusted = tls.authorities.as_deref().map(Trusted::new).transpose()?.map(Arc::new);
-        let mut config =
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(KeyVerifier)).with_no_client_auth();
+        let TlsOptions { hides_name, identity, max_intermediates, versions } = &tls.options;
+        let builder =
+            ClientConfig::builder_with_provider(PROVIDER.clone()).with_protocol_versions(versions_of(*versions))?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(KeyVerifier));
+        let trusted =
+            tls.authorities.as_deref().map(|pem| Trusted::new(pem, *max_intermediates)).transpose()?.map(Arc::new);
+        let (mut config, mut signs_slowly) = (builder.clone().with_no_client_auth(), false);
+        if let Some(KeyPair::Pem { chain, key }) = identity {
+            let key = certified_key(chain, key)?;
+            signs_slowly = is_slow(&key);
+            config = builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
+        }
+        config.enable_sni = !hides_name;
         config.alpn_protocols = vec![if protocol == BackendProtocol::Http2 { "h2" } else { "http/1.1" }.into()];
         // Its cache would put a lock between the workers, and connections are pooled anyway.
         config.resumption = rustls::client::Resumption::disabled();
-        Ok(Self { config: Arc::new(config), server_name: tls.server_name.clone().try_into()?, trusted })
+        Ok(Self { config: Arc::new(config), server_name: tls.server_name.clone().try_into()?, trusted, signs_slowly })
     }
+}
+
+fn server_config(
+    key: &Arc<CertifiedKey>,
+    handshake: Handshake,
+    tickets: &Arc<dyn ProducesTickets>,
+) -> Result<Arc<ServerConfig>> {
+    let builder = ServerConfig::builder_with_provider(PROVIDER.clone())
+        .with_protocol_versions(versions_of(handshake.versions))?;
+    let builder = match handshake.asks_for_certificate {
+        true => builder.with_client_cert_verifier(Arc::new(KeyVerifier)),
+        false => builder.with_no_client_auth(),
+    };
+    let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone())));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+    config.ticketer = tickets.clone();
+    // A session cache would put a lock between the workers.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    Ok(Arc::new(config))
+}
+
+fn versions_of(versions: TlsVersions) -> &'static [&'static SupportedProtocolVersion] {
+    static ALL: [&SupportedProtocolVersion; 2] = [&TLS13, &TLS12];
+    match versions {
+        TlsVersions::Both => &ALL,
+        TlsVersions::Only13 => &ALL[..1],
+        TlsVersions::Only12 => &ALL[1..],
+    }
+}
+
+/// An RSA signature takes from ten turns' worth to a thousand, by the size of the key.
+fn is_slow(key: &CertifiedKey) -> bool {
+    key.key.algorithm() == SignatureAlgorithm::RSA
 }

@@ -1,6 +1,7 @@
 //! A plaintext connection, packed for another process.
 
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
 
 use anyhow::Context;
@@ -43,6 +44,9 @@ pub(super) struct TunnelRecord {
     pub(super) started: u64,
     /// Inward, then outward.
     pub(super) flows: [Flow; 2],
+    /// Its route's own timeout, in seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) idle_timeout: Option<NonZeroU32>,
 }
 
 /// The backend's half of a tunnel.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use evenkeel_config::host;
+use evenkeel_config::{Handshake, host};
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::MAX_HEAD;
 use evenkeel_core::peer::Peer;
@@ -21,6 +21,15 @@ use crate::tenant::{Stage, Tenant};
 
 /// A browser's is under 3 KiB. A longer one waits its turn among the other unrouted work.
 const MAX_NEWCOMER_HELLO: usize = 8 << 10;
+
+/// What a server name comes to.
+struct Choice {
+    /// Who pays.
+    tenant: Rc<Tenant>,
+    is_shared: bool,
+    identity: Identity,
+    handshake: Handshake,
+}
 
 /// `None` when the connection has ended, or gone to another worker.
 pub(super) async fn run(account: &ConnectionAccount, mut connection: Connection) -> Option<Connection> {
@@ -45,6 +54,7 @@ pub(super) async fn run(account: &ConnectionAccount, mut connection: Connection)
 fn expects_proxy_header(server: &Server, peer: &Peer) -> bool {
     let globals = &server.config().globals;
     globals.settings.proxy_protocol && globals.trust.is_trusted(peer.address)
+        || globals.settings.proxy_protocol_peers.iter().any(|network| network.contains(&peer.address))
 }
 
 /// There is no answering yet, only counting.
@@ -76,7 +86,7 @@ async fn read_proxy_header(stream: &mut Stream, peer: &mut Peer) -> Option<()> {
 
 async fn shake_hands(account: &ConnectionAccount, mut connection: Connection) -> Option<Connection> {
     let (hello, hello_bytes) = read_hello(account, &mut connection.stream).await?;
-    let (tenant, is_shared, identity) = choose(&account.server, &connection.peer, &hello);
+    let Choice { tenant, is_shared, identity, handshake } = choose(&account.server, &connection.peer, &hello);
     // On a name that tenants share, it takes a request to tell whose the connection is.
     if !is_shared {
         account.name(&tenant);
@@ -94,7 +104,8 @@ async fn shake_hands(account: &ConnectionAccount, mut connection: Connection) ->
     join(&tenant.account).await;
     let Transport::Plain(socket) = connection.stream.transport else { return None };
     let signs_slowly = identity.signs_slowly();
-    let begin = move || StartHandshake::from_parts(hello, socket).into_stream(identity.config);
+    let config = identity.config_for(handshake).ok()?;
+    let begin = move || StartHandshake::from_parts(hello, socket).into_stream(config);
     let handshake = if signs_slowly { tenant.offload(begin).await? } else { begin() }.await;
     let tls = handshake.inspect_err(|error| tracing::debug!(tenant = &*tenant.name, %error, "TLS handshake failed"));
     let stream =
@@ -129,12 +140,12 @@ async fn read_hello(account: &ConnectionAccount, stream: &mut Stream) -> Option<
     }
 }
 
-/// Who pays, whether the name is shared, and the certificate.
-fn choose(server: &Server, peer: &Peer, hello: &Accepted) -> (Rc<Tenant>, bool, Identity) {
+fn choose(server: &Server, peer: &Peer, hello: &Accepted) -> Choice {
     let (hello, config) = (hello.client_hello(), server.config());
     let name = hello.server_name().and_then(host::canonical).unwrap_or_default();
     let matches = config.router.matches(peer.port_id, peer.over_tls, &name);
     let identity = config.identity_for(&matches, |identity| identity.suits(hello.signature_schemes()));
     let identity = identity.unwrap_or(&server.shared.self_signed).clone();
-    (config.tenant_or_unrouted(matches.payer()).clone(), name.is_empty() || matches.is_shared(), identity)
+    let tenant = config.tenant_or_unrouted(matches.payer()).clone();
+    Choice { tenant, is_shared: name.is_empty() || matches.is_shared(), identity, handshake: matches.handshake() }
 }

@@ -1,8 +1,10 @@
 //! A connection that has switched protocols. It is relayed until it ends, or moves to a successor.
 
 use std::future::poll_fn;
+use std::num::NonZeroU32;
 use std::task::Poll;
 
+use evenkeel_config::BackendTimeouts;
 use evenkeel_core::deadlines::{Deadlines, Event, RouteTimeouts};
 use evenkeel_core::direction::ByDirection;
 use evenkeel_runtime::{Instant, join};
@@ -18,7 +20,9 @@ use crate::tenant::{Record, Stage, Terms, Tracker};
 pub(super) async fn resume(account: &ConnectionAccount, connection: Connection, backend: TunnelBackend) {
     let TunnelBackend { stream, record } = backend;
     let profile = record.profile.and_then(|name| account.server.config().profiles.get(&name).cloned());
-    let mut deadlines = Deadlines::new(Instant::from_nanos(record.started), RouteTimeouts::default());
+    let hops = BackendTimeouts { read: record.idle_timeout.map_or(0, NonZeroU32::get), ..BackendTimeouts::default() };
+    let mut deadlines =
+        Deadlines::new(Instant::from_nanos(record.started), RouteTimeouts { hops, ..RouteTimeouts::default() });
     deadlines.handle(Event::Tunnelling, connection.since);
     let tracker = Tracker::new(Terms { tenant: account.tenant(), profile }, Record::default(), deadlines);
     tracker.enter_ledger(true);
@@ -54,6 +58,7 @@ pub(super) async fn run(
         profile: account.server.config().name_of_profile(&tracker.terms),
         started: deadlines.started().as_nanos(),
         flows: [flows.inward, flows.outward],
+        idle_timeout: NonZeroU32::new(deadlines.hop_timeouts().read),
     };
     let connection = Connection { stream: relay.client, since: deadlines.last_moved(), ..connection };
     account.send_to_successor(connection, Some(TunnelBackend { stream: relay.backend, record }));

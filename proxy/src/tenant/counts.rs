@@ -21,7 +21,7 @@ pub(crate) struct Traffic {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Counts {
     pub(crate) traffic: Traffic,
-    pub(crate) failures: [u64; Failure::ALL.len()],
+    pub(crate) failures: FailureCounts,
     pub(crate) backend_errors: [u64; Cause::ALL.len()],
     pub(crate) retries: u64,
     pub(crate) retries_over_budget: u64,
@@ -87,7 +87,7 @@ impl AddAssign<&Self> for Traffic {
 impl AddAssign<&Self> for Counts {
     fn add_assign(&mut self, other: &Self) {
         self.traffic += &other.traffic;
-        add_each(&mut self.failures, &other.failures);
+        add_each(&mut self.failures.0, &other.failures.0);
         add_each(&mut self.backend_errors, &other.backend_errors);
         self.retries += other.retries;
         self.retries_over_budget += other.retries_over_budget;
@@ -99,4 +99,14 @@ impl AddAssign<&Self> for Counts {
 
 fn add_each<const N: usize>(sums: &mut [u64; N], more: &[u64; N]) {
     sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+}
+
+/// By [`Failure`]. There are too many for an array to have a default.
+#[derive(Clone, Copy)]
+pub(crate) struct FailureCounts(pub(crate) [u64; Failure::ALL.len()]);
+
+impl Default for FailureCounts {
+    fn default() -> Self {
+        Self([0; Failure::ALL.len()])
+    }
 }

@@ -1,13 +1,14 @@
 //! One tenant's counts for the whole node. The workers share them without a lock, and they outlive configuration.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use evenkeel_config::Limits;
 use evenkeel_core::direction::{ByDirection, Direction};
 use evenkeel_core::failure::Failure;
+use evenkeel_core::features::client_limits::ClientCounts;
 use evenkeel_runtime::Instant;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
@@ -25,12 +26,18 @@ pub(crate) struct Quota {
     /// The same for the bytes booked in each direction.
     bytes_paid: ByDirection<AtomicU64>,
     pub(crate) waiting_log_lines: AtomicUsize,
+    /// From the first request to a route with limits for each client.
+    clients: OnceLock<Arc<ClientCounts>>,
 }
 
 /// One connection's place in its tenant's count.
 pub(crate) struct ConnectionPermit(Arc<Quota>);
 
 impl Quota {
+    pub(crate) fn clients(&self) -> &Arc<ClientCounts> {
+        self.clients.get_or_init(Arc::default)
+    }
+
     pub(crate) fn connections(&self) -> u32 {
         self.connections.load(Relaxed)
     }

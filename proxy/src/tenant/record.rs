@@ -1,6 +1,6 @@
 //! What an exchange leaves behind: counts for its tenant and its route, and a line in the access log.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +22,7 @@ pub(crate) struct Record {
 struct Line {
     log: Arc<AccessLog>,
     entry: RefCell<Entry>,
+    is_skipped: Cell<bool>,
 }
 
 impl Record {
@@ -30,7 +31,13 @@ impl Record {
     }
 
     pub(crate) fn log_to(&mut self, log: Arc<AccessLog>, entry: Entry) {
-        self.line = Some(Box::new(Line { log, entry: RefCell::new(entry) }));
+        self.line = Some(Box::new(Line { log, entry: RefCell::new(entry), is_skipped: Cell::new(false) }));
+    }
+
+    pub(crate) fn skip_line(&self) {
+        if let Some(line) = &self.line {
+            line.is_skipped.set(true);
+        }
     }
 
     pub(crate) fn entry(&self) -> Option<RefMut<'_, Entry>> {
@@ -55,7 +62,7 @@ impl Record {
     }
 
     pub(super) fn finish(&self, tenant: &Tenant, started: Instant) {
-        let Some(line) = &self.line else { return };
+        let Some(line) = self.line.as_ref().filter(|line| !line.is_skipped.get()) else { return };
         let mut entry = line.entry.borrow_mut();
         entry.tenant = tenant.name.clone();
         entry.seconds = Instant::now().since(started).as_micros() as f64 / 1e6;

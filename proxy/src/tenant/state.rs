@@ -12,6 +12,8 @@ use evenkeel_runtime::{Account, Budget, Instant, Task, wake_account};
 use tokio::sync::Semaphore;
 
 use super::ledger::Ledger;
+use super::permits::Permits;
+use super::verdicts::Verdicts;
 use super::{Counts, Quota, Shed};
 
 /// A tenant's configuration as the workers take it.
@@ -34,12 +36,17 @@ pub(crate) struct Tenant {
     pub(crate) ledger: Ledger,
     pub(crate) counts: RefCell<Counts>,
     pub(super) one_job: Arc<Semaphore>,
+    pub(crate) verdicts: Verdicts,
+    pub(crate) mirrors: Permits,
+    pub(crate) compressing: Permits,
     pub(crate) retry_budget: RefCell<RetryBudget>,
     /// When the log may next say that one of its backends has failed, by cause.
     pub(crate) next_warnings: [Cell<Instant>; Cause::ALL.len()],
     /// Those that it may run on.
     pub(crate) workers: RefCell<Arc<[usize]>>,
     timeouts: Cell<Timeouts>,
+    /// Those of them that a profile has set.
+    timeout_ceilings: Cell<Profile>,
     limits: Cell<Limits>,
 }
 
@@ -61,10 +68,14 @@ impl Tenant {
             ledger: Ledger::default(),
             counts: RefCell::default(),
             one_job: Arc::new(Semaphore::new(1)),
+            verdicts: Verdicts::default(),
+            mirrors: Permits::default(),
+            compressing: Permits::default(),
             retry_budget: RefCell::default(),
             next_warnings: Default::default(),
             workers: RefCell::new(given.workers.clone()),
             timeouts: Cell::new(given.config.timeouts),
+            timeout_ceilings: Cell::new(given.config.set_timeouts),
             limits: Cell::new(given.config.limits),
         })
     }
@@ -75,6 +86,9 @@ impl Tenant {
         self.cache.replace(cache.clone());
         self.workers.replace(workers.clone());
         self.set_timeouts(config.timeouts);
+        if self.timeout_ceilings.replace(config.set_timeouts) != config.set_timeouts {
+            wake_account(&self.account);
+        }
         if self.limits.replace(config.limits).bytes_per_second != config.limits.bytes_per_second {
             self.quota.forget_bookings();
             wake_account(&self.account);
@@ -96,7 +110,7 @@ impl Tenant {
     }
 
     pub(crate) fn note(&self, failure: Failure) {
-        self.counts.borrow_mut().failures[failure as usize] += 1;
+        self.counts.borrow_mut().failures.0[failure as usize] += 1;
         tracing::debug!(tenant = &*self.name, reason = failure.label(), "request failed");
     }
 
@@ -111,6 +125,12 @@ fn budget(config: &config::Tenant) -> Budget {
 }
 
 impl Terms {
+    /// What a route's own timeouts may not exceed.
+    pub(crate) fn timeout_ceilings(&self) -> Profile {
+        let ceilings = self.tenant.timeout_ceilings.get();
+        self.profile.as_ref().map_or(ceilings, |profile| ceilings.overridden_by(&profile.get()))
+    }
+
     pub(crate) fn timeouts(&self) -> Timeouts {
         let timeouts = self.tenant.timeouts();
         self.profile.as_ref().map_or(timeouts, |profile| timeouts.overridden_by(&profile.get()))

@@ -7,6 +7,7 @@ use std::task::Poll;
 use evenkeel_core::deadlines::{Deadlines, Event};
 use evenkeel_core::direction::{ByDirection, Direction};
 use evenkeel_core::failure::Failure;
+use evenkeel_core::features::client_limits::InFlight;
 use evenkeel_runtime::{Instant, Timer, current_task};
 use http::StatusCode;
 
@@ -23,6 +24,9 @@ pub(crate) struct Tracker {
     ledger_entry: LedgerEntry,
     backlog: Cell<ByDirection<u64>>,
     is_in_flight: Cell<bool>,
+    /// The route's own limit. Zero is none.
+    max_body: Cell<u64>,
+    client_in_flight: Cell<Option<InFlight>>,
 }
 
 impl Tracker {
@@ -35,6 +39,8 @@ impl Tracker {
             ledger_entry: LedgerEntry::default(),
             backlog: Cell::default(),
             is_in_flight: Cell::new(false),
+            max_body: Cell::new(0),
+            client_in_flight: Cell::new(None),
         }
     }
 
@@ -63,7 +69,9 @@ impl Tracker {
 
     /// To be called whenever the task is about to wait. It is woken when a timeout runs out.
     pub(crate) fn poll_timeout(&self) -> Poll<Failure> {
-        match self.deadlines().next(&self.terms.timeouts()) {
+        let (deadlines, mut timeouts) = (self.deadlines(), self.terms.timeouts());
+        deadlines.adjust(&mut timeouts, || self.terms.timeout_ceilings());
+        match deadlines.next(&timeouts) {
             Some((deadline, failure)) if self.timer.borrow_mut().has_expired(deadline) => Poll::Ready(failure),
             _ => Poll::Pending,
         }
@@ -78,8 +86,21 @@ impl Tracker {
     }
 
     pub(crate) fn check_body_length(&self, length: u64) -> Result<(), Failure> {
-        let limit = self.tenant().limits().request_body;
-        if limit > 0 && length > limit { Err(Failure::BodyTooLarge) } else { Ok(()) }
+        let is_over = |limit: u64| limit > 0 && length > limit;
+        if is_over(self.tenant().limits().request_body) || is_over(self.max_body.get()) {
+            Err(Failure::BodyTooLarge)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn limit_body(&self, max_body: u64) {
+        self.max_body.set(max_body);
+    }
+
+    /// Keeps its place in its client's count, for as long as a tunnel lasts too.
+    pub(crate) fn hold_in_flight(&self, place: Option<InFlight>) {
+        self.client_in_flight.set(place);
     }
 
     pub(crate) fn end_flight(&self) {

@@ -1,6 +1,6 @@
 //! What a set of objects takes of a quota. A backend or a Secret that several share counts once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use evenkeel_config::KeyPair;
 
@@ -57,10 +57,14 @@ impl Demand {
             Some(attached) => (attached.hosts.len() * spec.matches().count(), attached.bytes(spec)),
             None => (spec.matches().count() + usize::from(spec.default_rule.is_some()), spec.bytes()),
         };
+        let backends: Vec<_> = object.backends().collect();
+        let options = BTreeSet::from_iter(&backends).into_iter().filter_map(|backend| backend.options.as_ref());
+        let bytes =
+            bytes + options.map(|it| it.bytes()).sum::<usize>() + object.nginx.as_ref().map_or(0, |it| it.extra_bytes);
         Self {
             tenant: object.claimer.tenant.clone(),
             created: spec.created,
-            backends: object.backends().collect(),
+            backends,
             secrets: object.secrets().map(|(name, _)| name).collect(),
             // A host that it names only for a certificate has an entry too.
             routes: routes.max(spec.host_fields.len()) as u64,

@@ -1,15 +1,14 @@
-//! A route's annotations: Evenkeel's own, and those brought from other controllers, which have no effect here.
+//! A route's annotations: Evenkeel's own, and other controllers'. Of those, only ingress-nginx's have an effect.
 
-use evenkeel_config::{HostPattern, Name};
+use evenkeel_config::Name;
 
-use super::guards::{Guard, Meaning, is_off, is_on, meaning_of, nginx_name};
-use super::{Labels, Problem, Reason, host_pattern};
+use super::guards::{Guard, Meaning, NGINX_PREFIX, is_on, meaning_of, nginx_name};
+use super::{Labels, Problem, Reason};
 
 pub const PROFILE: &str = "evenkeel.io/timeout-profile";
 const REDIRECT: &str = "evenkeel.io/ssl-redirect";
 /// With NGINX's own controller, the other Ingresses of a host inherit the guards of its master.
 const MERGEABLE: &str = "nginx.org/mergeable-ingress-type";
-const MAX_ALIASES: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Annotations {
@@ -17,12 +16,10 @@ pub struct Annotations {
     pub allows_http: bool,
     /// To serve it without what its annotations ask for could publish a private site.
     pub guard: Option<Guard>,
-    /// It is meant for some of another Ingress's requests, so it gets none.
+    /// It is meant for some of another Ingress's requests, and has none of its own.
     pub is_canary: bool,
-    /// The rest are ingress-nginx's, and are read only to tell how far a guard would have reached there.
-    pub(super) uses_regex: bool,
-    pub(super) rewrite_target: Option<String>,
-    pub aliases: Vec<HostPattern>,
+    /// An Ingress's, without their prefix. What they mean depends on its class and on other objects.
+    pub nginx: Labels,
 }
 
 impl Annotations {
@@ -37,7 +34,17 @@ impl Annotations {
         Self { profile: read.profile, allows_http: true, guard, ..Self::default() }
     }
 
-    pub(super) fn read(annotations: &Labels, problems: &mut Vec<Problem>) -> Self {
+    pub(super) fn of_ingress(mut annotations: Labels, problems: &mut Vec<Problem>) -> Self {
+        let nginx = annotations.extract_if(.., |key, _| key.starts_with(NGINX_PREFIX));
+        let nginx = nginx.map(|(key, value)| (key[NGINX_PREFIX.len()..].to_owned(), value)).collect();
+        Self { nginx, ..Self::read(&annotations, problems) }
+    }
+
+    pub(crate) fn without_nginx(&self) -> Self {
+        Self { profile: self.profile.clone(), nginx: Labels::new(), ..*self }
+    }
+
+    fn read(annotations: &Labels, problems: &mut Vec<Problem>) -> Self {
         let mut read = Self::default();
         let (mut ignored, mut guards, mut possible_guards, mut canary) = (Vec::new(), Vec::new(), Vec::new(), None);
         for (key, value) in annotations {
@@ -55,10 +62,7 @@ impl Annotations {
                 }
                 (_, Meaning::PossibleGuard, _) => possible_guards.push(key),
                 (_, Meaning::Other, Some("canary")) if is_on(value) => canary = Some(key),
-                (_, Meaning::Other, Some(name)) => {
-                    problems.extend(read.note_reach(name, value).map(|problem| problem.at(annotation_field(key))));
-                    ignored.push(key);
-                }
+                (_, Meaning::Other, Some(_)) => ignored.push(key),
                 (_, Meaning::Other, None) if key.starts_with("evenkeel.io/") => ignored.push(key),
                 (_, Meaning::Other, None) => {}
             }
@@ -73,7 +77,7 @@ impl Annotations {
         report(Reason::IgnoredAnnotation, what, &possible_guards);
         if let Some(key) = canary {
             // As in ingress-nginx, where a canary takes the guards of its main Ingress in place of its own.
-            let what = "it gets no requests, because Evenkeel does not split them by annotation";
+            let what = "it gets no requests, because Evenkeel splits them only by an Ingress's nginx.ingress.kubernetes.io/canary";
             report(Reason::UnsafeAnnotation, what, &[key]);
             report(Reason::IgnoredAnnotation, "a canary's own guards close nothing", &guards);
             return Self { profile: read.profile, is_canary: true, ..Self::default() };
@@ -86,26 +90,6 @@ impl Annotations {
         }
         read
     }
-
-    fn note_reach(&mut self, name: &str, value: &str) -> Option<Problem> {
-        match name {
-            "use-regex" => self.uses_regex |= !is_off(value),
-            "rewrite-target" if !value.is_empty() => self.rewrite_target = Some(value.to_owned()),
-            "server-alias" => {
-                let names = value.split([',', ' ']).map(str::trim).filter(|name| !name.is_empty());
-                let aliases: Vec<_> = names.map(host_pattern).collect();
-                self.aliases = aliases.iter().flatten().take(MAX_ALIASES).cloned().collect();
-                if self.aliases.len() < aliases.len() {
-                    return Some(Reason::IgnoredAnnotation.because(format!(
-                        "a guard on its hosts closes only the first {MAX_ALIASES} names in server-alias, and no \
-                         regular expression there"
-                    )));
-                }
-            }
-            _ => {}
-        }
-        None
-    }
 }
 
 pub fn annotation_field(key: &str) -> String {
@@ -114,35 +98,4 @@ pub fn annotation_field(key: &str) -> String {
 
 fn ignored_value(key: &str, why: &str) -> Problem {
     Reason::IgnoredAnnotation.because(format!("{key} {why}")).at(annotation_field(key))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_annotations_that_guard_a_site_make_it_unsafe() {
-        let (warns, refuses) = (Some(Reason::IgnoredAnnotation), Some(Reason::UnsafeAnnotation));
-        for (name, value, expected) in [
-            ("auth-url", "https://sso.test", refuses),
-            ("auth-tls-secret", "ns/ca", refuses),
-            ("whitelist-source-range", "10.0.0.0/8", refuses),
-            ("denylist-source-range", "0.0.0.0/0", refuses),
-            ("server-snippet", "deny all;", refuses),
-            ("canary", "true", refuses),
-            ("ssl-passthrough", "True", refuses),
-            ("enable-modsecurity", "true", refuses),
-            ("canary", "false", warns),
-            ("canary", "no", warns),
-            ("proxy-body-size", "8m", warns),
-            ("whitelist-source-range", "0.0.0.0/0,::/0", None),
-        ] {
-            let mut problems = Vec::new();
-            let annotations = Labels::from([(format!("nginx.ingress.kubernetes.io/{name}"), value.to_owned())]);
-            let read = Annotations::read(&annotations, &mut problems);
-            assert_eq!(read.guard.is_some() || read.is_canary, expected == refuses, "{name}");
-            assert_eq!(problems.first().map(|problem| problem.reason), expected, "{name}");
-            assert!(problems.iter().all(|problem| problem.message.contains(name)));
-        }
-    }
 }

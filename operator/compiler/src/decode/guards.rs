@@ -1,7 +1,8 @@
-//! Which of other controllers' annotations keep callers out. Evenkeel enforces none of them.
+//! Which of other controllers' annotations keep callers out. An object with one that is not enforced is closed.
 
-/// Those of ingress-nginx. HAProxy Ingress and old versions of Traefik read the second too.
-pub(super) const NGINX_PREFIXES: [&str; 2] = ["nginx.ingress.kubernetes.io/", "ingress.kubernetes.io/"];
+pub const NGINX_PREFIX: &str = "nginx.ingress.kubernetes.io/";
+/// HAProxy Ingress and old versions of Traefik read the second, with ingress-nginx's names but not all its meanings.
+const NGINX_PREFIXES: [&str; 2] = [NGINX_PREFIX, "ingress.kubernetes.io/"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Guard {
@@ -86,7 +87,7 @@ pub(super) fn nginx_name(key: &str) -> Option<&str> {
 }
 
 /// The spellings of false that Go, and so ingress-nginx, knows.
-pub(super) fn is_off(value: &str) -> bool {
+pub(crate) fn is_off(value: &str) -> bool {
     matches!(value, "false" | "False" | "FALSE" | "f" | "F" | "0")
 }
 
@@ -115,6 +116,11 @@ pub(super) fn meaning_of(key: &str, value: &str) -> Meaning {
     }
 }
 
+/// By its name, which has no prefix.
+pub(crate) fn looks_like_guard(name: &str, value: &str) -> bool {
+    matches!(meaning_of(&format!("{NGINX_PREFIX}{name}"), value), Meaning::Guard(_))
+}
+
 fn nginx_guard(name: &str, value: &str) -> Option<Guard> {
     const SWITCHES: [&str; 4] =
         ["ssl-passthrough", "enable-modsecurity", "enable-owasp-core-rules", "enable-global-auth"];
@@ -130,7 +136,7 @@ fn reach_of(name: &str) -> Guard {
     if is_among(name, &["auth-tls-secret", "server-snippet", "ssl-passthrough"]) { Guard::Hosts } else { Guard::Paths }
 }
 
-fn is_among(name: &str, patterns: &[&str]) -> bool {
+pub(crate) fn is_among(name: &str, patterns: &[&str]) -> bool {
     patterns.iter().any(|pattern| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
         (Some(ending), _) => name.ends_with(ending),
         (_, Some(start)) => name.starts_with(start),

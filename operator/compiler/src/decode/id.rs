@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use evenkeel_config::Name;
 use evenkeel_crds::{TenantPolicy, TimeoutProfile};
-use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use kube::core::{ApiResource, GroupVersionKind};
@@ -21,6 +21,7 @@ pub enum Kind {
     ReferenceGrant,
     Gateway,
     Secret,
+    ConfigMap,
     Service,
     EndpointSlice,
     Ingress,
@@ -42,7 +43,7 @@ pub struct ObjectId {
 }
 
 impl Kind {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::TenantPolicy,
         Self::TimeoutProfile,
         Self::Namespace,
@@ -51,6 +52,7 @@ impl Kind {
         Self::ReferenceGrant,
         Self::Gateway,
         Self::Secret,
+        Self::ConfigMap,
         Self::Service,
         Self::EndpointSlice,
         Self::Ingress,
@@ -77,6 +79,7 @@ impl Kind {
             Self::Namespace => ApiResource::erase::<Namespace>(&()),
             Self::IngressClass => ApiResource::erase::<IngressClass>(&()),
             Self::Secret => ApiResource::erase::<Secret>(&()),
+            Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
             Self::Service => ApiResource::erase::<Service>(&()),
             Self::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
             Self::Ingress => ApiResource::erase::<Ingress>(&()),
@@ -110,6 +113,11 @@ impl Kind {
     /// A cluster need not have these.
     pub fn is_gateway_api(self) -> bool {
         matches!(self, Self::GatewayClass | Self::ReferenceGrant | Self::Gateway | Self::HttpRoute | Self::GrpcRoute)
+    }
+
+    /// A cluster may have very many of these, so only those that some object names are read.
+    pub fn is_read_by_name(self) -> bool {
+        matches!(self, Self::Secret | Self::ConfigMap)
     }
 
     pub fn is_route(self) -> bool {

@@ -22,7 +22,9 @@ struct Decoder<'a> {
 pub(super) fn decode(name: &ObjectName, ingress: api::Ingress) -> Result<RouteSpec, Problem> {
     let (spec, texts) = (ingress.spec.unwrap_or_default(), ingress.metadata.annotations.unwrap_or_default());
     let mut problems = Vec::new();
-    let annotations = Annotations::read(&texts, &mut problems);
+    let class = spec.ingress_class_name.as_ref().or(texts.get("kubernetes.io/ingress.class"));
+    let binding = Binding::Class(class.map(|name| name.as_str().into()));
+    let annotations = Annotations::of_ingress(texts, &mut problems);
     let mut decoder = Decoder { ingress: name, is_guarded: annotations.guard.is_some(), problems };
 
     let (mut rules, mut host_fields) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
@@ -41,10 +43,9 @@ pub(super) fn decode(name: &ObjectName, ingress: api::Ingress) -> Result<RouteSp
     rules.values_mut().for_each(Vec::shrink_to_fit);
     let default_rule = spec.default_backend.map(|backend| decoder.rule(backend, "spec.defaultBackend")).transpose()?;
     let certificates = spec.tls.into_iter().flatten().enumerate().map(certificate).collect::<Result<_, _>>()?;
-    let class = spec.ingress_class_name.as_ref().or(texts.get("kubernetes.io/ingress.class"));
     Ok(RouteSpec {
         created: ingress.metadata.creation_timestamp.map_or(i64::MAX, |time| time.0.as_second()),
-        binding: Binding::Class(class.map(|name| name.as_str().into())),
+        binding,
         rules,
         default_rule: default_rule.map(Box::new),
         host_fields,
@@ -77,11 +78,12 @@ impl Decoder<'_> {
             return Ok(Rule { has_unknown_reach: true, ..rule });
         };
         // To nginx, such a prefix covers `/admin.php` as well as `/admin/`. What lies beside a challenge is public too.
-        let is_open_ended = spec.path_type == "ImplementationSpecific"
-            && !path.ends_with('/')
-            && !path.starts_with(Route::ACME_CHALLENGES);
-        let has_unknown_reach = is_open_ended || path.contains(PATTERN_MARKS);
-        Ok(Rule { matches: vec![Match { field, path, matching, key, conditions: None }], has_unknown_reach, ..rule })
+        let is_implementation_specific = spec.path_type == "ImplementationSpecific";
+        let is_open_ended =
+            is_implementation_specific && !path.ends_with('/') && !path.starts_with(Route::ACME_CHALLENGES);
+        let has_unknown_reach = is_open_ended || has_pattern_marks(&path);
+        let matched = Match { field, path, matching, is_implementation_specific, key, conditions: None };
+        Ok(Rule { matches: vec![matched], has_unknown_reach, ..rule })
     }
 
     /// With no match.
@@ -107,6 +109,11 @@ impl Decoder<'_> {
             bytes: 0,
         })
     }
+}
+
+/// Whether it looks like a regular expression or a glob.
+pub(crate) fn has_pattern_marks(path: &str) -> bool {
+    path.contains(PATTERN_MARKS)
 }
 
 /// With the name of the field that gives it.

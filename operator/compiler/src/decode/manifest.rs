@@ -6,7 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use evenkeel_config::host;
 use serde_json::Value;
 
-use super::{Class, Decoded, GatewayClass, Kind, Labels, Object, ObjectId, ObjectName, Reason, Secret, Unreadable};
+use super::{
+    CONTROLLER, Class, Decoded, GatewayClass, Kind, Labels, Object, ObjectId, ObjectName, Reason, Secret, Unreadable,
+};
 
 /// The operator writes these itself, and they come along in a dump of a cluster.
 const OPERATORS_KINDS: [&str; 2] = ["OperatorStatus", "HostnameClaimSet"];
@@ -18,7 +20,16 @@ pub struct Manifest {
     pub value: Value,
 }
 
+fn is_incidental(kind: Kind, manifest: &Value) -> bool {
+    kind == Kind::ConfigMap || kind == Kind::Secret && !Secret::is_for_tls(manifest)
+}
+
 impl Manifest {
+    /// It is none of Evenkeel's business, nor is any fault in it, unless something names it.
+    pub fn is_incidental(&self) -> bool {
+        is_incidental(self.id.kind, &self.value)
+    }
+
     /// Those of Evenkeel's concern: one, none, or the items of a List.
     pub fn all_in(document: Value) -> Result<Vec<Self>> {
         let mut manifests = Vec::new();
@@ -45,7 +56,7 @@ pub fn with_implied(mut objects: Objects) -> Objects {
     for name in namespaces {
         objects.entry(Kind::Namespace.cluster_id(&name)).or_insert_with(|| Ok(super::namespace(&name, Labels::new())));
     }
-    let class = Object::IngressClass(Class { is_ours: true, is_default: false });
+    let class = Object::IngressClass(Class { controller: CONTROLLER.to_owned(), is_default: false });
     objects.entry(Kind::IngressClass.cluster_id(&"evenkeel".into())).or_insert(Ok(class));
     let class = Object::GatewayClass(GatewayClass { is_ours: true, has_own_addresses: false, refusal: None });
     objects.entry(Kind::GatewayClass.cluster_id(&"evenkeel".into())).or_insert(Ok(class));
@@ -78,7 +89,8 @@ fn collect(mut value: Value, manifests: &mut Vec<Manifest>) -> Result<()> {
         return Ok(());
     }
     let Some(kind) = kind_meant(&api_version, &kind_name)? else { return Ok(()) };
-    if kind == Kind::Secret && !Secret::is_for_tls(&value) {
+    let can_be_named = matches!((name_in(&value, "name"), name_in(&value, "namespace")), (Ok(Some(_)), Ok(_)));
+    if is_incidental(kind, &value) && !can_be_named {
         return Ok(());
     }
     fill_in_empty_strings(&mut value);
@@ -91,7 +103,7 @@ fn collect(mut value: Value, manifests: &mut Vec<Manifest>) -> Result<()> {
 
 /// In a map of strings, the API server takes a key with no value to have an empty one.
 fn fill_in_empty_strings(manifest: &mut Value) {
-    const MAPS: [&str; 4] = ["/metadata/annotations", "/metadata/labels", "/spec/selector", "/stringData"];
+    const MAPS: [&str; 5] = ["/metadata/annotations", "/metadata/labels", "/spec/selector", "/data", "/stringData"];
     for pointer in MAPS {
         let map = manifest.pointer_mut(pointer).and_then(Value::as_object_mut);
         for value in map.into_iter().flat_map(|map| map.values_mut()).filter(|value| value.is_null()) {
@@ -106,7 +118,10 @@ fn kind_meant(api_version: &str, name: &str) -> Result<Option<Kind>> {
     let is_ours = group.starts_with("evenkeel");
     let is_meant = |kind: &Kind| {
         let resource = kind.resource();
-        if resource.group == group {
+        if *kind == Kind::ConfigMap {
+            // Nearly all of them are someone else's.
+            resource.api_version == api_version && resource.kind == name
+        } else if resource.group == group {
             strsim::osa_distance(&resource.kind.to_lowercase(), &name.to_lowercase()) <= 1
         } else {
             resource.kind == name && (is_ours || !group.contains('.') || group.ends_with("networking.k8s.io"))

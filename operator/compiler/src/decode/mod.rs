@@ -19,22 +19,25 @@ use std::sync::Arc;
 
 use evenkeel_config::Profile;
 use evenkeel_crds::FullTenantPolicySpec;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use k8s_openapi::api::networking::v1::IngressClass;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::annotations::{Annotations, PROFILE, annotation_field};
 pub use self::gateway_api::{Admits, CLASS_ADDRESS, GROUP, Gateway, GatewayClass, Listener, ParentRef, ReferenceGrant};
-pub use self::guards::Guard;
+pub use self::guards::{Guard, NGINX_PREFIX};
+pub(crate) use self::guards::{is_among, is_off, looks_like_guard};
 pub use self::id::{Kind, ObjectId, ObjectName};
+pub(crate) use self::ingress::has_pattern_marks;
 pub use self::manifest::{Manifest, Objects, with_implied};
 use self::problem::invalid;
 pub use self::problem::{Problem, Unreadable};
 pub use self::reason::Reason;
+pub(crate) use self::route::MAX_KEY_PAIRS;
 pub use self::route::{BackendRef, Binding, Certificate, Effect, Match, Port, RouteSpec, Rule, host_pattern};
 pub use self::schema::{UnknownField, unknown_fields};
-pub use self::secret::{SECRET_FIELDS, Secret};
+pub use self::secret::Secret;
 pub use self::service::{
     EndpointSlice, GATEWAY_OF_SERVICE, GatewayService, Readiness, Service, ServicePort, addresses_of,
 };
@@ -50,6 +53,7 @@ pub enum Object {
     Namespace(Labels),
     IngressClass(Class),
     Secret(Secret),
+    ConfigMap(Arc<Labels>),
     Service(Service),
     EndpointSlice(EndpointSlice),
     GatewayClass(GatewayClass),
@@ -58,10 +62,16 @@ pub enum Object {
     Route(Arc<RouteSpec>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Class {
-    pub is_ours: bool,
+    pub controller: String,
     pub is_default: bool,
+}
+
+impl Class {
+    pub fn is_ours(&self) -> bool {
+        self.controller == CONTROLLER
+    }
 }
 
 pub type Decoded = Result<Object, Problem>;
@@ -73,6 +83,7 @@ pub fn decode(id: &ObjectId, manifest: &Value) -> Decoded {
         Kind::Namespace => namespace(&id.name.name, typed::<Namespace>(manifest)?.metadata.labels.unwrap_or_default()),
         Kind::IngressClass => Object::IngressClass(class(typed(manifest)?)),
         Kind::Secret => Object::Secret(Secret::decode(manifest)),
+        Kind::ConfigMap => Object::ConfigMap(typed::<ConfigMap>(manifest)?.data.unwrap_or_default().into()),
         Kind::Service => Object::Service(Service::decode(typed(manifest)?)?),
         Kind::EndpointSlice => Object::EndpointSlice(EndpointSlice::decode(typed(manifest)?)?),
         Kind::Ingress => Object::Route(ingress::decode(&id.name, typed(manifest)?)?.into()),
@@ -103,7 +114,7 @@ fn namespace(name: &str, mut labels: Labels) -> Object {
 fn class(class: IngressClass) -> Class {
     let default = class.metadata.annotations.unwrap_or_default().remove("ingressclass.kubernetes.io/is-default-class");
     Class {
-        is_ours: class.spec.and_then(|spec| spec.controller).is_some_and(|controller| controller == CONTROLLER),
+        controller: class.spec.and_then(|spec| spec.controller).unwrap_or_default(),
         is_default: default.is_some_and(|value| value == "true"),
     }
 }

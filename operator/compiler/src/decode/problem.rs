@@ -75,6 +75,10 @@ impl Problem {
         Self { fix: reason.fix(), is_warning: reason.is_warning(), ..self }
     }
 
+    pub(crate) fn as_warning(&self) -> Self {
+        Self { is_warning: true, ..self.clone() }
+    }
+
     pub(crate) fn for_unknown(self, unknown_fields: Vec<String>) -> Self {
         Self { unknown_fields, ..self }
     }

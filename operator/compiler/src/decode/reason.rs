@@ -5,6 +5,7 @@
 pub enum Reason {
     Invalid,
     UnsafeAnnotation,
+    UnsafeSetting,
     GuardNotEnforced,
     HostTaken,
     HostNotAllowed,
@@ -38,7 +39,10 @@ pub enum Reason {
     ProfileNotAllowed,
     NamespaceTaken,
     NamespaceNotFound,
+    ConfigMapNotFound,
+    CanaryUnmatched,
     IgnoredAnnotation,
+    IgnoredSetting,
     IgnoredField,
     SurgeBlocked,
     ConfigurationRejected,
@@ -72,13 +76,27 @@ impl Reason {
     /// Whether its object is, as a rule, served all the same.
     pub(super) fn is_warning(self) -> bool {
         // cert-manager and the like make Secrets that no file holds.
-        matches!(self, Self::IgnoredAnnotation | Self::IgnoredField | Self::SecretNotFound | Self::NamespaceNotFound)
+        matches!(
+            self,
+            Self::IgnoredAnnotation
+                | Self::IgnoredSetting
+                | Self::IgnoredField
+                | Self::CanaryUnmatched
+                | Self::SecretNotFound
+                | Self::NamespaceNotFound
+        )
     }
 
     pub(super) fn fix(self) -> &'static str {
         match self {
             Self::Invalid => "give the field a value that it allows",
-            Self::UnsafeAnnotation => "enforce it in the application, and then remove the annotation",
+            Self::UnsafeAnnotation => "correct the annotation, or do its work in the application and then remove it",
+            Self::UnsafeSetting => "correct the key in the ConfigMap, or remove it",
+            Self::IgnoredSetting => "remove the key from the ConfigMap, or correct it",
+            Self::ConfigMapNotFound => {
+                "create the ConfigMap, add it to the files, or correct its name in --nginx-config"
+            }
+            Self::CanaryUnmatched => "give it the host, path and pathType of a main Ingress that has no other canary",
             Self::GuardNotEnforced => {
                 "give the object with the guard a host of its own, or enforce the guard in the application and remove it"
             }

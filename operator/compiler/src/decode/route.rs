@@ -7,6 +7,8 @@ use evenkeel_config::{Conditions, HostPattern, Name, PathMatch, Redirect, RouteP
 
 use super::{Annotations, Guard, ObjectName, ParentRef, Problem};
 
+/// A tenant's for one host.
+pub(crate) const MAX_KEY_PAIRS: usize = 8;
 pub(super) const MAX_PATH: usize = 1024;
 /// What a match takes in a host's configuration besides its own text and its rule's.
 const MATCH_BYTES: usize = 256;
@@ -54,6 +56,8 @@ pub struct Match {
     pub field: String,
     pub path: String,
     pub matching: PathMatch,
+    /// Its `pathType` leaves it to the controller.
+    pub is_implementation_specific: bool,
     /// The same for every spelling of the path.
     pub key: Vec<u8>,
     /// With none, it has its path to itself. With some, even empty ones, it shares the path with others that have.
@@ -67,6 +71,8 @@ pub enum Effect {
     /// By weight. A share with no backend behind it answers 500.
     Split(Vec<BackendRef>),
     Redirect(Redirect),
+    /// Unless its policy answers first.
+    NotFound,
     /// It keeps its matches, so that their requests do not reach a broader rule.
     Unsupported,
 }
@@ -84,13 +90,15 @@ pub struct BackendRef {
 pub enum Port {
     Number(u16),
     Name(Name),
+    /// Of its Service.
+    First,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Certificate {
     pub field: String,
     /// When empty, the hosts of all the rules.
-    pub(super) hosts: BTreeSet<HostPattern>,
+    pub(crate) hosts: BTreeSet<HostPattern>,
     pub secret: Option<Name>,
 }
 
@@ -136,11 +144,7 @@ impl RouteSpec {
     }
 
     pub fn backends(&self) -> impl Iterator<Item = &BackendRef> {
-        self.all_rules().flat_map(|rule| match &rule.effect {
-            Effect::Forward(backend) => std::slice::from_ref(backend),
-            Effect::Split(backends) => backends,
-            Effect::Redirect(_) | Effect::Unsupported => &[],
-        })
+        self.all_rules().flat_map(Rule::backends)
     }
 
     pub fn has_valid_rule(&self) -> bool {
@@ -149,13 +153,6 @@ impl RouteSpec {
 
     pub fn has_host_wide_guard(&self) -> bool {
         self.annotations.guard == Some(Guard::Hosts)
-    }
-
-    /// Whether it would have ingress-nginx read every path of `host`, in any Ingress, as a regular expression.
-    pub fn has_regexes(&self, host: &HostPattern) -> bool {
-        let Annotations { uses_regex, rewrite_target, .. } = &self.annotations;
-        let is_rewritten = |matched: &Match| rewrite_target.as_ref().is_some_and(|target| *target != matched.path);
-        *uses_regex || self.rules_for(host).into_iter().flatten().flat_map(|rule| &rule.matches).any(is_rewritten)
     }
 
     pub fn certificates_for(&self, host: &HostPattern) -> impl Iterator<Item = &Certificate> {
@@ -182,10 +179,27 @@ impl RouteSpec {
     }
 }
 
+impl Rule {
+    pub fn backends(&self) -> &[BackendRef] {
+        match &self.effect {
+            Effect::Forward(backend) => std::slice::from_ref(backend),
+            Effect::Split(backends) => backends,
+            Effect::Redirect(_) | Effect::NotFound | Effect::Unsupported => &[],
+        }
+    }
+}
+
 impl Certificate {
     /// For one that is among [`RouteSpec::certificates_for`] the host.
     pub fn is_by_wildcard(&self, host: &HostPattern) -> bool {
         !self.hosts.is_empty() && !self.hosts.contains(host)
+    }
+}
+
+impl Port {
+    /// With no quotes around a name.
+    pub fn plain(&self) -> String {
+        if let Self::Name(name) = self { name.to_string() } else { self.to_string() }
     }
 }
 
@@ -194,6 +208,7 @@ impl std::fmt::Display for Port {
         match self {
             Self::Number(number) => number.fmt(out),
             Self::Name(name) => write!(out, "{name:?}"),
+            Self::First => out.write_str("(first)"),
         }
     }
 }

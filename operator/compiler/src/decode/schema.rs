@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use evenkeel_crds::{FullTenantPolicySpec, TimeoutProfileSpec};
-use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use kube::core::ObjectMeta;
@@ -52,6 +52,7 @@ fn schema_of(kind: Kind) -> Value {
         Kind::Namespace => generate::<Namespace>(),
         Kind::IngressClass => generate::<IngressClass>(),
         Kind::Secret => generate::<Secret>(),
+        Kind::ConfigMap => generate::<ConfigMap>(),
         Kind::Service => generate::<Service>(),
         Kind::EndpointSlice => generate::<EndpointSlice>(),
         Kind::Ingress => generate::<Ingress>(),

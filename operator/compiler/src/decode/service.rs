@@ -15,6 +15,7 @@ const AUTHORITIES: &str = "evenkeel.io/backend-ca-secret";
 pub struct Service {
     pub ports: Vec<ServicePort>,
     pub external_name: Option<Name>,
+    pub cluster_ip: Option<IpAddr>,
     /// A pod of a dual-stack Service is listed once for each family.
     pub prefers_ipv6: bool,
     /// The Secret whose `ca.crt` vouches for the pods.
@@ -68,6 +69,7 @@ impl Service {
         Ok(Self {
             ports: ports.collect::<Result<_, _>>().map_err(|why| invalid("spec.ports", why))?,
             of_gateway,
+            cluster_ip: spec.cluster_ip.and_then(|address| address.parse().ok()),
             external_name: external_name.map(checked).transpose()?,
             prefers_ipv6: spec.ip_families.iter().flatten().next().is_some_and(|family| family == "IPv6"),
             authorities: service.metadata.annotations.unwrap_or_default().remove(AUTHORITIES).map(Name::from),

@@ -3,10 +3,8 @@
 use evenkeel_config::Name;
 
 use super::Merge;
-use crate::decode::Reason;
+use crate::decode::{MAX_KEY_PAIRS, Reason};
 use crate::route_object::RouteObject;
-
-const MAX_KEY_PAIRS: usize = 8;
 
 impl Merge<'_> {
     /// Those that are listed for the host itself come before those for a wildcard, and otherwise the oldest first.

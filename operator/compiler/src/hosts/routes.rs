@@ -1,23 +1,27 @@
 //! One tenant's routes on a host. The oldest object gets each contested path, and a guard closes it whoever has it.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use evenkeel_config::{Action, HostPattern, PathMatch, Route};
 
-use super::Merge;
+use super::canaries::Canaries;
+use super::shared::Shared;
+use super::{MAX_HOST_BYTES, Merge};
 use crate::closures::{Cause, Closure};
 use crate::decode::{ObjectId, Problem, Reason};
 use crate::gateways::MAX_BYTES;
-use crate::route_object::{RouteCandidate, RouteObject};
+use crate::nginx::paths;
+use crate::route_object::{RouteCandidate, RouteObject, Standing};
 
 const MAX_ROUTES: usize = 5000;
 /// A request may have to try each of a path's routes in turn.
 const MAX_PER_PATH: usize = 256;
-/// Of all tenants' on one host, which must fit in one message to a proxy.
-const MAX_HOST_BYTES: usize = 16 << 20;
+/// So may it those of a host.
+const MAX_REGEXES: usize = 512;
 
-/// A match key, and how it is matched.
-type PathId<'a> = (&'a [u8], PathMatch);
+/// A match key, or a regular expression, and how it is matched.
+type PathId<'a> = (Cow<'a, [u8]>, PathMatch);
 
 /// The routes that a tenant has been given so far.
 #[derive(Default)]
@@ -26,36 +30,70 @@ struct Table<'a> {
     /// By Ingresses. Gateway routes share a path.
     taken: BTreeMap<PathId<'a>, &'a ObjectId>,
     routes_of_path: BTreeMap<PathId<'a>, usize>,
+    regexes: usize,
     bytes: usize,
+    /// A route with a policy has not fitted, and no more of them are measured.
+    is_full: bool,
 }
 
 impl Merge<'_> {
     /// The first of `closures` closes them all. One is added if a guarded route does not fit.
-    pub(super) fn routes<'a>(&mut self, own: &[(u32, &'a RouteObject)], closures: &mut Vec<Closure<'a>>) -> Vec<Route> {
-        let (mut table, mut guarded_paths) = (Table::default(), BTreeMap::new());
+    pub(super) fn routes<'a>(
+        &mut self,
+        own: &[(u32, &'a RouteObject)],
+        shared: &Shared<'a>,
+        closures: &mut Vec<Closure<'a>>,
+    ) -> Vec<Route> {
+        let mut candidates = Vec::new();
         for (seniority, served) in own.iter().copied() {
-            for mut candidate in served.candidates(self.key, seniority) {
-                if let Some(refusal) = self.admit(served, &mut candidate) {
+            let readings =
+                served.candidates(self.key, seniority).flat_map(|candidate| shared.readings(served, candidate));
+            candidates.extend(readings.map(|candidate| (served, candidate)));
+        }
+        candidates.extend(shared.locations());
+        candidates.sort_by_key(|(_, candidate)| candidate.standing);
+
+        let (mut table, mut guarded_paths) = (Table::default(), BTreeMap::new());
+        let mut canaries = Canaries::among(self.key, own.iter().map(|(_, served)| *served));
+        for (served, mut candidate) in candidates {
+            let (standing, is_guarded) = (candidate.standing, candidate.is_guarded);
+            if let Some(refusal) = self.admit(served, &mut candidate) {
+                if standing == Standing::Rule {
                     self.reject(served, refusal);
-                    continue;
                 }
-                if candidate.is_guarded && candidate.route.conditions.is_none() {
-                    guarded_paths.entry((candidate.key, candidate.route.matching)).or_insert(&served.id);
+                continue;
+            }
+            let path = path_id(&candidate);
+            if is_guarded && candidate.route.conditions.is_none() {
+                guarded_paths.entry(path.clone()).or_insert(&served.id);
+            }
+            let is_taken = |matching| table.taken.contains_key(&(path.0.clone(), matching));
+            if standing == Standing::Implied
+                && [path.1, PathMatch::Prefix, PathMatch::Start]
+                    .into_iter()
+                    .any(|it| is_taken(it) && it.is_regex() == path.1.is_regex())
+            {
+                continue;
+            }
+            self.share(&mut canaries, served, &mut candidate);
+            let is_challenge = Closure::spares(&candidate.matched.key, &candidate.route);
+            shared.apply(&mut candidate.route.target, is_challenge);
+            if let Err(problem) = self.add(&mut table, served, candidate) {
+                if is_guarded && problem.reason == Reason::TooManyRoutes && closures.is_empty() {
+                    closures.push(Closure { culprit: served, cause: Cause::OverLimit });
                 }
-                let is_guarded = candidate.is_guarded;
-                if let Err(problem) = self.add(&mut table, served, candidate) {
-                    if is_guarded && problem.reason == Reason::TooManyRoutes && closures.is_empty() {
-                        closures.push(Closure { culprit: served, cause: Cause::OverLimit });
-                    }
-                    self.reject(served, problem);
-                }
+                self.reject(served, problem);
             }
         }
+        self.report_canaries(canaries, shared.handshake().asks_for_certificate);
+        table.entries.sort_by_cached_key(|(_, candidate)| paths::precedence(&candidate.route));
 
         let closed_host = closures.first().map(|closure| closure.problem(self.key));
         let (mut routes, mut serving) = (Vec::new(), BTreeSet::new());
-        for (served, RouteCandidate { key, mut route, is_guarded, .. }) in table.entries {
-            let closed_path = guarded_paths.get(&(key, route.matching)).filter(|_| !is_guarded).map(|twin| {
+        for (served, candidate) in table.entries {
+            let twin = guarded_paths.get(&path_id(&candidate)).filter(|_| !candidate.is_guarded);
+            let (key, mut route) = (&candidate.matched.key, candidate.route);
+            let closed_path = twin.map(|twin| {
                 Reason::GuardNotEnforced.because(format!(
                     "{}{} answers 503, because {twin} has the same path with a guard that is not enforced",
                     self.key.pattern, route.path,
@@ -82,8 +120,12 @@ impl Merge<'_> {
     fn admit(
         &self,
         served: &RouteObject,
-        RouteCandidate { key, route, .. }: &mut RouteCandidate<'_>,
+        RouteCandidate { matched, route, standing, .. }: &mut RouteCandidate<'_>,
     ) -> Option<Problem> {
+        let key = &matched.key;
+        if *standing == Standing::Snippet && self.has_all_of_its_paths(&served.claimer.tenant) {
+            return None;
+        }
         if route.target.for_any_owner && self.admits_listener_owner(served, key, route) {
             return None;
         }
@@ -129,14 +171,18 @@ impl Merge<'_> {
     ) -> Result<(), Problem> {
         let (pattern, route) = (&self.key.pattern, &candidate.route);
         let too_many = |what: String| Err(Reason::TooManyRoutes.because(format!("{what}; the rest are not routed")));
-        let (path, is_plain) = ((candidate.key, route.matching), route.conditions.is_none());
+        let (path, is_plain) = (path_id(&candidate), route.conditions.is_none());
         // As it will be sent, since escapes can make text six times as long.
-        let bytes = if is_plain { 0 } else { serde_json::to_vec(route).map_or(0, |it| it.len()) };
-        let routes_of_path = table.routes_of_path.entry(path).or_default();
+        let bytes = match (is_plain, &route.target.policy) {
+            (true, None) => 0,
+            (true, Some(_)) if table.is_full => MAX_BYTES,
+            _ => serde_json::to_vec(route).map_or(0, |it| it.len()),
+        };
+        let routes_of_path = table.routes_of_path.entry(path.clone()).or_default();
         if let Some(winner) = table.taken.get(&path).filter(|_| is_plain) {
             return Err(Reason::PathTaken
                 .because(format!("{pattern}{} is already routed by {winner}", route.path))
-                .at(candidate.field));
+                .at(&candidate.matched.field));
         }
         if table.entries.len() == MAX_ROUTES {
             return too_many(format!("host {pattern} may have {MAX_ROUTES} paths"));
@@ -144,7 +190,11 @@ impl Merge<'_> {
         if *routes_of_path == MAX_PER_PATH {
             return too_many(format!("{pattern}{} may have {MAX_PER_PATH} matches", route.path));
         }
-        if bytes > 0 && (table.bytes + bytes > MAX_BYTES || self.bytes + bytes > MAX_HOST_BYTES) {
+        if route.matching.is_regex() && table.regexes == MAX_REGEXES {
+            return too_many(format!("host {pattern} may have {MAX_REGEXES} regular expressions"));
+        }
+        if bytes > 0 && (table.bytes + bytes >= MAX_BYTES || self.bytes + bytes > MAX_HOST_BYTES) {
+            table.is_full |= is_plain;
             let [own, all] = [MAX_BYTES, MAX_HOST_BYTES].map(|bytes| bytes >> 20);
             return too_many(format!("host {pattern} may have {own} MiB of one tenant's rules, and {all} MiB in all"));
         }
@@ -152,9 +202,22 @@ impl Merge<'_> {
             table.taken.insert(path, &served.id);
         }
         *routes_of_path += 1;
+        table.regexes += usize::from(route.matching.is_regex());
         table.bytes += bytes;
         self.bytes += bytes;
         table.entries.push((served, candidate));
         Ok(())
     }
+}
+
+fn path_id<'a>(RouteCandidate { matched, route, .. }: &RouteCandidate<'a>) -> PathId<'a> {
+    let key = match route.matching {
+        matching if matching.is_regex() => Cow::Owned(route.path.clone().into_bytes()),
+        // The redirect to a path that ends in a slash, or the exact path `/` read as a prefix.
+        _ if route.path != matched.path || route.matching != matched.matching => {
+            Cow::Borrowed(matched.key.strip_suffix(b"/").unwrap_or(&matched.key))
+        }
+        _ => Cow::Borrowed(&matched.key[..]),
+    };
+    (key, route.matching)
 }

@@ -24,7 +24,7 @@ fn while_claims_are_held_a_name_or_a_listener_that_seems_free_goes_to_nobody_els
 #[test]
 fn a_secret_is_wanted_for_as_long_as_any_object_names_it() {
     let news = |compiled: Compiled| -> Vec<_> {
-        compiled.secrets.into_iter().map(|(name, is_named)| format!("{name} {is_named}")).collect()
+        compiled.named.into_iter().map(|(id, is_named)| format!("{} {is_named}", id.name)).collect()
     };
     let rules = Rules { default_certificate: "system/default".parse().ok(), ..Rules::default() };
     let mut compiler = Compiler::new(rules, Default::default());

@@ -8,7 +8,7 @@ fn nginx(object: Value, name: &str, value: &str) -> Value {
 }
 
 fn guarded(object: Value) -> Value {
-    nginx(object, "auth-url", "https://sso.test")
+    nginx(object, "enable-modsecurity", "true")
 }
 
 fn site_of<'a>(compiler: &'a Compiler, host: &str, tenant: &str) -> &'a Site {
@@ -112,7 +112,7 @@ fn a_canary_alone_claims_nothing() {
     let canary = nginx(site("a").remove(0), "canary", "true").with("spec/defaultBackend", backend("web"));
     let compiler = compiled(std::slice::from_ref(&canary));
     assert!(compiler.config.hosts.is_empty() && compiler.claims().is_empty());
-    assert_eq!(compiler.reasons(&canary), [Reason::UnsafeAnnotation]);
+    assert_eq!(compiler.reasons(&canary), [Reason::ServiceNotFound, Reason::CanaryUnmatched]);
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_sibling_is_closed_only_by_what_would_have_covered_it() {
     for (culprit, open) in [
         (guarded(loose(1)), &["/"][..]),
         (nginx(guarded(admin()), "canary", "no"), &["/"]),
-        (nginx(admin(), "auth-tls-verify-client", "off"), &["/"]),
+        (nginx(admin(), "auth-secret", "users"), &["/"]),
         (nginx(loose(0), "whitelist-source-range", ""), &["/admin", "/.well-known/acme-challenge/token", "/"]),
         (master.annotated("nginx.org/basic-auth-secret", "users"), &[]),
     ] {

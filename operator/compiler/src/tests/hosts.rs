@@ -40,7 +40,7 @@ fn an_ingress_with_no_class_is_served_only_when_ours_is_the_default() {
 
 #[test]
 fn an_ingress_with_a_guard_that_is_not_enforced_keeps_its_paths_and_refuses_them() {
-    let guarded = site("a").remove(0).annotated("nginx.ingress.kubernetes.io/auth-url", "https://sso.test");
+    let guarded = site("a").remove(0).annotated("nginx.ingress.kubernetes.io/enable-modsecurity", "true");
     let compiler = compiled(&[site("a"), vec![guarded.clone()]].concat());
     assert_eq!(compiler.host("a.test").sites[0].routes[0].target.action, Action::Refuse);
     assert_eq!(compiler.reasons(&guarded), [Reason::UnsafeAnnotation]);

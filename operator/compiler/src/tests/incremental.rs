@@ -59,6 +59,10 @@ fn ingresses() -> impl Strategy<Value = Value> {
         ("canary", "true"),
         ("server-alias", "x.b.test,*.test"),
         ("use-regex", "true"),
+        ("backend-protocol", "GRPC"),
+        ("enable-modsecurity", "true"),
+        ("from-to-www-redirect", "true"),
+        ("server-snippet", "location /api { deny all; }"),
     ];
     (plain_ingresses(), subsequence(ANNOTATIONS, 0..3)).prop_map(|(ingress, annotations)| {
         let annotate = |it: Value, (name, value)| it.annotated(&format!("nginx.ingress.kubernetes.io/{name}"), value);
@@ -68,7 +72,7 @@ fn ingresses() -> impl Strategy<Value = Value> {
 
 fn plain_ingresses() -> impl Strategy<Value = Value> {
     let rule = (select(&["a.test", "x.b.test", "*.test", ""]), select(&["/", "/api", "/api/.*"]), select(NAMES));
-    let class = select(&[Some("evenkeel"), Some("evenkeel"), Some("other"), None]);
+    let class = select(&[Some("evenkeel"), Some("evenkeel"), Some("nginx"), Some("other"), None]);
     (namespaced(), rule, class, 1..4u8, [maybe(NAMES), maybe(NAMES), maybe(NAMES)]).prop_map(
         |(name, (host, path, service), class, day, [secret, fallback, profile])| {
             let ingress = created(ingress(&name, host, &[(path, service)]), day)
@@ -181,6 +185,7 @@ proptest! {
         // With so wide a range, no Gateway's port depends on which came first.
         let mut rules = gateways::own_address_rules(1024..=u16::MAX, 64);
         rules.route_metrics = true;
+        rules.nginx.classes.insert("nginx".into());
         rules.knows_namespaces = true;
         let mut compiler = Compiler::new(rules.clone(), Default::default());
         present.iter().for_each(|(id, object)| compiler.set(id, Some(object.clone())));

@@ -76,7 +76,10 @@ impl Check {
         for document in documents {
             let (mut place, repeated_keys) = (format!("document {}", document.number), document.repeated_keys.clone());
             let advice = match manifests::of_document(document) {
-                Ok(manifests) if manifests.is_empty() => Vec::new(),
+                Ok(manifests) if manifests.iter().all(Manifest::is_incidental) => {
+                    self.manifests.extend(manifests.into_iter().map(|it| (it.id.clone(), (file.clone(), it))));
+                    Vec::new()
+                }
                 Ok(manifests) => {
                     if let [only] = &manifests[..] {
                         place = only.id.to_string();
@@ -92,7 +95,9 @@ impl Check {
 
     fn add(&mut self, file: &str, manifest: Manifest) {
         let id = manifest.id.clone();
-        if let Some((earlier, _)) = self.manifests.insert(id.clone(), (file.to_owned(), manifest)) {
+        if let Some((earlier, _)) =
+            self.manifests.insert(id.clone(), (file.to_owned(), manifest)).filter(|(_, it)| !it.is_incidental())
+        {
             self.findings.push(Finding::new(&earlier, Some(id.to_string()), advice::replaced(file)));
         }
     }
@@ -105,6 +110,7 @@ impl Check {
         let mut compiler = Compiler::new(rules, Claims::new());
         with_implied(objects.clone()).into_iter().for_each(|(id, object)| compiler.set(&id, Some(object)));
         compiler.compile();
+        self.manifests.retain(|id, (_, manifest)| !manifest.is_incidental() || compiler.is_named(id));
 
         for (id, (file, manifest)) in &self.manifests {
             let mut verdict = compiler.problems_of(id);

@@ -10,6 +10,8 @@ use evenkeel_core::explain::{DryRun, Prediction};
 use evenkeel_core::failure::Failure;
 use evenkeel_core::features::redirect;
 use evenkeel_core::policy::Policy;
+use evenkeel_core::regexes::Regexes;
+use evenkeel_core::reply::Reply;
 use serde::{Serialize, Serializer};
 
 use super::request::Question;
@@ -31,6 +33,9 @@ pub(super) struct Explanation {
     pub(super) tenant_from: Option<String>,
     pub(super) certificate: Option<String>,
     pub(super) filters: Vec<String>,
+    /// The path and query that the backend gets, where ingress-nginx's rules change them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) rewritten: Option<String>,
     pub(super) backends: Vec<Backend>,
     #[serde(serialize_with = "by_name")]
     pub(super) policy: Vec<Term>,
@@ -98,8 +103,15 @@ impl Explanation {
     fn follow(&mut self, world: &World, prediction: &Prediction) {
         let action = prediction.target.as_ref().map(|target| &target.action);
         self.filters = edits(prediction.target.as_ref().and_then(|target| target.policy.as_deref()), &prediction.path);
+        self.rewritten = prediction.rewritten.as_ref().map(|target| String::from_utf8_lossy(target).into_owned());
+        let options = prediction.target.as_ref().and_then(|target| target.policy.as_ref()?.options.as_ref());
         match action {
-            Some(Action::Forward(name)) => self.backends.push(Backend::new(world, Some(name), 1.0, Vec::new())),
+            Some(Action::Forward(name)) => {
+                let canary = options.and_then(|options| options.canary.as_deref());
+                let share = canary.map_or(0.0, |it| (f64::from(it.weight) / f64::from(it.total_weight)).min(1.0));
+                self.backends.push(Backend::new(world, Some(name), 1.0 - share, Vec::new()));
+                self.backends.extend(canary.map(|it| Backend::new(world, Some(&it.backend), share, Vec::new())));
+            }
             Some(Action::Split(shares)) => {
                 let total = shares.iter().map(|share| f64::from(share.weight)).sum::<f64>().max(1.0);
                 self.backends.extend(shares.iter().map(|share| {
@@ -112,6 +124,8 @@ impl Explanation {
         // Only the operator knows what such a name resolves to.
         let is_external = self.backends.iter().any(|backend| backend.external_name.is_some());
         (self.status, self.outcome) = match (&prediction.outcome, action) {
+            _ if let Some(reply) = &prediction.reply => (Some(reply.head.status.as_u16()), outcome_of(reply)),
+            (Ok(Some(Answer::Health)), _) => (Some(200), "answered as a health check".to_owned()),
             (Ok(Some(Answer::RedirectToHttps)), _) => (Some(308), "redirected to HTTPS".to_owned()),
             (Err(failure), _) if !(is_external && *failure == Failure::NoEndpoints) => {
                 (Some(failure.status().as_u16()), format!("refused: {}", failure.label()))
@@ -133,6 +147,7 @@ impl Backend {
         let service = origin.map(|(service, port)| match port {
             Port::Number(number) => format!("{service}:{number}"),
             Port::Name(name) => format!("{service}:{}", name.escape_debug()),
+            Port::First => service.to_string(),
         });
         let external_name = match origin.and_then(|(service, _)| world.object(&Kind::Service.id(service.clone()))) {
             Some(Object::Service(service)) if world.allows_external_names => service.external_name.clone(),
@@ -149,6 +164,14 @@ impl Backend {
     }
 }
 
+fn outcome_of(reply: &Reply) -> String {
+    match (reply.failure, reply.head.fields.get("location")) {
+        (Some(failure), _) => format!("refused: {}", failure.label()),
+        (None, Some(location)) => format!("redirected to {}", String::from_utf8_lossy(location)),
+        (None, None) => "answered by the route's own rules".to_owned(),
+    }
+}
+
 fn tenant_from(policy: Option<&Name>, source: Option<&ObjectId>) -> String {
     match (policy, source) {
         (Some(policy), Some(route)) => format!("TenantPolicy {policy} has the namespace {}", route.name.namespace),
@@ -158,8 +181,13 @@ fn tenant_from(policy: Option<&Name>, source: Option<&ObjectId>) -> String {
 }
 
 fn matched(route: &Route) -> String {
-    let mut parts =
-        vec![format!("{} {}", if route.matching == PathMatch::Exact { "path" } else { "prefix" }, route.path)];
+    let how = match route.matching {
+        PathMatch::Exact => "path",
+        PathMatch::Prefix => "prefix",
+        PathMatch::Start => "any path that begins with",
+        PathMatch::Regex | PathMatch::Search => "regular expression",
+    };
+    let mut parts = vec![format!("{how} {}", route.path)];
     if let Some(conditions) = &route.conditions {
         parts.extend(conditions.method.iter().map(|method| format!("method {method}")));
         parts.extend(conditions.last_segment.iter().map(|method| format!("gRPC method {method}")));
@@ -170,7 +198,7 @@ fn matched(route: &Route) -> String {
 }
 
 fn edits(policy: Option<&RoutePolicy>, path: &[u8]) -> Vec<String> {
-    policy.map(|policy| Policy::new(policy).describe(path)).unwrap_or_default()
+    policy.map(|policy| Policy::new(policy, &mut Regexes::default()).describe(path)).unwrap_or_default()
 }
 
 fn by_name<S: Serializer>(terms: &[Term], out: S) -> Result<S::Ok, S::Error> {

@@ -30,6 +30,7 @@ fn facts(explanation: &Explanation) -> Vec<Vec<String>> {
     facts.extend(tenant.iter().zip(tenant_from).map(|(tenant, from)| ("Tenant", format!("{tenant}, because {from}"))));
     facts.extend(explanation.certificate.clone().map(|certificate| ("Certificate", certificate)));
     facts.extend(explanation.filters.iter().map(|filter| ("Filter", filter.clone())));
+    facts.extend(explanation.rewritten.clone().map(|target| ("Rewritten", target)));
     for backend in &explanation.backends {
         let share = if backend.share < 1.0 { format!(", for {:.0}%", 100.0 * backend.share) } else { String::new() };
         match backend.service.as_ref().zip(backend.protocol.as_ref()) {

@@ -3,23 +3,18 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use evenkeel_compiler::decode::{self, Decoded, Kind, Object, ObjectId, ObjectName, Objects, with_implied};
+use evenkeel_compiler::decode::{Object, ObjectId, Objects, with_implied};
 use evenkeel_compiler::{Claims, Compiler, Rules, Verdict};
 use evenkeel_config::{Config, ListenPort, host};
-use futures_util::{StreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::{Api, Client, ResourceExt};
 
-use crate::commands::access::{Access, with_timeout};
+use crate::commands::access::Access;
+use crate::commands::cluster;
 use crate::controller::installed;
-use crate::controller::watches::is_undefined;
 use crate::manifests;
 use crate::manifests::sources::{self, Sources};
 
 const OPERATORS: &str = "app.kubernetes.io/name=evenkeel,app.kubernetes.io/component=operator";
-const PAGE: u32 = 500;
-const SECRETS_AT_ONCE: usize = 16;
 
 pub(super) struct World {
     pub(super) serves_https: bool,
@@ -27,7 +22,6 @@ pub(super) struct World {
     objects: Objects,
     compiler: Compiler,
     verdicts: BTreeMap<ObjectId, Verdict>,
-    named_secrets: Vec<ObjectName>,
     /// What could not be read.
     gaps: Vec<String>,
 }
@@ -50,37 +44,16 @@ impl World {
             bail!("Evenkeel is installed more than once; pick one with --namespace")
         };
         let (rules, claims) = installed::rules_and_claims(&client, operator).await?;
-        let mut objects = Objects::new();
-        for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::Secret) {
-            for resource in kind.resources() {
-                let listed = list(&client, kind, &resource, &mut objects).await;
-                if listed.with_context(|| format!("cannot list {}", resource.plural))? {
-                    break;
-                }
-            }
-        }
+        let mut objects = cluster::list(&client, |_| true).await?;
+        let failures = cluster::fetch_named(&client, &rules, &mut objects).await;
         let mut world = Self::compile(objects, rules, claims);
-        world.fetch_secrets(&client).await;
-        Ok(world)
-    }
-
-    /// Many who may read routes may not read keys, so a failure here only gives a note.
-    async fn fetch_secrets(&mut self, client: &Client) {
-        let fetches = self.named_secrets.iter().map(async |name| (name.clone(), fetch_secret(client, name).await));
-        let fetched: Vec<_> = stream::iter(fetches).buffered(SECRETS_AT_ONCE).collect().await;
-        let mut failures = Vec::new();
-        for (name, secret) in fetched {
-            match secret {
-                Ok(secret) => self.compiler.set(&Kind::Secret.id(name), secret),
-                Err(error) => failures.push(format!("cannot read Secret {name}: {error:#}")),
-            }
-        }
+        // Many who may read routes may not read keys, so that only gives a note.
         if let [first, others @ ..] = &failures[..] {
             let others = if others.is_empty() { String::new() } else { format!(", nor {} more", others.len()) };
             let doubt = "certificates, redirects to HTTPS and HTTPS listeners may be other than shown";
-            self.gaps.push(format!("{doubt}: {first}{others}"));
+            world.gaps.push(format!("{doubt}: {first}{others}"));
         }
-        self.verdicts.extend(self.compiler.compile().verdicts);
+        Ok(world)
     }
 
     fn compile(objects: Objects, rules: Rules, claims: Claims) -> Self {
@@ -91,11 +64,8 @@ impl World {
         );
         let mut compiler = Compiler::new(rules, claims);
         objects.iter().for_each(|(id, object)| compiler.set(id, Some(object.clone())));
-        let compiled = compiler.compile();
-        let verdicts = compiled.verdicts.into_iter().collect();
-        let named_secrets =
-            compiled.secrets.into_iter().filter_map(|(name, is_named)| is_named.then_some(name)).collect();
-        Self { serves_https, allows_external_names, objects, compiler, verdicts, named_secrets, gaps: Vec::new() }
+        let verdicts = compiler.compile().verdicts.into_iter().collect();
+        Self { serves_https, allows_external_names, objects, compiler, verdicts, gaps: Vec::new() }
     }
 
     pub(super) fn config(&self) -> &Config {
@@ -136,38 +106,5 @@ impl World {
             }
         }
         notes
-    }
-}
-
-async fn fetch_secret(client: &Client, name: &ObjectName) -> Result<Option<Decoded>> {
-    // It is a tenant's text, and goes into a URL.
-    if [&name.namespace, &name.name].into_iter().any(|part| host::canonical(part).is_none_or(|it| it != **part)) {
-        return Ok(None);
-    }
-    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &name.namespace, &Kind::Secret.resource());
-    let Some(secret) = with_timeout(api.get_opt(&name.name)).await? else { return Ok(None) };
-    Ok(Some(decode::decode(&Kind::Secret.id(name.clone()), &serde_json::to_value(secret)?)))
-}
-
-/// Returns whether the cluster serves the kind at this version.
-async fn list(client: &Client, kind: Kind, resource: &ApiResource, objects: &mut Objects) -> Result<bool> {
-    let api = Api::<DynamicObject>::all_with(client.clone(), resource);
-    let mut params = ListParams::default().limit(PAGE);
-    loop {
-        let page = with_timeout(async {
-            match api.list(&params).await {
-                Err(error) if is_undefined(&error) => Ok(None),
-                page => page.map(Some),
-            }
-        });
-        let Some(page) = page.await? else { return Ok(false) };
-        for item in page.items {
-            let id = kind.id(ObjectName::new(item.namespace().unwrap_or_default(), item.name_any()));
-            objects.insert(id.clone(), decode::decode(&id, &serde_json::to_value(item)?));
-        }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(true);
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! The last usable version of objects, for a leader that starts while the current one is invalid or cannot be read.
 //!
-//! It covers Evenkeel's own kinds, Gateway API's, and any named Secret for as long as it is broken.
+//! It covers Evenkeel's own kinds, Gateway API's, ingress-nginx's ConfigMaps, and any named Secret while it is broken.
 
 pub(super) mod store;
 
@@ -129,7 +129,7 @@ fn essentials(id: &ObjectId, manifest: &Value) -> Value {
     if let Some(annotations) = kept.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
         annotations.remove(LAST_APPLIED);
     }
-    let body = if id.kind == Kind::Secret { "data" } else { "spec" };
+    let body = if id.kind.is_read_by_name() { "data" } else { "spec" };
     kept[body] = manifest[body].clone();
     kept
 }

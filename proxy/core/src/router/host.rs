@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use evenkeel_config::regex::{self, Regex};
 use evenkeel_config::{self as config, Action, Conditions, Name, PathMatch, RoutePolicy, Site, path};
 use foldhash::HashMap;
 
 use super::RouteMatch;
 use crate::policy::Policy;
+use crate::regexes::Regexes;
 
 static VERSIONS: AtomicU64 = AtomicU64::new(0);
 
@@ -19,15 +21,23 @@ pub struct Host {
     pub(super) has_provisional_claim: bool,
     grants: Paths<u32>,
     routes: Paths<RoutePlace>,
+    pub(super) regexes: Box<[RegexRoute]>,
     /// Each of the policies in `config`, compiled, by its address there.
     policies: HashMap<usize, Arc<Policy>>,
 }
 
 /// The position of a site, and of a route in it.
 #[derive(Clone, Copy)]
-struct RoutePlace {
+pub(super) struct RoutePlace {
     site: u32,
     route: u32,
+}
+
+pub(super) struct RegexRoute {
+    pub(super) place: RoutePlace,
+    pub(super) regex: Option<Regex>,
+    /// It beats the prefixes that are no longer than this.
+    pub(super) rank: usize,
 }
 
 struct Paths<T> {
@@ -35,7 +45,9 @@ struct Paths<T> {
     items: Box<[T]>,
     exact: HashMap<Box<[u8]>, Range<u32>>,
     prefixes: HashMap<Box<[u8]>, Range<u32>>,
+    starts: HashMap<Box<[u8]>, Range<u32>>,
     longest_exact: usize,
+    /// Of the starts too.
     longest_prefix: usize,
 }
 
@@ -49,6 +61,15 @@ impl Host {
                 (0..).zip(&site.routes).map(move |(position, route)| (route, RoutePlace { site: at, route: position }))
             })
             .collect();
+        let mut compiled = Regexes::default();
+        let regexes = routes.extract_if(.., |(route, _)| route.matching.is_regex()).map(|(route, place)| {
+            if route.matching == PathMatch::Search {
+                return RegexRoute { place, regex: compiled.compile(&route.path), rank: usize::MAX };
+            }
+            let rank = regex::literal_start(&route.path).len().max(1);
+            RegexRoute { place, regex: compiled.compile(&regex::of_path(&route.path)), rank }
+        });
+        let regexes = regexes.collect();
         routes.sort_by_key(|(route, _)| {
             (route.conditions.is_none(), route.conditions.as_deref().map(Conditions::precedence))
         });
@@ -59,7 +80,8 @@ impl Host {
             has_provisional_claim,
             grants: Paths::new(grants),
             routes: Paths::new(routes),
-            policies: compile_policies(&config),
+            regexes,
+            policies: compile_policies(&config, &mut compiled),
             config,
         }
     }
@@ -89,7 +111,8 @@ impl Host {
     /// The most that it takes to look up the path and its prefixes.
     pub(super) fn lookup_work(&self, key: &[u8]) -> usize {
         let longest = key.len().min(self.routes.longest_prefix);
-        32 + longest * (8 + longest / 64) + key.len().min(self.routes.longest_exact) / 8
+        32 + longest * (if self.routes.starts.is_empty() { 8 } else { 24 } + longest / 64)
+            + key.len().min(self.routes.longest_exact) / 8
     }
 
     pub(super) fn fallback(&self, tenant: &str) -> Option<RouteMatch<'_>> {
@@ -102,7 +125,7 @@ impl Host {
         policy.map(|policy| self.policies[&Arc::as_ptr(policy).addr()].clone())
     }
 
-    fn route_at(&self, place: RoutePlace) -> RouteMatch<'_> {
+    pub(super) fn route_at(&self, place: RoutePlace) -> RouteMatch<'_> {
         let site = &self.config.sites[place.site as usize];
         let route = &site.routes[place.route as usize];
         RouteMatch { tenant: &site.tenant, target: &route.target, route: Some(route), host: self }
@@ -127,12 +150,12 @@ impl<'a, I: Iterator<Item = &'a RoutePlace>> Iterator for Candidates<'a, I> {
     }
 }
 
-fn compile_policies(config: &config::Host) -> HashMap<usize, Arc<Policy>> {
+fn compile_policies(config: &config::Host, regexes: &mut Regexes) -> HashMap<usize, Arc<Policy>> {
     let mut policies = HashMap::default();
     for target in config.targets() {
         let shares = if let Action::Split(shares) = &target.action { &shares[..] } else { &[] };
         for policy in target.policy.iter().chain(shares.iter().flat_map(|share| &share.policy)) {
-            policies.entry(Arc::as_ptr(policy).addr()).or_insert_with(|| Arc::new(Policy::new(policy)));
+            policies.entry(Arc::as_ptr(policy).addr()).or_insert_with(|| Arc::new(Policy::new(policy, regexes)));
         }
     }
     policies
@@ -146,13 +169,24 @@ impl<T: Copy> Paths<T> {
         let mut keyed: Vec<_> = keyed.collect();
         keyed.sort_by(|(one, _), (other, _)| one.cmp(other));
         let items = keyed.iter().map(|(_, item)| *item).collect();
-        let (mut exact, mut prefixes) = (HashMap::<Box<[u8]>, _>::default(), HashMap::default());
+        let [mut exact, mut prefixes, mut starts] = <[HashMap<Box<[u8]>, Range<u32>>; 3]>::default();
         for (position, ((matching, key), _)) in (0..).zip(keyed) {
-            let table = if matching == PathMatch::Exact { &mut exact } else { &mut prefixes };
+            let table = match matching {
+                PathMatch::Exact => &mut exact,
+                PathMatch::Start => &mut starts,
+                _ => &mut prefixes,
+            };
             table.entry(key.into()).or_insert(position..position).end += 1;
         }
         let longest = |table: &HashMap<Box<[u8]>, _>| table.keys().map(|key| key.len()).max().unwrap_or(0);
-        Self { items, longest_exact: longest(&exact), longest_prefix: longest(&prefixes), exact, prefixes }
+        Self {
+            items,
+            longest_exact: longest(&exact),
+            longest_prefix: longest(&prefixes).max(longest(&starts)),
+            exact,
+            prefixes,
+            starts,
+        }
     }
 
     fn items_in(&self, range: &Range<u32>) -> &[T] {
@@ -165,7 +199,13 @@ impl<T: Copy> Paths<T> {
 
     /// Those of the exact path, and then those of each prefix from the longest.
     fn covering<'a>(&'a self, key: &[u8]) -> impl Iterator<Item = &'a [T]> {
-        let prefixes = path::prefixes(key, self.longest_prefix).filter_map(|prefix| self.prefixes.get(prefix));
+        let of_length = move |length: usize| {
+            let is_whole_segment = matches!(key.get(length), None | Some(b'/'));
+            let prefix = is_whole_segment.then(|| self.prefixes.get(&key[..length])).flatten();
+            let start = (!self.starts.is_empty()).then(|| self.starts.get(&key[..length])).flatten();
+            prefix.into_iter().chain(start)
+        };
+        let prefixes = (0..=key.len().min(self.longest_prefix)).rev().flat_map(of_length);
         self.exactly(key).into_iter().chain(prefixes.map(|range| self.items_in(range)))
     }
 }

@@ -1,6 +1,6 @@
 //! The patterns that match one host name on one port, and what follows from them.
 
-use evenkeel_config::{Action, HostPattern, ListenPort, Name, Route, Site, Target, WildcardDepth};
+use evenkeel_config::{Action, Handshake, HostPattern, ListenPort, Name, Route, Site, Target, WildcardDepth};
 use smallvec::SmallVec;
 
 use super::{Host, Hosts, Router};
@@ -66,6 +66,27 @@ impl<'a, 'n> Matches<'a, 'n> {
 
     pub fn name(&self) -> &'n str {
         self.name
+    }
+
+    /// Whether any pattern names it, or a domain above it.
+    pub fn is_named(&self) -> bool {
+        let any = self.router.main.any.as_deref();
+        self.patterns.iter().any(|pattern| !any.is_some_and(|any| std::ptr::eq(any, pattern.host)))
+    }
+
+    /// What its holders ask of a handshake, each by its most specific site. The first chooses the versions.
+    pub fn handshake(&self) -> Handshake {
+        let own = self.holders().into_iter().filter_map(|holder| Some(self.sites(holder).next()?.handshake));
+        let merge = |first: Handshake, next: Handshake| Handshake {
+            asks_for_certificate: first.asks_for_certificate || next.asks_for_certificate,
+            ..first
+        };
+        own.reduce(merge).unwrap_or_default()
+    }
+
+    /// Whether the platform team has given this path to someone.
+    pub fn is_granted(&self, key: &[u8]) -> bool {
+        self.grantee(key).is_some()
     }
 
     /// The tenant whose path this is. Only it may serve it, with its guests and the owners of the Gateways it uses.

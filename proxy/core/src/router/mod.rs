@@ -5,6 +5,7 @@ mod conditions;
 mod host;
 mod matches;
 mod parameters;
+mod regex_search;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ pub use self::certificates::{CertificateNames, choose_certificate};
 pub use self::conditions::RouteQuery;
 pub use self::host::Host;
 pub use self::matches::{Matches, RouteMatch};
+pub use self::regex_search::RegexJob;
 pub use self::search::RouteSearch;
 use crate::peer::PortId;
 

@@ -1,9 +1,12 @@
 //! Tries a name's routes in their order, in steps, since a tenant may have thousands with conditions.
 
+use evenkeel_config::regex::StepLimit;
 use evenkeel_config::{Conditions, Name, PathMatch, Route};
 
 use super::conditions::Indexes;
+use super::regex_search::{RegexJob, RegexSearch};
 use super::{Host, Matches, RouteMatch, RouteQuery};
+use crate::failure::Failure;
 use crate::work::{Paused, Work};
 
 /// How far the search for one request's route has got. It borrows nothing, so the configuration may change meanwhile.
@@ -12,6 +15,10 @@ pub struct RouteSearch {
     indexes: Indexes,
     among_routes: Cursor,
     among_challenges: Cursor,
+    /// Only for a name that has some.
+    among_regexes: Option<Box<RegexSearch>>,
+    /// It cannot be told which route matches.
+    failure: Option<Failure>,
     /// Of what the cursors point into. Empty until the search has paused.
     versions: Vec<u64>,
     restarts: u32,
@@ -30,6 +37,19 @@ impl RouteSearch {
         self.restarts
     }
 
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.failure
+    }
+
+    /// After a pause. Its outcome must go to `finish_job` before the next step.
+    pub fn take_job(&mut self) -> Option<RegexJob> {
+        self.among_regexes.as_mut()?.job.take()
+    }
+
+    pub fn finish_job(&mut self, outcome: Result<bool, StepLimit>) {
+        self.among_regexes.get_or_insert_default().outcome = Some(outcome);
+    }
+
     /// Any route beats any fallback.
     pub fn step<'a>(
         &mut self,
@@ -40,6 +60,7 @@ impl RouteSearch {
         if !self.versions.is_empty() && !matches.versions().eq(self.versions.iter().copied()) {
             self.among_routes = Cursor::default();
             self.among_challenges = Cursor::default();
+            self.among_regexes = None;
             self.restarts += 1;
         }
         let found = self.go_on(matches, query, work);
@@ -60,9 +81,18 @@ impl RouteSearch {
         let mut found = trial.first_of(&mut self.among_routes, |host| host.candidates(key))?;
         // The answer to a challenge must be reached even where a narrower host has a prefix that covers it.
         if key.starts_with(Route::ACME_CHALLENGES.as_bytes())
-            && found.and_then(|found| found.route).is_some_and(|route| route.matching == PathMatch::Prefix)
+            && found.and_then(|found| found.route).is_some_and(|route| route.matching != PathMatch::Exact)
         {
             found = trial.first_of(&mut self.among_challenges, |host| host.challenge_candidates(key))?.or(found);
+        }
+        if let Some(owner) = owner.filter(|_| matches.own().any(|host| !host.regexes.is_empty())) {
+            match self.among_regexes.get_or_insert_default().step(matches, query, owner, found, work)? {
+                Ok(better) => found = better.or(found),
+                Err(failure) => {
+                    self.failure = Some(failure);
+                    return Ok(None);
+                }
+            }
         }
         Ok(found.or_else(|| matches.own().find_map(|host| host.fallback(owner?))))
     }

@@ -16,9 +16,7 @@ fn site(tenant: &str, routes: &[(&str, PathMatch)], fallback: Option<&str>) -> O
         target: target(&format!("{tenant} {matching:?} {path}")),
     };
     let (routes, fallback) = (routes.iter().map(route).collect(), fallback.map(target));
-    let sites =
-        [Site { tenant: tenant.into(), routes, fallback, key_pairs: vec![], listeners: vec![], prefers_https: false }]
-            .into();
+    let sites = [Site { routes, fallback, ..Site::new(tenant.into()) }].into();
     Some(Arc::new(Host::new(Arc::new(config::Host { claimant: Some(tenant.into()), sites, ..Default::default() }))))
 }
 
@@ -158,7 +156,7 @@ proptest! {
             .rev()
             .filter(|(path, matching)| match matching {
                 PathMatch::Exact => *path == request,
-                PathMatch::Prefix => elements(&request).starts_with(&elements(path)),
+                _ => elements(&request).starts_with(&elements(path)),
             })
             .max_by_key(|(path, matching)| (elements(path).len(), *matching == PathMatch::Exact))
             .map(|(path, matching)| target(&format!("a {matching:?} {path}")));

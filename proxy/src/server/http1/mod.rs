@@ -57,7 +57,7 @@ enum End {
 impl<'a> Http1<'a> {
     pub(super) fn new(account: &'a Rc<ConnectionAccount>, connection: Connection) -> Self {
         let Connection { stream, peer, next, since, is_shared } = connection;
-        let client = Client::new(account.server.config.clone(), peer);
+        let client = Client::new(account.server.config.clone(), peer, &stream);
         Self { account, client, stream: SharedStream::new(stream), next, since, is_shared, timer: Timer::default() }
     }
 

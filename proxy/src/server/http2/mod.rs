@@ -26,6 +26,7 @@ use self::write_batch::WriteBatch;
 use super::account::ConnectionAccount;
 use super::connection::Connection;
 use crate::body::Intake;
+use crate::exchange::Client;
 
 pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// For a client that sends no preface: the SETTINGS that must come first, and a GOAWAY with PROTOCOL_ERROR.
@@ -58,7 +59,8 @@ struct Driver<'a> {
 pub(super) async fn serve(account: &Rc<ConnectionAccount>, connection: Connection) {
     let Connection { mut stream, peer, since, .. } = connection;
     let leftovers = Rc::new(Leftovers::default());
-    let streams = Streams::new(account.clone(), peer, since, Rc::downgrade(&leftovers));
+    let client = Client::new(account.server.config.clone(), peer, &stream);
+    let streams = Streams::new(account.clone(), client, since, Rc::downgrade(&leftovers));
     stream.socket().resets_on_drop = true;
     let batch = WriteBatch::new(Watched::new(stream, streams.clone()));
     run(&streams, &batch, &leftovers).await;

@@ -9,7 +9,6 @@ use std::task::Poll;
 use bytes::Bytes;
 use evenkeel_core::head::{MAX_HEAD, RequestHead};
 use evenkeel_core::http2::block_work;
-use evenkeel_core::peer::Peer;
 use evenkeel_runtime::{Instant, count_work, join, spawn};
 use h2::RecvStream;
 use h2::server::SendResponse;
@@ -60,12 +59,12 @@ struct OpenStream(Rc<Streams>);
 impl Streams {
     pub(super) fn new(
         account: Rc<ConnectionAccount>,
-        peer: Peer,
+        client: Client,
         since: Instant,
         leftovers: Weak<Leftovers>,
     ) -> Rc<Self> {
         let streams = Rc::new(Self {
-            client: Client::new(account.server.config.clone(), peer),
+            client,
             account,
             bodies: Rc::default(),
             has_read: Cell::new(false),

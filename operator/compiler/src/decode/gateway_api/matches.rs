@@ -90,7 +90,14 @@ fn new_match(field: &str, path: String, matching: PathMatch, conditions: Conditi
     let key = key.flatten().ok_or_else(|| {
         format!("path {path:?} must begin with a slash, be at most {MAX_PATH} bytes and hide no dot segment")
     })?;
-    Ok(Match { field: field.to_owned(), path, matching, key, conditions: Some(Box::new(conditions)) })
+    Ok(Match {
+        field: field.to_owned(),
+        path,
+        matching,
+        is_implementation_specific: false,
+        key,
+        conditions: Some(Box::new(conditions)),
+    })
 }
 
 fn headers(mut pairs: Vec<Pair>) -> Result<Vec<(String, String)>, String> {

@@ -1,25 +1,18 @@
 //! From a Service's port to the addresses behind it.
 
+mod id;
+
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use evenkeel_config::{Backend, BackendProtocol, BackendTls, Name};
 
+pub(crate) use self::id::{BackendId, BackendOptions};
 use crate::Rules;
 use crate::decode::{EndpointSlice, ObjectName, Port, Problem, Readiness, Reason, Secret, Service, ServicePort};
 use crate::index::{Index, in_namespace, replace};
-use crate::tenancy::TenantId;
 
 const MAX_ENDPOINTS: usize = 10_000;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct BackendId {
-    pub(crate) tenant: TenantId,
-    pub(crate) service: ObjectName,
-    pub(crate) port: Port,
-    /// It speaks HTTP/2 whatever its Service says.
-    pub(crate) is_grpc: bool,
-}
 
 /// The setters return the Services that the change bears on.
 #[derive(Default)]
@@ -29,13 +22,6 @@ pub(crate) struct Services {
     slices_of: Index<ObjectName, ObjectName>,
     services_named: Index<Name, ObjectName>,
     resolved: BTreeMap<Name, Vec<IpAddr>>,
-}
-
-impl BackendId {
-    pub(crate) fn name(&self) -> Name {
-        format!("{} {}:{}{}", self.tenant.name(), self.service, self.port, if self.is_grpc { " grpc" } else { "" })
-            .into()
-    }
 }
 
 impl Services {
@@ -54,6 +40,16 @@ impl Services {
         }
     }
 
+    /// Whether a backend leads to a name that is no Service's.
+    pub(crate) fn set_outside(&mut self, name: &ObjectName, is_used: bool) {
+        if name.name.parse::<IpAddr>().is_err() {
+            self.services_named.set(&name.name, name, is_used);
+        }
+        if !self.services_named.contains(&name.name) {
+            self.resolved.remove(&name.name);
+        }
+    }
+
     pub(crate) fn set_slice(&mut self, name: &ObjectName, slice: Option<EndpointSlice>) -> Vec<ObjectName> {
         let owner = |slice: &EndpointSlice| slice.service.as_ref().map(|service| name.sibling(service));
         let new = slice.as_ref().and_then(owner);
@@ -68,8 +64,9 @@ impl Services {
         self.services_named.get(external).cloned().collect()
     }
 
-    pub(crate) fn external_names(&self) -> impl Iterator<Item = &Name> {
-        self.services_named.keys()
+    pub(crate) fn external_names(&self, of_services: bool) -> impl Iterator<Item = &Name> {
+        let is_outside = |name: &Name| self.services_named.get(name).any(|user| user.namespace.is_empty());
+        self.services_named.keys().filter(move |name| of_services || is_outside(name))
     }
 
     pub(crate) fn vouched_for_by<'a>(&'a self, secret: &'a ObjectName) -> impl Iterator<Item = ObjectName> {
@@ -81,6 +78,9 @@ impl Services {
     pub(crate) fn count_endpoints(&self, name: &ObjectName) -> usize {
         if let Some(external) = self.services.get(name).and_then(|service| service.external_name.as_ref()) {
             return self.resolved.get(external).map_or(0, Vec::len);
+        }
+        if name.namespace.is_empty() {
+            return self.resolved.get(&name.name).map_or(1, Vec::len);
         }
         let of_family = |is_ipv6: bool| {
             let lists = self.slices_of.get(name).map(|slice| &self.slices[slice].endpoints);
@@ -96,8 +96,11 @@ impl Services {
         secrets: &BTreeMap<ObjectName, Secret>,
         rules: &Rules,
     ) -> (Option<Backend>, Vec<Problem>) {
-        let mut backend = match self.unfiltered(id, secrets, rules) {
-            Ok(backend) => backend,
+        let unfiltered =
+            if id.is_outside() { Ok(self.outside(id)) } else { self.of_service(id, secrets, rules).map(Some) };
+        let mut backend = match unfiltered {
+            Ok(Some(backend)) => backend,
+            Ok(None) => return (None, Vec::new()),
             Err(problem) => return (None, vec![problem]),
         };
         let refused: Vec<_> = backend.endpoints.extract_if(.., |address| !is_permitted(address.ip(), rules)).collect();
@@ -110,8 +113,9 @@ impl Services {
         backend.endpoints.truncate(MAX_ENDPOINTS);
         let refused = refused.first().map(|address| {
             Reason::BackendRefused.because(format!(
-                "Service {} leads to {}, which is not used: the proxy shares its node's network, so a backend may not \
+                "{}{} leads to {}, which is not used: the proxy shares its node's network, so a backend may not \
                  be a loopback, link-local, multicast or unspecified address",
+                if id.is_outside() { "" } else { "Service " },
                 id.service,
                 address.ip(),
             ))
@@ -119,7 +123,17 @@ impl Services {
         (Some(backend), refused.into_iter().chain(too_many).collect())
     }
 
-    fn unfiltered(
+    /// `None` until its name has been looked up.
+    fn outside(&self, id: &BackendId) -> Option<Backend> {
+        let (name, Port::Number(port)) = (&id.service.name, &id.port) else { return None };
+        let addresses = name.parse().map(|address| vec![address]).ok().or_else(|| self.resolved.get(name).cloned())?;
+        let endpoints =
+            of_one_family(false, addresses.iter().map(|it: &IpAddr| SocketAddr::new(it.to_canonical(), *port)));
+        let (protocol, tls) = id.options.as_ref()?.protocol.clone()?;
+        Some(Backend { endpoints, protocol, tls })
+    }
+
+    fn of_service(
         &self,
         id: &BackendId,
         secrets: &BTreeMap<ObjectName, Secret>,
@@ -132,11 +146,18 @@ impl Services {
             .ok_or_else(|| Reason::ServiceNotFound.because(format!("there is no Service {name}")))?;
         let port = find_port(service, &id.port)
             .ok_or_else(|| Reason::PortNotFound.because(format!("Service {name} has no TCP port {}", id.port)))?;
+        let cluster_ip = service.cluster_ip.filter(|_| id.options.as_ref().is_some_and(|it| it.by_cluster_ip));
         let endpoints = match &service.external_name {
+            None if cluster_ip.is_some() => {
+                Vec::from_iter(cluster_ip.map(|it| SocketAddr::new(it.to_canonical(), port.number)))
+            }
             None => self.pod_addresses(name, service, &port),
             Some(external) if rules.allow_external_names => {
                 let addresses = self.resolved.get(external).into_iter().flatten();
-                of_one_family(service, addresses.map(|address| SocketAddr::new(address.to_canonical(), port.number)))
+                of_one_family(
+                    service.prefers_ipv6,
+                    addresses.map(|address| SocketAddr::new(address.to_canonical(), port.number)),
+                )
             }
             Some(_) => {
                 return Err(Reason::BackendRefused.because(format!(
@@ -144,6 +165,17 @@ impl Services {
                 )));
             }
         };
+        if let Some((protocol, mut tls)) = id.options.as_ref().and_then(|options| options.protocol.clone()) {
+            if let Some(tls) = tls.as_mut().filter(|tls| tls.authorities.is_none() || tls.server_name.is_empty()) {
+                // What the Service asks to be verified by still holds.
+                let own = backend_tls(name, service, secrets)?;
+                tls.authorities = tls.authorities.take().or(own.authorities);
+                if tls.server_name.is_empty() {
+                    tls.server_name = own.server_name;
+                }
+            }
+            return Ok(Backend { endpoints, protocol, tls });
+        }
         let tls = port.over_tls.then(|| backend_tls(name, service, secrets)).transpose()?;
         Ok(Backend { endpoints, protocol: if id.is_grpc { BackendProtocol::Http2 } else { port.protocol }, tls })
     }
@@ -157,7 +189,7 @@ impl Services {
                 let endpoints = slice.endpoints.iter().filter(move |(_, readiness)| *readiness == wanted);
                 endpoints.map(move |(address, _)| SocketAddr::new(address.to_canonical(), number))
             });
-            of_one_family(service, addresses)
+            of_one_family(service.prefers_ipv6, addresses)
         };
         Some(addresses(Readiness::Ready))
             .filter(|ready| !ready.is_empty())
@@ -169,6 +201,7 @@ fn find_port(service: &Service, wanted: &Port) -> Option<ServicePort> {
     let declared = service.ports.iter().find(|port| match wanted {
         Port::Number(number) => port.number == *number,
         Port::Name(name) => port.name == **name,
+        Port::First => true,
     });
     match (declared, wanted) {
         // An ExternalName Service need not declare its ports.
@@ -180,8 +213,8 @@ fn find_port(service: &Service, wanted: &Port) -> Option<ServicePort> {
 }
 
 /// Sorted, and without repeats.
-fn of_one_family(service: &Service, addresses: impl Iterator<Item = SocketAddr>) -> Vec<SocketAddr> {
-    let (preferred, others): (Vec<_>, _) = addresses.partition(|address| address.is_ipv6() == service.prefers_ipv6);
+fn of_one_family(prefers_ipv6: bool, addresses: impl Iterator<Item = SocketAddr>) -> Vec<SocketAddr> {
+    let (preferred, others): (Vec<_>, _) = addresses.partition(|address| address.is_ipv6() == prefers_ipv6);
     let mut addresses = if preferred.is_empty() { others } else { preferred };
     addresses.sort();
     addresses.dedup();
@@ -204,7 +237,7 @@ fn backend_tls(
         Some(external) => external.trim_end_matches('.').to_owned(),
         None => format!("{}.{}.svc", name.name, name.namespace),
     };
-    Ok(BackendTls { server_name, authorities: authorities.transpose()? })
+    Ok(BackendTls { server_name, authorities: authorities.transpose()?, options: <_>::default() })
 }
 
 fn is_permitted(address: IpAddr, rules: &Rules) -> bool {

@@ -1,9 +1,9 @@
-//! Fetches the Secrets that objects name, and no others. A watch of their metadata says when.
+//! Fetches the Secrets, or the ConfigMaps, that objects name, and no others. A watch of their metadata says when.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use evenkeel_compiler::decode::{Kind, ObjectName, SECRET_FIELDS};
+use evenkeel_compiler::decode::{Kind, ObjectName, Secret};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -13,11 +13,11 @@ use kube::api::{DynamicObject, ListParams};
 use super::api::{ApiServer, call, call_optional, retry_delay, status_of};
 
 const MAX_FETCHES: usize = 16;
-const TASK: &str = "read a Secret";
 
 type Fetched = (ObjectName, Result<Option<DynamicObject>>);
 
-pub(super) struct Secrets {
+pub(super) struct Fetcher {
+    kind: Kind,
     api: ApiServer,
     /// With how often in a row each has failed.
     wanted: BTreeMap<ObjectName, u32>,
@@ -25,7 +25,7 @@ pub(super) struct Secrets {
     untried: BTreeSet<ObjectName>,
     failing: BTreeSet<ObjectName>,
     queue: BTreeSet<ObjectName>,
-    /// The namespaces take turns, so that one with many Secrets does not keep the others waiting.
+    /// The namespaces take turns, so that one with many does not keep the others waiting.
     last_started: ObjectName,
     /// These are being fetched, or are waiting to be tried again.
     busy: BTreeSet<ObjectName>,
@@ -35,9 +35,10 @@ pub(super) struct Secrets {
     pauses: FuturesUnordered<BoxFuture<'static, ObjectName>>,
 }
 
-impl Secrets {
-    pub(super) fn new(api: ApiServer) -> Self {
+impl Fetcher {
+    pub(super) fn new(api: ApiServer, kind: Kind) -> Self {
         Self {
+            kind,
             api,
             wanted: BTreeMap::new(),
             untried: BTreeSet::new(),
@@ -91,7 +92,7 @@ impl Secrets {
         }
     }
 
-    /// The next Secret that has been fetched or found missing, or `None` after a failure. Safe to cancel.
+    /// The next that has been fetched or found missing, or `None` after a failure. Safe to cancel.
     pub(super) async fn next(&mut self) -> Option<(ObjectName, Option<DynamicObject>)> {
         loop {
             self.start_fetches();
@@ -110,19 +111,20 @@ impl Secrets {
             self.queue.remove(&name);
             self.busy.insert(name.clone());
             self.last_started = name.clone();
-            let api = Api::namespaced_with(self.api.client.clone(), &name.namespace, &Kind::Secret.resource());
+            let api = Api::namespaced_with(self.api.client.clone(), &name.namespace, &self.kind.resource());
+            let kind = self.kind;
             self.fetches.push(Box::pin(async move {
-                let secret = fetch(&api, &name).await;
-                (name, secret)
+                let object = fetch(&api, kind, &name).await;
+                (name, object)
             }));
         }
     }
 
-    fn finish(&mut self, (name, secret): Fetched) -> Option<(ObjectName, Option<DynamicObject>)> {
+    fn finish(&mut self, (name, object): Fetched) -> Option<(ObjectName, Option<DynamicObject>)> {
         self.untried.remove(&name);
-        match (self.wanted.get_mut(&name), secret) {
+        match (self.wanted.get_mut(&name), object) {
             (Some(failures), Err(error)) => {
-                self.api.health.set_task(TASK, Some(&error));
+                self.api.health.set_task(&task_of(self.kind), Some(&error));
                 self.failing.insert(name.clone());
                 self.outdated.insert(name.clone());
                 let pause = tokio::time::sleep(retry_delay(*failures));
@@ -133,11 +135,11 @@ impl Secrets {
                 }));
                 None
             }
-            (Some(failures), Ok(secret)) => {
+            (Some(failures), Ok(object)) => {
                 *failures = 0;
                 self.stop_failing(&name);
                 self.release(&name);
-                Some((name, secret))
+                Some((name, object))
             }
             (None, _) => {
                 self.release(&name);
@@ -155,32 +157,36 @@ impl Secrets {
 
     fn stop_failing(&mut self, name: &ObjectName) {
         if self.failing.remove(name) && self.failing.is_empty() {
-            self.api.health.set_task(TASK, None);
+            self.api.health.set_task(&task_of(self.kind), None);
         }
     }
 }
 
-async fn fetch(api: &Api<DynamicObject>, name: &ObjectName) -> Result<Option<DynamicObject>> {
+fn task_of(kind: Kind) -> String {
+    format!("read a {}", kind.name())
+}
+
+async fn fetch(api: &Api<DynamicObject>, kind: Kind, name: &ObjectName) -> Result<Option<DynamicObject>> {
     // Nothing checks a name in an annotation or a Gateway, and it must not steer the request elsewhere.
     if !is_object_name(&name.namespace) || !is_object_name(&name.name) {
         return Ok(None);
     }
-    let mut secret = match call_optional(api.get(&name.name)).await {
+    let mut object = match call_optional(api.get(&name.name)).await {
         // The first release's role, which a rollback restores before it stops this operator, has only `list`.
         Err(error) if status_of(&error) == Some(403) => {
             call(api.list(&ListParams::default().fields(&format!("metadata.name={}", name.name)))).await?.items.pop()
         }
-        secret => secret?,
+        object => object?,
     };
-    if let Some(secret) = &mut secret {
-        // kubectl keeps a copy of the whole Secret in an annotation.
-        secret.metadata.annotations = None;
-        secret.metadata.managed_fields = None;
-        if let Some(data) = secret.data.get_mut("data").and_then(|data| data.as_object_mut()) {
-            data.retain(|field, _| SECRET_FIELDS.contains(&field.as_str()));
+    if let Some(object) = &mut object {
+        // kubectl keeps a copy of the whole object in an annotation.
+        object.metadata.annotations = None;
+        object.metadata.managed_fields = None;
+        if kind == Kind::Secret {
+            Secret::trim(&mut object.data);
         }
     }
-    Ok(secret)
+    Ok(object)
 }
 
 fn is_object_name(name: &str) -> bool {

@@ -1,0 +1,126 @@
+//! Who may use a path: by address, by password, and how often.
+
+use std::sync::Arc;
+
+use evenkeel_config::{AddressRule, BasicAuth, ClientLimits, Condition, Step, Test, Variable};
+use evenkeel_keys::passwords;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::reader::{Key, Reader};
+use super::values::{self, Parsed, count, error_status, one_of};
+
+const MAX_USERS: usize = 4096;
+
+impl Reader<'_> {
+    pub(super) fn addresses(&mut self) -> Vec<AddressRule> {
+        let mut ranges = |key: Key<'_>| self.vital(key, |_, text| values::ranges(text));
+        let denied = [Key::Config("block-cidrs"), "denylist-source-range".into()].map(&mut ranges);
+        let mut rules: Vec<_> = denied.into_iter().flatten().flatten().map(AddressRule::Deny).collect();
+
+        // An annotation of either name goes before the ConfigMap's key of either.
+        let sources = ["allowlist-source-range", "whitelist-source-range"].into_iter().filter_map(|it| self.source(it));
+        let source = sources.min_by_key(|key| matches!(key, Key::Config(_)));
+        if let Some(allowed) = source.and_then(|key| self.vital(key, |_, text| values::ranges(text))) {
+            rules.extend(allowed.into_iter().map(AddressRule::Allow));
+            rules.extend(values::all_ranges().map(AddressRule::Deny));
+        }
+        rules
+    }
+
+    /// The ConfigMap's lists of user agents and referrers.
+    pub(super) fn blocked_clients(&mut self) -> Vec<Step> {
+        let lists = [("block-user-agents", "user-agent"), ("block-referers", "referer")];
+        let steps = lists.into_iter().filter_map(|(key, header)| {
+            let regex = self.vital(Key::Config(key), |reader, text| {
+                reader.scope.regex(&values::list(text, |item| Ok(map_entry(item)))?.join("|"))
+            })?;
+            let subject = Variable::Header(header.to_owned()).into();
+            let refusal = super::script_of(Step::Return { status: 403, text: None });
+            Some(Step::If(Condition { subject, test: Test::Matches(regex), is_negated: false }, refusal))
+        });
+        steps.collect()
+    }
+
+    pub(super) fn basic_auth(&mut self) -> Option<Arc<BasicAuth>> {
+        if self.text("auth-type").is_none() {
+            self.stray("auth-secret", "auth-type");
+        }
+        self.vital("auth-type", |reader, text| match text {
+            "basic" if reader.text("auth-secret").is_some() => Ok(()),
+            "basic" => Err("it needs auth-secret".to_owned()),
+            _ => Err(format!("{text:?} is not a scheme that Evenkeel has; it has \"basic\"")),
+        })?;
+        let is_map = self.vital("auth-secret-type", |_, it| one_of(it, &[("auth-file", false), ("auth-map", true)]));
+        let realm = self.optional("auth-realm", values::line).unwrap_or_default();
+        let users = self.vital("auth-secret", |reader, text| reader.users(text, is_map == Some(true)))?;
+        Some(Arc::new(BasicAuth { realm, users }))
+    }
+
+    /// Sorted. As in nginx, the first line for a name counts.
+    fn users(&mut self, secret: &str, is_map: bool) -> Parsed<Vec<(String, String)>> {
+        let (name, secret) = self.secret(secret)?;
+        let mut users = match &secret.passwords.file {
+            _ if is_map => secret.passwords.by_user.clone(),
+            Some(file) => file.lines().filter(|line| !line.starts_with('#')).filter_map(htpasswd_entry).collect(),
+            None => return Err(format!("Secret {name} has no text under the key \"auth\"")),
+        };
+        users.sort_by(|one, other| one.0.cmp(&other.0));
+        users.dedup_by(|later, first| later.0 == first.0);
+        let unusable: Vec<_> = users.extract_if(.., |(_, hash)| !passwords::is_usable(hash)).collect();
+        if users.is_empty() || users.len() > MAX_USERS {
+            return Err(format!("Secret {name} must have from 1 to {MAX_USERS} users with a hash that Evenkeel knows"));
+        }
+        // No name is given, since a line in the wrong form may have a password in its place.
+        if !unusable.is_empty() {
+            let what = format!("has {} users who cannot sign in: Evenkeel cannot use their hashes", unusable.len());
+            self.warn("auth-secret".into(), &what);
+        }
+        Ok(users)
+    }
+
+    pub(super) fn any_guard_will_do(&mut self) -> bool {
+        self.optional("satisfy", |text| one_of(text, &[("any", true), ("all", false)])) == Some(true)
+    }
+
+    pub(super) fn client_limits(&mut self) -> Option<Arc<ClientLimits>> {
+        let [per_second, per_minute, in_flight] =
+            ["limit-rps", "limit-rpm", "limit-connections"].map(|name| self.optional(name, count).unwrap_or(0));
+        let [rate_status, in_flight_status] = ["limit-req-status-code", "limit-conn-status-code"]
+            .map(|key| self.optional(Key::Config(key), error_status).or(self.if_adopted(503)).unwrap_or(429));
+        let exempt =
+            ["limit-allowlist", "limit-whitelist"].into_iter().find_map(|it| self.optional(it, values::ranges));
+        let limits = ClientLimits {
+            zone: xxh3_64(self.ingress.to_string().as_bytes()),
+            per_second,
+            per_minute,
+            burst_multiple: self.optional("limit-burst-multiplier", count).unwrap_or(5),
+            in_flight,
+            exempt: exempt.unwrap_or_default(),
+            rate_status,
+            in_flight_status,
+        };
+        (per_second > 0 || per_minute > 0 || in_flight > 0).then(|| Arc::new(limits))
+    }
+}
+
+/// Whether some client is refused. An allow list that admits all of IPv4, as cert-manager's does, is not meant to.
+pub(super) fn refuses_anyone(rules: &[AddressRule]) -> bool {
+    let before_denial = rules.iter().map_while(|rule| if let AddressRule::Allow(it) = rule { Some(it) } else { None });
+    let admits_all = before_denial.into_iter().any(|range| *range == values::all_ranges()[0]);
+    !admits_all && rules.iter().any(|rule| matches!(rule, AddressRule::Deny(_)))
+}
+
+fn htpasswd_entry(line: &str) -> Option<(String, String)> {
+    let mut fields = line.trim_start_matches('\u{feff}').trim_end().split(':');
+    Some((fields.next()?.to_owned(), fields.next()?.to_owned()))
+}
+
+/// A key of nginx's `map`, as a regular expression.
+fn map_entry(text: &str) -> String {
+    let text = text.trim_matches('"');
+    match (text.strip_prefix("~*"), text.strip_prefix('~')) {
+        (Some(regex), _) => format!("(?i:{regex})"),
+        (_, Some(regex)) => format!("(?:{regex})"),
+        _ => format!("(?i:^{}$)", evenkeel_config::regex::escape(text)),
+    }
+}

@@ -1,0 +1,69 @@
+//! Changes to a request that are worked out from it as it came, and made after the proxy's own.
+
+use std::borrow::Cow;
+
+use http::{Method, Version};
+
+use crate::head::{Header, RequestHead};
+use crate::variables::is_spelling_of;
+
+#[derive(Default)]
+pub struct RequestEdits {
+    pub(crate) method: Option<Method>,
+    /// Fit to be sent.
+    pub(crate) target: Option<Vec<u8>>,
+    /// Each name is there once. An empty value only removes.
+    fields: Vec<(Cow<'static, str>, Vec<u8>)>,
+}
+
+impl RequestEdits {
+    /// `value` must be fit for a header. It replaces every spelling of the name, so that a client can add none.
+    pub(crate) fn set(&mut self, name: impl Into<Cow<'static, str>>, value: impl Into<Vec<u8>>) {
+        let name = name.into();
+        self.fields.retain(|(earlier, _)| !earlier.eq_ignore_ascii_case(&name));
+        self.fields.push((name, value.into()));
+    }
+
+    pub fn target(&self) -> Option<&[u8]> {
+        self.target.as_deref()
+    }
+
+    pub fn work(&self, head: &RequestHead) -> usize {
+        self.fields.iter().map(|(_, value)| value.len() / 4 + 2 * head.fields.len()).sum()
+    }
+
+    pub fn apply(&self, head: &mut RequestHead) {
+        let is_replaced = |name: &[u8]| self.fields.iter().any(|(own, _)| is_spelling_of(name, own));
+        head.fields.retain(|field| field.known == Some(Header::Host) || !is_replaced(field.name));
+        for (name, value) in self.fields.iter().filter(|(_, value)| !value.is_empty()) {
+            if name.eq_ignore_ascii_case(Header::Host.as_str()) {
+                head.fields.set(Header::Host, value);
+            } else {
+                head.fields.append(&**name, value);
+            }
+        }
+        if let Some(target) = &self.target {
+            head.target = head.fields.store(target);
+        }
+        if let Some(method) = &self.method {
+            head.method = method.clone();
+        }
+    }
+
+    /// For a request that is to be routed afresh, by the host that these give it.
+    pub fn apply_for_routing(&self, head: &mut RequestHead) {
+        self.apply(head);
+        head.authority = None;
+    }
+}
+
+/// A copy from which to make a request of the proxy's own. It has no body, and asks nothing of its connection.
+pub fn copy_of(head: &RequestHead) -> RequestHead {
+    use Header::{Connection, ContentLength, Expect, Te, TransferEncoding, Upgrade};
+    let mut copy = head.clone();
+    copy.version = Version::HTTP_11;
+    copy.fields.retain(|field| {
+        !matches!(field.known, Some(Connection | ContentLength | Expect | Te | TransferEncoding | Upgrade))
+    });
+    copy
+}
