@@ -18,6 +18,12 @@ pub(crate) const BULK: usize = 16 << 20;
 static SMALL_RESPONSE: LazyLock<String> = LazyLock::new(|| head(SMALL) + &"x".repeat(SMALL));
 static CACHEABLE_RESPONSE: LazyLock<String> =
     LazyLock::new(|| SMALL_RESPONSE.replacen("\r\n", "\r\nCache-Control: max-age=3600\r\n", 1));
+/// Half a MiB of numbers, which take some work to compress.
+static TEXT_RESPONSE: LazyLock<String> = LazyLock::new(|| {
+    let mut random = fastrand::Rng::with_seed(0);
+    let text: String = (0..MEBIBYTE / 16).map(|_| format!("{:07} ", random.u32(..5000) * 1999)).collect();
+    head(text.len()) + &text
+});
 /// Zeros that are sent without being copied.
 static BULK_BODY: LazyLock<File> = LazyLock::new(|| {
     let file = tempfile::tempfile().expect("a temporary file");
@@ -69,6 +75,7 @@ async fn answer(mut socket: TcpStream) -> io::Result<()> {
             Some(b"/hang") => {}
             Some(b"/keep") => socket.write_all(object(&request).ok_or(ErrorKind::InvalidData)?.as_bytes()).await?,
             Some(b"/miss") => socket.write_all(CACHEABLE_RESPONSE.as_bytes()).await?,
+            Some(b"/text") => socket.write_all(TEXT_RESPONSE.as_bytes()).await?,
             Some(b"/bulk") => send_bulk(&mut socket, BULK).await?,
             Some(b"/mebi") => send_bulk(&mut socket, MEBIBYTE).await?,
             Some(b"/chat") => return listen_to_messages(socket).await,

@@ -82,7 +82,9 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
 async fn run(lab: &Lab, kind: Kind, neighbour: Option<Neighbour>, span: Duration) -> Result<Figures> {
     let cache = (neighbour == Some(Neighbour::CacheMisses)).then(tempfile::tempdir).transpose()?;
     let has_large_key = neighbour == Some(Neighbour::LargeKey);
-    let mut subject = lab.start_with(kind, Extras { cache: cache.as_ref().map(TempDir::path), has_large_key }).await?;
+    let adopts = matches!(neighbour, Some(Neighbour::Regexes | Neighbour::WrongPasswords | Neighbour::Compression));
+    let mut subject =
+        lab.start_with(kind, Extras { cache: cache.as_ref().map(TempDir::path), has_large_key, adopts }).await?;
     subject.serve_quiet_origin()?;
     let quiet = Quiet::new(subject.noisy.http).await?;
     let flood = match neighbour {

@@ -48,6 +48,8 @@ pub(crate) struct Extras<'a> {
     /// The directory of its cache.
     pub(crate) cache: Option<&'a Path>,
     pub(crate) has_large_key: bool,
+    /// Evenkeel serves the class `nginx`, with the ConfigMap `nginx/config`.
+    pub(crate) adopts: bool,
 }
 
 pub(crate) struct Lab {
@@ -120,7 +122,9 @@ impl Lab {
         self.start_with(kind, Extras { cache, ..Extras::default() }).await
     }
 
-    pub(crate) async fn start_with(&self, kind: Kind, Extras { cache, has_large_key }: Extras<'_>) -> Result<Subject> {
+    pub(crate) async fn start_with(&self, kind: Kind, extras: Extras<'_>) -> Result<Subject> {
+        let Extras { cache, has_large_key, adopts } = extras;
+        let adoption = if adopts { "--nginx-class nginx --nginx-config nginx/config " } else { "" };
         let pair = if has_large_key { &self.large_pair } else { &self.pair };
         let [zone, usage, option] = cache.map(Path::display).map_or_else(Default::default, |path| {
             [
@@ -178,7 +182,10 @@ impl Lab {
             ),
             _ => (
                 self.baseline.as_deref().filter(|_| kind == Kind::Baseline).unwrap_or(&self.evenkeel),
-                format!("run --http {http} --https {https} --metrics {metrics} {option}-f {} -f", more.display()),
+                format!(
+                    "run --http {http} --https {https} --metrics {metrics} {option}{adoption}-f {} -f",
+                    more.display()
+                ),
                 manifests::list(&sites),
             ),
         };

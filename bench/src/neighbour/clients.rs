@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpSocket;
 use tokio::time::sleep;
 
-use super::{Neighbour, OTHER, churn, matches};
+use super::{Neighbour, OTHER, annotated, churn, matches};
 use crate::canned::{self, BULK, ask, connect, discard, fetch_small};
 use crate::http2;
 use crate::target::Target;
@@ -90,6 +90,29 @@ impl Neighbour {
             Self::Http2LongPaths => {
                 let get = http2::long_request(target.host, SEGMENTS);
                 http2::keep_sending(connect(target.http).await?, &get, LONG_STREAMS, || count(1)).await
+            }
+            Self::Regexes => {
+                let mut socket = connect(target.http).await?;
+                for (request, status) in annotated::regex_requests(target.host).iter().cycle() {
+                    annotated::fetch(&mut socket, request, status).await?;
+                    count(1);
+                }
+                Ok(())
+            }
+            Self::WrongPasswords => {
+                let mut socket = connect(target.http).await?;
+                loop {
+                    annotated::fetch(&mut socket, &annotated::wrong_password(target.host), "401").await?;
+                    count(1);
+                }
+            }
+            Self::Compression => {
+                let mut socket = connect(target.http).await?;
+                for coding in ["gzip", "br"].into_iter().cycle() {
+                    annotated::fetch_compressed(&mut socket, target.host, coding).await?;
+                    count(1);
+                }
+                Ok(())
             }
             Self::CacheMisses => {
                 let (mut socket, template) = (connect(target.http).await?, request("/miss/KEY"));

@@ -1,5 +1,6 @@
 //! The kinds of noisy tenant, and what is asked of each.
 
+mod annotated;
 mod churn;
 mod clients;
 mod matches;
@@ -35,6 +36,9 @@ pub(crate) enum Neighbour {
     LargeKey,
     Http2LongPaths,
     CacheMisses,
+    Regexes,
+    WrongPasswords,
+    Compression,
 }
 
 impl Neighbour {
@@ -49,6 +53,7 @@ impl Neighbour {
             }
             Self::Downloads => 100,
             Self::Http2 | Self::Http2LongPaths | Self::CostlyMatches => 20,
+            Self::Regexes | Self::WrongPasswords | Self::Compression => 50,
             // So few that their signatures do not look like a burst.
             Self::LargeKey => 4,
             Self::EndpointChurn => 1,
@@ -79,7 +84,10 @@ impl Neighbour {
             | Self::LongHeads
             | Self::AlternatingTenants
             | Self::EndpointChurn
-            | Self::Http2LongPaths => &[],
+            | Self::Http2LongPaths
+            | Self::Regexes
+            | Self::WrongPasswords
+            | Self::Compression => &[],
             Self::CacheMisses => &[Kind::Nginx],
             _ => &Kind::PEERS,
         }
@@ -89,6 +97,9 @@ impl Neighbour {
     pub(crate) async fn prepare(self, target: &Target, origin: SocketAddr) -> io::Result<()> {
         match self {
             Self::CostlyMatches => matches::apply(target).await,
+            Self::Regexes => annotated::apply_regexes(target).await,
+            Self::WrongPasswords => annotated::apply_passwords(target).await,
+            Self::Compression => annotated::apply_compression(target).await,
             Self::AlternatingTenants => {
                 target.apply("other", &site("other", origin))?;
                 target.until_answered(&canned::request(OTHER, "/", 1), "200").await
