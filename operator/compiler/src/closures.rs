@@ -2,7 +2,9 @@
 //!
 //! A closure never reaches past its culprit's tenant.
 
-use evenkeel_config::{HostKey, Route};
+use std::cell::LazyCell;
+
+use evenkeel_config::{HostKey, HostPattern, Route};
 
 use crate::Compiler;
 use crate::decode::{ObjectId, Problem, Reason, Rule};
@@ -29,7 +31,12 @@ pub(crate) enum Cause<'a> {
 impl<'a> Closure<'a> {
     /// `own` are one tenant's objects on the host.
     pub(crate) fn among(host: &HostKey, own: &[&'a RouteObject], has_regexes: bool) -> Option<Self> {
-        own.iter().find_map(|culprit| Some(Self { culprit, cause: cause_in(culprit, host, has_regexes)? }))
+        let mut found = own.iter().filter_map(|it| Some(Self { culprit: it, cause: cause_in(it, host, has_regexes)? }));
+        let is_all_guarded = LazyCell::new(|| is_all_guarded(host, own));
+        // ingress-nginx takes such a path literally too, and what it misses meets another guard, or no route.
+        found.find(|Self { culprit, cause }| {
+            !(matches!(cause, Cause::UnknownPaths) && culprit.is_adopted() && !culprit.is_closed() && *is_all_guarded)
+        })
     }
 
     /// For the culprit, and for each object that is closed with it.
@@ -65,6 +72,15 @@ fn cause_in<'a>(served: &RouteObject, host: &HostKey, has_regexes: bool) -> Opti
         .iter()
         .any(|rule| rule.is_guarded && rule.has_unknown_reach && !becomes_regex(rule))
         .then_some(Cause::UnknownPaths)
+}
+
+fn is_all_guarded(host: &HostKey, own: &[&RouteObject]) -> bool {
+    let is_guarded = |served: &RouteObject| {
+        let mut matches = served.matches_on(host);
+        matches.all(|(rule, matched)| rule.is_guarded || paths::is_challenge(&matched.path))
+            && served.spec.default_rule.as_ref().is_none_or(|rule| rule.is_guarded)
+    };
+    host.pattern != HostPattern::Any && own.iter().all(|served| is_guarded(served))
 }
 
 impl Compiler {

@@ -52,6 +52,15 @@ async fn address_lists_admit_and_refuse_and_the_deny_list_comes_first() {
 }
 
 #[tokio::test]
+async fn a_path_that_only_looks_like_a_pattern_closes_its_host_unless_all_of_that_is_guarded() {
+    let list = [("allowlist-source-range", "127.0.0.0/8")];
+    for (on_the_rest, expected) in [(&list[..], 200), (&[], 503)] {
+        let (run, _origin) = serving(&[at("a/admin", "/admin/*", &list), at("a/web", "/", on_the_rest)]).await;
+        assert_eq!(statuses_of(&run, "a.test", ["/", "/admin/users"]).await, [expected; 2]);
+    }
+}
+
+#[tokio::test]
 async fn a_stranger_cannot_name_its_own_address() {
     let list = at("a/web", "/", &[("allowlist-source-range", "10.0.0.0/8")]);
     for keys in [&[][..], &[BEHIND_BALANCER, ("proxy-real-ip-cidr", "192.0.2.0/24")]] {

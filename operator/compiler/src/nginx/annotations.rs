@@ -121,7 +121,7 @@ pub const ANNOTATIONS: [(&str, Support, &str); 138] = [
     ("proxy-max-temp-file-size", NotNeeded, BUFFERS),
     ("proxy-next-upstream", Honoured, "Within the tenant's retry budget."),
     ("proxy-next-upstream-timeout", Honoured, ""),
-    ("proxy-next-upstream-tries", Honoured, "At most 16."),
+    ("proxy-next-upstream-tries", Honoured, "At most 10."),
     ("proxy-read-timeout", Honoured, TIMEOUT),
     ("proxy-redirect-from", Honoured, "Not with a regular expression."),
     ("proxy-redirect-to", Honoured, ""),

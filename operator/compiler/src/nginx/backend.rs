@@ -12,7 +12,8 @@ use super::values::{self, Parsed, count, number, on_or_off, one_of};
 use crate::backends::{BackendId, BackendOptions};
 use crate::decode::{ObjectName, Port};
 
-const MAX_TRIES: u8 = 16;
+/// A proxy makes no more.
+const MAX_TRIES: u8 = 10;
 
 /// What a canary asks of the paths that it shares.
 #[derive(Clone, Debug, PartialEq)]
