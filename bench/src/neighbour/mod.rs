@@ -54,7 +54,7 @@ impl Neighbour {
             Self::Downloads => 100,
             Self::Http2 | Self::Http2LongPaths | Self::CostlyMatches => 20,
             Self::Regexes | Self::WrongPasswords | Self::Compression => 50,
-            // So few that their signatures do not look like a burst.
+            // A tenant has one signature made at a time, so more would only wait.
             Self::LargeKey => 4,
             Self::EndpointChurn => 1,
         }
