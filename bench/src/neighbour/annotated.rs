@@ -17,7 +17,7 @@ const BCRYPT: &str = "$2y$10$abcdefghijklmnopqrstuuYoA/Ig5dOcHJ1Uzls.zCgSC7r9v4W
 
 pub(super) async fn apply_regexes(target: &Target) -> io::Result<()> {
     let paths =
-        (0..REGEXES).map(|number| format!("/.*(a|b)*[a-z]{{3}}-{number}$")).chain(["/(a*)*(?=c)|/b".to_owned()]);
+        (0..REGEXES).map(|number| format!("/.*(a|b)*[a-z]{{3}}-{number}$")).chain([r"/(a+)+(?=b)\1c|/b".to_owned()]);
     let paths: Vec<_> = paths.collect();
     let paths: Vec<_> = paths.iter().map(|path| (&**path, "web")).collect();
     let annotations = [("use-regex", "true"), ("temporal-redirect", "/")];
@@ -61,13 +61,7 @@ pub(super) async fn apply_compression(target: &Target) -> io::Result<()> {
 pub(super) async fn fetch_compressed(socket: &mut TcpStream, host: &str, coding: &str) -> io::Result<()> {
     let request =
         canned::request(host, "/text", 1).replace("\r\n\r\n", &format!("\r\nAccept-Encoding: {coding}\r\n\r\n"));
-    let response = exchange(socket, &request, b"\r\n0\r\n\r\n").await?;
-    let head = String::from_utf8_lossy(&response[..response.len().min(512)]).to_lowercase();
-    if head.contains(&format!("content-encoding: {coding}")) {
-        Ok(())
-    } else {
-        Err(io::Error::other("it is not compressed"))
-    }
+    exchange(socket, &request, &format!("content-encoding: {coding}"), |it| it.ends_with(b"\r\n0\r\n\r\n")).await
 }
 
 /// Checks the status of an answer, and reads its body too.
@@ -76,21 +70,31 @@ pub(super) async fn fetch(socket: &mut TcpStream, request: &str, status: &str) -
         return canned::fetch_small(socket, request).await;
     }
     // The proxy's own answers end in a line of text.
-    socket.write_all(request.as_bytes()).await?;
-    let mut response = Vec::new();
-    while !response.ends_with(b"\n") || response.ends_with(b"\r\n") {
-        read_more(socket, &mut response).await?;
-    }
-    if response.get(9..12) == Some(status.as_bytes()) { Ok(()) } else { Err(io::Error::other("another status")) }
+    exchange(socket, request, &format!("http/1.1 {status}"), |it| it.ends_with(b"\n") && !it.ends_with(b"\r\n")).await
 }
 
-async fn exchange(socket: &mut TcpStream, request: &str, end: &[u8]) -> io::Result<Vec<u8>> {
+/// Fails unless the answer's head, in lower case, has `expected` in it.
+async fn exchange(
+    socket: &mut TcpStream,
+    request: &str,
+    expected: &str,
+    is_whole: fn(&[u8]) -> bool,
+) -> io::Result<()> {
     socket.write_all(request.as_bytes()).await?;
     let mut response = Vec::new();
-    while !response.ends_with(end) {
+    let head = loop {
+        read_more(socket, &mut response).await?;
+        if let Some(end) = response.windows(4).position(|bytes| bytes == b"\r\n\r\n") {
+            break String::from_utf8_lossy(&response[..end]).to_lowercase();
+        }
+    };
+    if !head.contains(expected) {
+        return Err(io::Error::other(head));
+    }
+    while !is_whole(&response) {
         read_more(socket, &mut response).await?;
     }
-    Ok(response)
+    Ok(())
 }
 
 async fn read_more(socket: &mut TcpStream, response: &mut Vec<u8>) -> io::Result<()> {
@@ -98,6 +102,7 @@ async fn read_more(socket: &mut TcpStream, response: &mut Vec<u8>) -> io::Result
     if socket.read_buf(response).await? == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
 }
 
+/// The host has a certificate, and the clients use plaintext.
 fn config(keys: &[(&str, &str)]) -> serde_json::Value {
-    config_map("nginx/config", keys)
+    config_map("nginx/config", &[keys, &[("ssl-redirect", "false")]].concat())
 }

@@ -53,7 +53,9 @@ impl Neighbour {
             }
             Self::Downloads => 100,
             Self::Http2 | Self::Http2LongPaths | Self::CostlyMatches => 20,
-            Self::Regexes | Self::WrongPasswords | Self::Compression => 50,
+            Self::WrongPasswords => 50,
+            // Requests that take turns end together, so with more the throughput would come in lumps.
+            Self::Regexes | Self::Compression => 4,
             // A tenant has one signature made at a time, so more would only wait.
             Self::LargeKey => 4,
             Self::EndpointChurn => 1,
