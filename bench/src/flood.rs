@@ -9,9 +9,10 @@ use anyhow::{Context, Result, bail};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
+use crate::canned;
+use crate::machine::{Priority, set_priority};
 use crate::neighbour::Neighbour;
 use crate::target::Target;
-use crate::{canned, machine};
 
 /// Connections are opened at this pace, so that no listener's queue overflows.
 const OPENED_EACH_MILLISECOND: usize = 5;
@@ -40,7 +41,7 @@ impl Flood {
         let ((stop, stopped), (started, has_started)) = (oneshot::channel(), oneshot::channel());
         let shared = tally.clone();
         let thread = std::thread::spawn(move || {
-            machine::yield_to_everyone()?;
+            set_priority(Priority::Last)?;
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
                 let address = origin.local_addr()?;
                 tokio::spawn(canned::serve(origin));

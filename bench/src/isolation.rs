@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use crate::Options;
 use crate::chart::Chart;
 use crate::flood::Flood;
+use crate::machine::{Priority, set_priority};
 use crate::neighbour::Neighbour;
 use crate::quiet::{Latency, Quiet};
 use crate::report::{Report, heading, median};
@@ -37,6 +38,10 @@ struct Figures {
 pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
     let chosen = if options.neighbours.is_empty() { Neighbour::value_variants() } else { &options.neighbours };
     let mut rounds = BTreeMap::<_, Vec<_>>::new();
+    // The quiet tenant's client and origin are on this thread.
+    if let Err(error) = set_priority(Priority::First) {
+        eprintln!("the quiet tenant's p99 will include waits for the neighbour's client: {error}");
+    }
     for round in 1..=options.rounds {
         for neighbour in [None].into_iter().chain(chosen.iter().copied().map(Some)) {
             eprintln!("round {round}: {}", name_of(neighbour));
@@ -53,6 +58,7 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
             }
         }
     }
+    set_priority(Priority::Usual)?;
     let figures: BTreeMap<_, _> = rounds.into_iter().map(|(key, rounds)| (key, Figures::over(&rounds))).collect();
 
     heading(&[

@@ -43,10 +43,24 @@ fn pin(cores: &[usize]) -> Result<()> {
     Ok(sched_setaffinity(None, &mask)?)
 }
 
-/// Any other thread then preempts this one at once.
-pub(crate) fn yield_to_everyone() -> Result<()> {
-    let status = Command::new("chrt").args(["--idle", "--pid", "0", &gettid().as_raw_pid().to_string()]).status()?;
-    ensure!(status.success(), "chrt failed");
+/// Of a thread among those on its core. What it starts does not inherit `First`.
+#[derive(Clone, Copy)]
+pub(crate) enum Priority {
+    /// Others mostly preempt it at once, but a thread that has just woken may keep the core until the next tick.
+    Last,
+    Usual,
+    /// It preempts all others at once. This takes privileges.
+    First,
+}
+
+pub(crate) fn set_priority(priority: Priority) -> Result<()> {
+    let options = match priority {
+        Priority::Last => "--idle --pid 0",
+        Priority::Usual => "--other --pid 0",
+        Priority::First => "--reset-on-fork --fifo --pid 1",
+    };
+    let output = Command::new("chrt").args(options.split(' ')).arg(gettid().as_raw_pid().to_string()).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim_end());
     Ok(())
 }
 
