@@ -150,6 +150,16 @@ pub(crate) async fn ask(
     request: &str,
     status: &str,
 ) -> io::Result<usize> {
+    let (response, head_length) = ask_for_head(socket, request, status).await?;
+    Ok(response.len() - head_length)
+}
+
+/// As [`ask`], but returns what has come, and how much of that is the head.
+pub(crate) async fn ask_for_head(
+    socket: &mut (impl AsyncReadExt + AsyncWriteExt + Unpin),
+    request: &str,
+    status: &str,
+) -> io::Result<(Vec<u8>, usize)> {
     socket.write_all(request.as_bytes()).await?;
     let mut response = Vec::with_capacity(2048);
     while socket.read_buf(&mut response).await? > 0 {
@@ -157,7 +167,7 @@ pub(crate) async fn ask(
             if response.get(9..12) != Some(status.as_bytes()) {
                 return Err(io::Error::other(String::from_utf8_lossy(&response[..end]).into_owned()));
             }
-            return Ok(response.len() - end - 4);
+            return Ok((response, end + 4));
         }
     }
     Err(ErrorKind::UnexpectedEof.into())

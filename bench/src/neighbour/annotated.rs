@@ -4,7 +4,7 @@ use std::io;
 
 use evenkeel_e2e::manifests::{Edit, adopted, config_map, object};
 use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 use crate::canned;
@@ -61,7 +61,12 @@ pub(super) async fn apply_compression(target: &Target) -> io::Result<()> {
 pub(super) async fn fetch_compressed(socket: &mut TcpStream, host: &str, coding: &str) -> io::Result<()> {
     let request =
         canned::request(host, "/text", 1).replace("\r\n\r\n", &format!("\r\nAccept-Encoding: {coding}\r\n\r\n"));
-    exchange(socket, &request, &format!("content-encoding: {coding}"), |it| it.ends_with(b"\r\n0\r\n\r\n")).await
+    let (response, head_length) = canned::ask_for_head(socket, &request, "200").await?;
+    let head = String::from_utf8_lossy(&response[..head_length]).to_lowercase();
+    if !head.contains(&format!("content-encoding: {coding}")) {
+        return Err(io::Error::other(head));
+    }
+    read_rest(socket, response, |it| it.ends_with(b"\r\n0\r\n\r\n")).await
 }
 
 /// Checks the status of an answer, and reads its body too.
@@ -69,37 +74,19 @@ pub(super) async fn fetch(socket: &mut TcpStream, request: &str, status: &str) -
     if status == "200" {
         return canned::fetch_small(socket, request).await;
     }
+    let (response, _) = canned::ask_for_head(socket, request, status).await?;
     // The proxy's own answers end in a line of text.
-    exchange(socket, request, &format!("http/1.1 {status}"), |it| it.ends_with(b"\n") && !it.ends_with(b"\r\n")).await
+    read_rest(socket, response, |it| it.ends_with(b"\n") && !it.ends_with(b"\r\n")).await
 }
 
-/// Fails unless the answer's head, in lower case, has `expected` in it.
-async fn exchange(
-    socket: &mut TcpStream,
-    request: &str,
-    expected: &str,
-    is_whole: fn(&[u8]) -> bool,
-) -> io::Result<()> {
-    socket.write_all(request.as_bytes()).await?;
-    let mut response = Vec::new();
-    let head = loop {
-        read_more(socket, &mut response).await?;
-        if let Some(end) = response.windows(4).position(|bytes| bytes == b"\r\n\r\n") {
-            break String::from_utf8_lossy(&response[..end]).to_lowercase();
-        }
-    };
-    if !head.contains(expected) {
-        return Err(io::Error::other(head));
-    }
+async fn read_rest(socket: &mut TcpStream, mut response: Vec<u8>, is_whole: fn(&[u8]) -> bool) -> io::Result<()> {
     while !is_whole(&response) {
-        read_more(socket, &mut response).await?;
+        response.reserve(16 << 10);
+        if socket.read_buf(&mut response).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
     }
     Ok(())
-}
-
-async fn read_more(socket: &mut TcpStream, response: &mut Vec<u8>) -> io::Result<()> {
-    response.reserve(16 << 10);
-    if socket.read_buf(response).await? == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
 }
 
 /// The host has a certificate, and the clients use plaintext.
