@@ -1,6 +1,7 @@
 //! Evenkeel on the kind cluster, through helm, kubectl and the nodes' ports. The tests run one at a time.
 
 mod api;
+mod cache;
 mod chart;
 mod cluster;
 mod daemonset;

@@ -31,8 +31,7 @@ async fn ten_rollouts_by_upgrade_and_rollback_fail_no_request_end_no_websocket_a
     let caching = [policy("rolling", json!({"namespaces": ["rolling"], "cache": {"sizePerNode": "10Mi"}}))];
     program(&caching).await;
     let [first, _] = proxies().await;
-    let fetch_cached = async || get(first.http(), "rolling.test", "/?max-age=3600&bytes=1000000").await;
-    let stored = fetch_cached().await;
+    let (cached, stored) = crate::cache::store_on_disk(&first, "rolling.test", "bytes=1000000").await;
     let mut seen = BTreeSet::from(proxies().await.map(|proxy| proxy.uid));
     let tls = authority.connect(first.https(), "rolling.test", Protocol::Http1).await.unwrap();
     let mut client = Client::over(tls, "rolling.test", Protocol::Http1).await;
@@ -55,7 +54,7 @@ async fn ten_rollouts_by_upgrade_and_rollback_fail_no_request_end_no_websocket_a
     let (download, ()) = tokio::join!(download, rollouts);
     load.finish().await;
     assert!(download == pattern::chunks(20_000_000).collect::<Vec<_>>().await.concat());
-    let hit = fetch_cached().await;
+    let hit = get(first.http(), "rolling.test", &cached).await;
     assert!(hit.header("cache-status").contains("hit") && hit.0.body() == stored.0.body(), "{:?}", hit.0.headers());
     delete(&caching).await;
     remove("rolling").await;

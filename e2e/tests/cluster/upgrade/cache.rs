@@ -6,6 +6,7 @@ use evenkeel_e2e::client::Reply;
 
 use super::scene::INGRESS_HOST;
 use super::*;
+use crate::cache::store_on_disk;
 
 #[derive(Default)]
 pub(super) struct Entries(Vec<Entry>);
@@ -20,16 +21,10 @@ impl Entries {
     /// On each node, small ones and one that is too large for the memory tier.
     pub(super) async fn fill(&mut self) {
         for proxy in proxies().await {
-            for more in ["", "", "", "&bytes=1000000"] {
-                // The nodes' directories outlast an uninstall, and may have an earlier run's entries.
-                let target = format!("/{}?max-age=7200{more}", fastrand::u64(..));
-                let stored = get(proxy.http(), INGRESS_HOST, &target).await;
-                assert_eq!(stored.header("cache-status"), "evenkeel; fwd=uri-miss; stored", "{target}");
+            for query in ["", "", "", "bytes=1000000"] {
+                let (target, stored) = store_on_disk(&proxy, INGRESS_HOST, query).await;
                 self.0.push(Entry { node: proxy.http(), target, stored });
             }
-            let count = self.0.iter().filter(|entry| entry.node == proxy.http()).count() as f64;
-            let on_disk = async || proxy.metric("evenkeel_cache_entries", &["policy/upgraded"]).await;
-            until("they are on disk", async || on_disk().await >= count).await;
         }
     }
 
