@@ -4,7 +4,7 @@ SCRIPTS := .ci/run e2e/with-cluster e2e/node/root/usr/local/bin/entrypoint $(wil
 ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
 IMAGE ?= localhost/evenkeel:$(shell sed -n 's/^appVersion: //p' charts/evenkeel/Chart.yaml)
 FUZZ_SECONDS ?= 180
-TEST_TOOLS := curl etcd h2load helm helm3 kube-apiserver nginx oauth2-proxy openssl prometheus
+TEST_TOOLS := curl etcd h2load helm helm3 kube-apiserver nginx oauth2-proxy openssl postgresql prometheus
 LINT_TOOLS := actionlint cargo-deny go helm shellcheck
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
 

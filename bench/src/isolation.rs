@@ -89,8 +89,10 @@ async fn run(lab: &Lab, kind: Kind, neighbour: Option<Neighbour>, span: Duration
     let cache = (neighbour == Some(Neighbour::CacheMisses)).then(tempfile::tempdir).transpose()?;
     let has_large_key = neighbour == Some(Neighbour::LargeKey);
     let adopts = matches!(neighbour, Some(Neighbour::Regexes | Neighbour::WrongPasswords | Neighbour::Compression));
-    let mut subject =
-        lab.start_with(kind, Extras { cache: cache.as_ref().map(TempDir::path), has_large_key, adopts }).await?;
+    let relays = matches!(neighbour, Some(Neighbour::Tcp | Neighbour::Udp));
+    let mut subject = lab
+        .start_with(kind, Extras { cache: cache.as_ref().map(TempDir::path), has_large_key, adopts, relays })
+        .await?;
     subject.serve_quiet_origin()?;
     let quiet = Quiet::new(subject.noisy.http).await?;
     let flood = match neighbour {

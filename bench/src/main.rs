@@ -11,6 +11,7 @@ mod machine;
 mod memory;
 mod neighbour;
 mod quiet;
+mod relay;
 mod report;
 mod scale;
 mod simulated;
@@ -41,7 +42,7 @@ struct Options {
     #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
     /// Run only these parts.
-    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights", "cost", "cache", "hits", "memory", "scale"])]
+    #[arg(long, value_delimiter = ',', default_values = ["isolation", "weights", "cost", "relay", "cache", "hits", "memory", "scale"])]
     parts: Vec<Part>,
     /// Put only these beside the quiet tenant.
     #[arg(long, value_delimiter = ',')]
@@ -68,6 +69,7 @@ enum Part {
     Isolation,
     Weights,
     Cost,
+    Relay,
     Cache,
     Hits,
     Memory,
@@ -89,6 +91,7 @@ async fn main() -> Result<()> {
         match part {
             Part::Isolation => isolation::measure(&lab, &options, &mut report).await?,
             Part::Cost => cost::measure(&lab, &options, &mut report).await?,
+            Part::Relay => relay::measure(&lab, &options, &mut report).await?,
             Part::Cache => cache::measure(&lab, &options, &mut report).await?,
             Part::Hits => cache::hits(&lab, &options, &mut report).await?,
             Part::Memory => memory::measure(&lab, &mut report).await?,

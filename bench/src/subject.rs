@@ -35,6 +35,8 @@ pub(crate) enum Kind {
     /// Another build of Evenkeel.
     Baseline,
     HaProxy,
+    /// With `option splice-auto` on its TCP port.
+    HaProxySplicing,
     Nginx,
     /// With `aio threads`.
     NginxThreads,
@@ -50,6 +52,8 @@ pub(crate) struct Extras<'a> {
     pub(crate) has_large_key: bool,
     /// Evenkeel serves the class `nginx`, with the ConfigMap `nginx/config`.
     pub(crate) adopts: bool,
+    /// It has a TCP port, and in Evenkeel a UDP one, that lead to its origin.
+    pub(crate) relays: bool,
 }
 
 pub(crate) struct Lab {
@@ -123,7 +127,7 @@ impl Lab {
     }
 
     pub(crate) async fn start_with(&self, kind: Kind, extras: Extras<'_>) -> Result<Subject> {
-        let Extras { cache, has_large_key, adopts } = extras;
+        let Extras { cache, has_large_key, adopts, relays } = extras;
         let adoption = if adopts { "--nginx-class nginx --nginx-config nginx/config " } else { "" };
         let pair = if has_large_key { &self.large_pair } else { &self.pair };
         let [zone, usage, option] = cache.map(Path::display).map_or_else(Default::default, |path| {
@@ -140,17 +144,20 @@ impl Lab {
         });
         let (directory, noisy_origin, quiet_origin) = (tempfile::tempdir()?, canned::listener()?, canned::listener()?);
         let (noisy, quiet) = (noisy_origin.local_addr()?, quiet_origin.local_addr()?);
-        let [http, https, metrics] = free_addresses()?;
+        let [http, https, metrics, relay] = free_addresses()?;
+        let ports =
+            if relays { format!("--gateway-port {0} --gateway-udp-port {0} ", relay.port()) } else { String::new() };
         let (config, pem) = (directory.path().join("config.yaml"), directory.path().join("pair.pem"));
         std::fs::write(&pem, format!("{}{}", pair.certificate, pair.key))?;
         let more = directory.path().join("more");
         std::fs::create_dir(&more)?;
         let fill = |template: &str| {
-            let addresses = [("HTTPS", https), ("HTTP", http), ("NOISY", noisy), ("QUIET", quiet)];
+            let addresses = [("HTTPS", https), ("HTTP", http), ("NOISY", noisy), ("QUIET", quiet), ("RELAY", relay)];
             let template = template
                 .replace("@DIRECTORY", &directory.path().to_string_lossy())
                 .replace("@CACHE_ZONE", &zone)
-                .replace("@CACHE_USE", &usage);
+                .replace("@CACHE_USE", &usage)
+                .replace("@SPLICE", if kind == Kind::HaProxySplicing { "option splice-auto" } else { "" });
             addresses.iter().fold(template, |text, (name, address)| {
                 text.replace(&format!("@{name}_PORT"), &address.port().to_string())
                     .replace(&format!("@{name}"), &address.to_string())
@@ -160,6 +167,9 @@ impl Lab {
         let mut sites = [manifests::site("noisy", noisy), manifests::site("quiet", quiet)].concat();
         sites[0] = manifests::with_tls(sites[0].clone(), "tls").annotated("evenkeel.io/ssl-redirect", "false");
         sites.push(manifests::secret("noisy/tls", pair));
+        if relays {
+            sites.extend(relay_objects(relay.port(), noisy));
+        }
         if kind == Kind::EvenkeelOneTenant {
             sites.push(manifests::policy("both", json!({"namespaces": ["noisy", "quiet"]})));
         }
@@ -170,7 +180,9 @@ impl Lab {
             sites.push(manifests::policy("default", json!({"budget": {"maxWorkers": 1}})));
         }
         let (program, options, text) = match kind {
-            Kind::HaProxy => (Path::new("haproxy"), "-f".to_owned(), fill(include_str!("haproxy.cfg"))),
+            Kind::HaProxy | Kind::HaProxySplicing => {
+                (Path::new("haproxy"), "-f".to_owned(), fill(include_str!("haproxy.cfg")))
+            }
             Kind::Nginx | Kind::NginxThreads => {
                 (Path::new("nginx"), "-e stderr -c".to_owned(), fill(include_str!("nginx.conf")))
             }
@@ -183,7 +195,7 @@ impl Lab {
             _ => (
                 self.baseline.as_deref().filter(|_| kind == Kind::Baseline).unwrap_or(&self.evenkeel),
                 format!(
-                    "run --http {http} --https {https} --metrics {metrics} {option}{adoption}-f {} -f",
+                    "run --http {http} --https {https} --metrics {metrics} {option}{adoption}{ports}-f {} -f",
                     more.display()
                 ),
                 manifests::list(&sites),
@@ -194,7 +206,7 @@ impl Lab {
         command.args(options.split(' ')).arg(config).env("EVENKEEL_LOG", "warn");
         let process = self.cores.spawn_on_last(if kind == Kind::EvenkeelWorkerEach { 2 } else { 1 }, &mut command)?;
 
-        let noisy = Target { host: NOISY, http, https, tls: self.client_tls.clone(), manifests: more };
+        let noisy = Target { host: NOISY, http, https, relay, tls: self.client_tls.clone(), manifests: more };
         let mut subject =
             Subject { noisy, metrics, noisy_origin, quiet_origin, sites, process, directory, serving: JoinSet::new() };
         while canned::connect(http).await.is_err() {
@@ -203,6 +215,18 @@ impl Lab {
         }
         Ok(subject)
     }
+}
+
+fn relay_objects(port: u16, origin: SocketAddr) -> [Value; 5] {
+    let listeners =
+        [("TCP", "tcp"), ("UDP", "udp")].map(|(protocol, name)| manifests::listener_speaking(protocol, name, port));
+    [
+        manifests::gateway("noisy/edge", &listeners),
+        manifests::layer_4_route("TCPRoute", "noisy/tcp", "noisy/edge", "web"),
+        manifests::layer_4_route("UDPRoute", "noisy/udp", "noisy/edge", "udp"),
+        manifests::udp_service("noisy/udp"),
+        manifests::slice("noisy/udp", origin),
+    ]
 }
 
 impl Subject {
@@ -259,6 +283,7 @@ impl std::fmt::Display for Kind {
             Self::EvenkeelWorkerEach => "Evenkeel, a worker each",
             Self::Baseline => "Baseline",
             Self::HaProxy => "HAProxy",
+            Self::HaProxySplicing => "HAProxy, splicing",
             Self::Nginx => "nginx",
             Self::NginxThreads => "nginx, aio threads",
             Self::Traefik => "Traefik",

@@ -22,6 +22,8 @@ pub(crate) struct Target {
     pub(crate) host: &'static str,
     pub(crate) http: SocketAddr,
     pub(crate) https: SocketAddr,
+    /// For TCP and UDP.
+    pub(crate) relay: SocketAddr,
     pub(crate) tls: Arc<ClientConfig>,
     /// A directory that Evenkeel follows, and its peers do not.
     pub(crate) manifests: PathBuf,

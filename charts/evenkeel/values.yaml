@@ -31,12 +31,17 @@ ingressNginx:
   configMap: ""
   # NAMESPACE/NAME of the Service for their error pages, and for the paths of their hosts that no rule takes.
   defaultBackend: ""
+  # Honour ssl-passthrough on those Ingresses, as ingress-nginx does with --enable-ssl-passthrough.
+  sslPassthrough: false
+  # NAMESPACE/NAME of its tcp-services and udp-services ConfigMaps. List their ports in gateway.ports and .udpPorts too.
+  tcpServices: ""
+  udpServices: ""
   # Put Evenkeel's addresses in their status, which is otherwise left alone. external-dns then moves their names.
   publishStatus: false
   # NAMESPACE/NAME of each Ingress to serve without its ModSecurity, Lua and FastCGI, where it would answer 503.
   waivers: []
 
-# A Service in front of the proxies, for a cloud's load balancer. It has proxy.publicPorts and gateway.ports. Unless
+# A Service in front of the proxies, for a cloud's load balancer. It has proxy.publicPorts and gateway's ports. Unless
 # it is a ClusterIP, it sends traffic only to the node that it arrives on, which keeps the client's address.
 service:
   enabled: false
@@ -78,12 +83,17 @@ gateway:
   createClasses: true
   # Ports that Gateways may open on the nodes, besides proxy.ports.
   ports: []
+  udpPorts: []
   # Lets a GatewayClass give each of its Gateways a Service of its own.
   ownAddress:
     enabled: false
     # LoadBalancer or ClusterIP.
     serviceType: LoadBalancer
     serviceAnnotations: {}
+    # Those that a Gateway may add by spec.infrastructure. A trailing * matches a prefix.
+    allowedAnnotations: []
+    # The ranges, as CIDRs, from which a Gateway may ask for an address in spec.addresses.
+    staticAddresses: []
     # The Services lead to these ports on the nodes. Keep them clear of the NodePort and ephemeral ranges.
     firstHostPort: 20000
     lastHostPort: 20999

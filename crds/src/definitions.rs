@@ -1,7 +1,7 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
 use kube::CustomResourceExt;
 
-use crate::{HostnameClaimSet, OperatorStatus, TenantPolicy, TimeoutProfile};
+use crate::{HostnameClaimSet, OperatorStatus, RoutePolicy, TenantPolicy, TimeoutProfile};
 
 /// The CRDs as the chart installs them.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
@@ -14,7 +14,8 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
     field(schema_of(&mut policies), "status").description =
         field(schema_of(&mut extended), "status").description.take();
 
-    let mut all = vec![policies, TimeoutProfile::crd(), OperatorStatus::crd(), HostnameClaimSet::crd()];
+    let mut all =
+        vec![policies, TimeoutProfile::crd(), RoutePolicy::crd(), OperatorStatus::crd(), HostnameClaimSet::crd()];
     for definition in &mut all {
         // A spec whose fields are all optional is optional too.
         let schema = schema_of(definition);

@@ -14,6 +14,7 @@ mod hostname;
 mod hostname_claim_set;
 mod operator_status;
 mod quantity;
+mod route_policy;
 mod selector;
 mod status;
 mod tenant_policy;
@@ -28,6 +29,10 @@ pub use hostname::{Hostname, OtherHostnames};
 pub use hostname_claim_set::{HostnameClaimSet, HostnameClaimSetSpec};
 pub use operator_status::{MissingFeature, OperatorReport, OperatorStatus, OperatorStatusSpec};
 pub use quantity::ByteCount;
+pub use route_policy::{
+    AddressLists, AncestorStatus, BasicAuth, ClientLimits, Compression, ErrorPages, ExternalAuth, Hsts, RoutePolicy,
+    RoutePolicySpec, RoutePolicyStatus, ServiceRef, TargetRef,
+};
 pub use selector::NamespaceSelector;
 pub use status::{ProxyCounts, Status, TenantPolicyStatus};
 pub use tenant_policy::{Budget, Headers, InvalidField, LimitsPerNode, RequestBody, TenantPolicy, TenantPolicySpec};

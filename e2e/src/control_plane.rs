@@ -19,9 +19,10 @@ use crate::origin::full;
 
 /// An API server takes no loopback address as an endpoint, so `scripts/bench` adds this one to its own network.
 pub const POD_ADDRESS: &str = "192.0.2.1";
-const CRDS: [(&str, &str); 4] = [
+const CRDS: [(&str, &str); 5] = [
     ("hostnameclaimsets", include_str!("../../charts/evenkeel/files/hostnameclaimsets.yaml")),
     ("operatorstatuses", include_str!("../../charts/evenkeel/files/operatorstatuses.yaml")),
+    ("routepolicies", include_str!("../../charts/evenkeel/files/routepolicies.yaml")),
     ("tenantpolicies", include_str!("../../charts/evenkeel/files/tenantpolicies.yaml")),
     ("timeoutprofiles", include_str!("../../charts/evenkeel/files/timeoutprofiles.yaml")),
 ];

@@ -132,3 +132,27 @@ pub fn http_route(name: &str, gateway: &str, hostnames: &[&str], rules: &[Value]
 pub fn rule(prefix: &str, service: &str) -> Value {
     json!({"matches": [{"path": {"value": prefix}}], "backendRefs": [{"name": service, "port": 80}]})
 }
+
+pub fn listener_speaking(protocol: &str, name: &str, port: u16) -> Value {
+    listener(name, port).with("protocol", json!(protocol))
+}
+
+/// A TLSRoute, a TCPRoute or a UDPRoute to port 80 of a Service.
+pub fn layer_4_route(kind: &str, name: &str, gateway: &str, service: &str) -> Value {
+    let parent = object("", "", gateway)["metadata"].take();
+    gateway_api(
+        kind,
+        name,
+        json!({"parentRefs": [parent], "rules": [{"backendRefs": [{"name": service, "port": 80}]}]}),
+    )
+}
+
+pub fn udp_service(name: &str) -> Value {
+    object("v1", "Service", name).with("spec/ports", json!([{"name": "web", "port": 80, "protocol": "UDP"}]))
+}
+
+pub fn route_policy(name: &str, (kind, target): (&str, &str), spec: Value) -> Value {
+    object("evenkeel.io/v1alpha1", "RoutePolicy", name)
+        .with("spec", spec)
+        .with("spec/targetRefs", json!([{"kind": kind, "name": target}]))
+}

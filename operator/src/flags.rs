@@ -13,7 +13,7 @@ pub(crate) const NGINX_HEADING: &str = "Taking over from ingress-nginx";
 #[derive(clap::Args)]
 #[command(next_help_heading = HEADING)]
 #[command(group = clap::ArgGroup::new("adopted").args(["nginx_classes", "nginx_without_class"]).multiple(true))]
-#[command(group = clap::ArgGroup::new("for-adopted").args(["nginx_config", "nginx_default_backend"]).multiple(true).requires("adopted"))]
+#[command(group = clap::ArgGroup::new("for-adopted").args(["nginx_config", "nginx_default_backend", "nginx_ssl_passthrough"]).multiple(true).requires("adopted"))]
 pub(crate) struct RuleFlags {
     /// The TLS Secret for hosts that have none of their own.
     #[arg(long, value_name = "NAMESPACE/NAME")]
@@ -27,6 +27,9 @@ pub(crate) struct RuleFlags {
     /// Let Gateways open this port on the nodes too. May be repeated.
     #[arg(long = "gateway-port", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Gateways")]
     gateway_ports: Vec<u16>,
+    /// The same for UDP.
+    #[arg(long = "gateway-udp-port", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Gateways")]
+    gateway_udp_ports: Vec<u16>,
     #[command(flatten)]
     nginx: NginxFlags,
 }
@@ -49,6 +52,15 @@ pub(crate) struct NginxFlags {
     /// Serve this Ingress without its ModSecurity, Lua and FastCGI, where it would be closed. May be repeated.
     #[arg(long = "nginx-waiver", value_name = "NAMESPACE/NAME")]
     nginx_waivers: Vec<ObjectName>,
+    /// Honour ssl-passthrough on adopted Ingresses, as ingress-nginx does with --enable-ssl-passthrough.
+    #[arg(long)]
+    nginx_ssl_passthrough: bool,
+    /// Its tcp-services ConfigMap. Each port there needs --gateway-port too.
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    nginx_tcp_services: Option<ObjectName>,
+    /// Its udp-services ConfigMap. Each port there needs --gateway-udp-port too.
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    nginx_udp_services: Option<ObjectName>,
 }
 
 /// Those that only a command which leads to traffic being served takes.
@@ -83,7 +95,11 @@ impl RuleFlags {
             settings: Settings { strip, ..Settings::default() },
             default_certificate: self.default_certificate.clone(),
             allow_external_names: self.allow_external_names,
-            gateways: GatewayRules { ports: self.gateway_ports.clone(), ..GatewayRules::default() },
+            gateways: GatewayRules {
+                ports: self.gateway_ports.clone(),
+                udp_ports: self.gateway_udp_ports.clone(),
+                ..GatewayRules::default()
+            },
             nginx: self.nginx.rules(),
             ..Rules::default()
         }
@@ -98,6 +114,9 @@ impl NginxFlags {
             config_map: self.nginx_config.clone(),
             default_backend: self.nginx_default_backend.clone(),
             waivers: self.nginx_waivers.iter().cloned().collect(),
+            ssl_passthrough: self.nginx_ssl_passthrough,
+            tcp_services: self.nginx_tcp_services.clone(),
+            udp_services: self.nginx_udp_services.clone(),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use evenkeel_core::buffer::READ_SIZE;
 use evenkeel_core::deadlines::Event;
 use evenkeel_core::direction::{ByDirection, Direction};
 use serde::{Deserialize, Serialize};
@@ -12,12 +13,18 @@ use tokio::io::AsyncWrite;
 use crate::net::Stream;
 use crate::tenant::{BodyMeter, Tracker};
 
+/// What the two directions may hold between them.
+pub(crate) const MAX_HELD: usize = 64 << 10;
+
 pub(crate) struct Relay {
     pub(crate) client: Stream,
     pub(crate) backend: Stream,
     inward: Half,
     outward: Half,
     inward_goes_first: bool,
+    /// Nothing inside the stream tells a clean end from a broken one, so the way that it is closed must.
+    is_raw: bool,
+    is_broken: bool,
 }
 
 /// The state of one direction.
@@ -34,6 +41,8 @@ struct Half {
     meter: BodyMeter,
     /// Bytes that have passed the meter, and that the socket has yet to take.
     cleared: usize,
+    /// The last read was a large one.
+    is_flowing: bool,
 }
 
 /// Which end of a direction failed.
@@ -43,22 +52,39 @@ enum Broken {
 }
 
 impl Relay {
-    pub(crate) fn new(mut client: Stream, mut backend: Stream, flows: ByDirection<Flow>) -> Self {
+    pub(crate) fn new(mut client: Stream, mut backend: Stream, flows: ByDirection<Flow>, is_raw: bool) -> Self {
         // A direction whose write waited would lose its turn to the other, each time.
         client.socket().gathers = false;
         backend.socket().gathers = false;
-        let half = |direction| Half { flow: flows[direction], meter: BodyMeter::new(direction, None), cleared: 0 };
+        // If the task is cancelled, neither side must take what it got for the whole.
+        client.socket().resets_on_drop = is_raw;
+        backend.socket().resets_on_drop = is_raw;
+        let half = |direction| Half {
+            flow: flows[direction],
+            meter: BodyMeter::new(direction, None),
+            cleared: 0,
+            is_flowing: false,
+        };
         Self {
             client,
             backend,
             inward: half(Direction::Inward),
             outward: half(Direction::Outward),
             inward_goes_first: false,
+            is_raw,
+            is_broken: false,
         }
     }
 
     pub(crate) fn flows(&self) -> ByDirection<Flow> {
         ByDirection { inward: self.inward.flow, outward: self.outward.flow }
+    }
+
+    /// Closes both sides of a raw relay that is over. Anything but a clean end is passed on as a reset.
+    pub(crate) fn close_raw(mut self) {
+        let is_clean = !self.is_broken && self.inward.flow == Flow::Closed && self.outward.flow == Flow::Closed;
+        self.client.socket().resets_on_drop = !is_clean;
+        self.backend.socket().resets_on_drop = !is_clean;
     }
 
     /// Ready when both directions have closed, a side has broken, or a timeout has run out.
@@ -71,10 +97,13 @@ impl Relay {
             } else {
                 (&mut self.outward, &mut self.backend, &mut self.client)
             };
-            match half.poll(from, to, tracker, cx) {
+            match half.poll(from, to, tracker, (self.is_raw, self.is_broken), cx) {
                 Poll::Ready(Err(Broken::Source)) => return Poll::Ready(()),
                 // What that side sent before it went is still to be read, and passed on.
-                Poll::Ready(Err(Broken::Sink)) => half.flow = Flow::Closed,
+                Poll::Ready(Err(Broken::Sink)) => {
+                    half.flow = Flow::Closed;
+                    self.is_broken = true;
+                }
                 Poll::Ready(Ok(())) | Poll::Pending => {}
             }
             half.meter.note_backlog(tracker, !from.unread.is_empty());
@@ -92,12 +121,20 @@ impl Half {
         from: &mut Stream,
         to: &mut Stream,
         tracker: &Tracker,
+        (is_raw, is_broken): (bool, bool),
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Broken>> {
         while self.flow == Flow::Open {
             ready!(self.poll_write(from, to, tracker, cx)).map_err(|_| Broken::Sink)?;
-            if !ready!(from.poll_fill(cx)).map_err(|_| Broken::Source)? {
-                self.flow = Flow::Closing;
+            let has_room = self.is_flowing && to.unread.len() <= READ_SIZE;
+            match ready!(from.poll_fill_up_to(if has_room { MAX_HELD - READ_SIZE } else { READ_SIZE }, cx)) {
+                Ok(true) => self.is_flowing = from.unread.len() >= READ_SIZE,
+                // A write has taken the socket's error, so its reset now reads as an end.
+                Ok(false) if is_raw && is_broken => return Poll::Ready(Err(Broken::Source)),
+                Ok(false) => self.flow = Flow::Closing,
+                // Many clients end their TLS without saying so.
+                Err(error) if is_raw && error.kind() == io::ErrorKind::UnexpectedEof => self.flow = Flow::Closing,
+                Err(_) => return Poll::Ready(Err(Broken::Source)),
             }
         }
         if self.flow == Flow::Closing {

@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpSocket;
 use tokio::time::sleep;
 
-use super::{Neighbour, OTHER, annotated, churn, matches};
+use super::{Neighbour, OTHER, annotated, churn, datagrams, matches};
 use crate::canned::{self, BULK, ask, connect, discard, fetch_small};
 use crate::http2;
 use crate::target::Target;
@@ -26,6 +26,14 @@ impl Neighbour {
         let small = request("/");
         match self {
             Self::Requests1000 | Self::Requests5000 => ask_in_turn(target, &[small], count).await,
+            Self::Tcp => {
+                let mut socket = connect(target.relay).await?;
+                loop {
+                    fetch_small(&mut socket, &small).await?;
+                    count(1);
+                }
+            }
+            Self::Udp => datagrams::keep_sending(target, || count(1)).await,
             Self::Downloads => {
                 let mut socket = connect(target.http).await?;
                 loop {

@@ -3,6 +3,7 @@
 mod annotated;
 mod churn;
 mod clients;
+mod datagrams;
 mod matches;
 
 use std::io;
@@ -10,9 +11,9 @@ use std::net::SocketAddr;
 
 use evenkeel_e2e::manifests::site;
 
-use crate::canned;
 use crate::subject::Kind;
 use crate::target::Target;
+use crate::{canned, relay};
 
 /// The host of a second noisy tenant.
 const OTHER: &str = "other.test";
@@ -39,6 +40,8 @@ pub(crate) enum Neighbour {
     Regexes,
     WrongPasswords,
     Compression,
+    Tcp,
+    Udp,
 }
 
 impl Neighbour {
@@ -46,12 +49,12 @@ impl Neighbour {
         match self {
             Self::Requests5000 | Self::UnfinishedHeads => 5000,
             Self::HungBackend => 2000,
-            Self::Requests1000 | Self::LongHeads => 1000,
+            Self::Requests1000 | Self::LongHeads | Self::Tcp => 1000,
             Self::NeverReads => 500,
             Self::Websocket | Self::Handshakes | Self::Connections | Self::AlternatingTenants | Self::CacheMisses => {
                 200
             }
-            Self::Downloads => 100,
+            Self::Downloads | Self::Udp => 100,
             Self::Http2 | Self::Http2LongPaths | Self::CostlyMatches => 20,
             Self::WrongPasswords => 50,
             // Requests that take turns end together, so with more the throughput would come in lumps.
@@ -67,7 +70,7 @@ impl Neighbour {
         match self {
             Self::UnfinishedHeads | Self::NeverReads | Self::HungBackend => None,
             Self::Downloads => Some("KiB"),
-            Self::Websocket => Some("msg"),
+            Self::Websocket | Self::Udp => Some("msg"),
             Self::EndpointChurn => Some("changes"),
             _ => Some("req"),
         }
@@ -89,7 +92,9 @@ impl Neighbour {
             | Self::Http2LongPaths
             | Self::Regexes
             | Self::WrongPasswords
-            | Self::Compression => &[],
+            | Self::Compression
+            | Self::Udp => &[],
+            Self::Tcp => &[Kind::HaProxy],
             Self::CacheMisses => &[Kind::Nginx],
             _ => &Kind::PEERS,
         }
@@ -102,6 +107,11 @@ impl Neighbour {
             Self::Regexes => annotated::apply_regexes(target).await,
             Self::WrongPasswords => annotated::apply_passwords(target).await,
             Self::Compression => annotated::apply_compression(target).await,
+            Self::Tcp => {
+                relay::until_open(target).await;
+                Ok(())
+            }
+            Self::Udp => datagrams::start_origin(target, origin).await,
             Self::AlternatingTenants => {
                 target.apply("other", &site("other", origin))?;
                 target.until_answered(&canned::request(OTHER, "/", 1), "200").await

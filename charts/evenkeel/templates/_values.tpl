@@ -7,7 +7,16 @@ image: {digest: ""}
 imagePullSecrets: []
 logFormat: text
 trustedHeaders: []
-ingressNginx: {classes: [], withoutClass: false, configMap: "", defaultBackend: "", publishStatus: false, waivers: []}
+ingressNginx:
+  classes: []
+  withoutClass: false
+  configMap: ""
+  defaultBackend: ""
+  sslPassthrough: false
+  tcpServices: ""
+  udpServices: ""
+  publishStatus: false
+  waivers: []
 service:
   enabled: false
   type: LoadBalancer
@@ -21,10 +30,13 @@ monitoring: {scrape: none, alerts: false, dashboard: false, labels: {}}
 gateway:
   createClasses: true
   ports: []
+  udpPorts: []
   ownAddress:
     enabled: false
     serviceType: LoadBalancer
     serviceAnnotations: {}
+    allowedAnnotations: []
+    staticAddresses: []
     firstHostPort: 20000
     lastHostPort: 20999
     portsPerTenant: 32

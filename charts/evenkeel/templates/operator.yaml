@@ -61,11 +61,20 @@ spec:
             {{- range .Values.gateway.ports }}
             - --gateway-port={{ int . }}
             {{- end }}
+            {{- range .Values.gateway.udpPorts }}
+            - --gateway-udp-port={{ int . }}
+            {{- end }}
             {{- with .Values.gateway.ownAddress }}
             {{- if .enabled }}
             - --gateway-host-ports={{ int .firstHostPort }}-{{ int .lastHostPort }}
             - --gateway-ports-per-tenant={{ int .portsPerTenant }}
             - --gateway-service-type={{ .serviceType }}
+            {{- range .staticAddresses }}
+            - --gateway-address-range={{ . }}
+            {{- end }}
+            {{- range .allowedAnnotations }}
+            - {{ printf "--gateway-allowed-annotation=%s" . | quote }}
+            {{- end }}
             {{- range $key, $value := .serviceAnnotations }}
             - {{ printf "--gateway-service-annotation=%s=%s" $key $value | quote }}
             {{- end }}
@@ -75,8 +84,8 @@ spec:
             - --event-ttl-seconds={{ int .Values.operator.eventTTLSeconds }}
             {{- end }}
             {{- with .Values.ingressNginx }}
-            {{- if and (or .configMap .defaultBackend .publishStatus) (not (or .classes .withoutClass)) }}
-            {{- fail "ingressNginx.configMap, .defaultBackend and .publishStatus need ingressNginx.classes" }}
+            {{- if and (or .configMap .defaultBackend .sslPassthrough .publishStatus) (not (or .classes .withoutClass)) }}
+            {{- fail "ingressNginx.configMap, .defaultBackend, .sslPassthrough and .publishStatus need ingressNginx.classes" }}
             {{- end }}
             {{- range .classes }}
             - {{ printf "--nginx-class=%s" . | quote }}
@@ -92,6 +101,15 @@ spec:
             {{- end }}
             {{- if .publishStatus }}
             - --nginx-publish-status
+            {{- end }}
+            {{- if .sslPassthrough }}
+            - --nginx-ssl-passthrough
+            {{- end }}
+            {{- with .tcpServices }}
+            - --nginx-tcp-services={{ . }}
+            {{- end }}
+            {{- with .udpServices }}
+            - --nginx-udp-services={{ . }}
             {{- end }}
             {{- range .waivers }}
             - --nginx-waiver={{ . }}

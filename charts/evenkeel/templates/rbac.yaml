@@ -18,18 +18,37 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ingressclasses, ingresses], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
-  - {apiGroups: [evenkeel.io], resources: [tenantpolicies, timeoutprofiles], verbs: [list, watch]}
-  - {apiGroups: [evenkeel.io], resources: [tenantpolicies/status, timeoutprofiles/status], verbs: [patch]}
+  - {apiGroups: [evenkeel.io], resources: [routepolicies, tenantpolicies, timeoutprofiles], verbs: [list, watch]}
+  - {apiGroups: [evenkeel.io], resources: [routepolicies/status, tenantpolicies/status, timeoutprofiles/status], verbs: [patch]}
   - apiGroups: [evenkeel.io]
     resources: [hostnameclaimsets, operatorstatuses]
     resourceNames: [{{ $prefix }}]
     verbs: [create, get, patch]
   - {apiGroups: [evenkeel.io], resources: [operatorstatuses/status], resourceNames: [{{ $prefix }}], verbs: [patch]}
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses, gateways, grpcroutes, httproutes, referencegrants]
+    resources:
+      - backendtlspolicies
+      - gatewayclasses
+      - gateways
+      - grpcroutes
+      - httproutes
+      - listenersets
+      - referencegrants
+      - tcproutes
+      - tlsroutes
+      - udproutes
     verbs: [list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses/status, gateways/status, grpcroutes/status, httproutes/status]
+    resources:
+      - backendtlspolicies/status
+      - gatewayclasses/status
+      - gateways/status
+      - grpcroutes/status
+      - httproutes/status
+      - listenersets/status
+      - tcproutes/status
+      - tlsroutes/status
+      - udproutes/status
     verbs: [patch]
   {{- if .Values.gateway.createClasses }}
   - apiGroups: [gateway.networking.k8s.io]

@@ -42,4 +42,7 @@ spec:
     - {name: gateway-{{ int $port }}, port: {{ int $port }}, targetPort: {{ int $port }}}
     {{- end }}
     {{- end }}
+    {{- range $port := .Values.gateway.udpPorts | uniq }}
+    - {name: udp-{{ int $port }}, protocol: UDP, port: {{ int $port }}, targetPort: {{ int $port }}}
+    {{- end }}
 {{- end }}

@@ -6,19 +6,6 @@ use evenkeel_e2e::manifests::{gateway, http_route, listener, policy, rule, secre
 
 use super::*;
 
-/// The Service `web` of a namespace, without the Ingress.
-fn pods(namespace: &str, origin: &Origin) -> Vec<Value> {
-    site(namespace, origin.address).split_off(1)
-}
-
-/// Below the ephemeral range, so no other test is given it. The listener keeps it until it is dropped.
-fn spare_port() -> (std::net::TcpListener, SocketAddr) {
-    let bind = |port| std::net::TcpListener::bind(("127.0.0.1", port)).ok();
-    let listener = std::iter::repeat_with(|| fastrand::u16(10_000..30_000)).find_map(bind).unwrap();
-    let address = listener.local_addr().unwrap();
-    (listener, address)
-}
-
 fn on_port(address: SocketAddr, origin: &Origin) -> Vec<Value> {
     let route = http_route("b/web", "b/edge", &[], &[rule("/", "web")]);
     [pods("b", origin), vec![gateway("b/edge", &[listener("extra", address.port())]), route]].concat()

@@ -45,7 +45,7 @@ async fn a_guard_whose_reach_is_unknown_closes_its_tenants_host_but_for_challeng
     let origin = Origin::start("a").await;
     let host_wide = |name, value| nginx(on_a_test("a/z-private", "/admin"), name, value);
     let auth = json!([{"type": "ExtensionRef", "extensionRef": {"name": "auth"}}]);
-    let by_regex = rule("/admin.*", "web").with("matches/0/path/type", json!("RegularExpression"));
+    let by_regex = rule("/admin(.*", "web").with("matches/0/path/type", json!("RegularExpression"));
     let culprits = [
         vec![path_type(guarded("/admin(/|$)(.*)"), "ImplementationSpecific")],
         vec![path_type(foreign("/admin"), "ImplementationSpecific")],
@@ -53,7 +53,7 @@ async fn a_guard_whose_reach_is_unknown_closes_its_tenants_host_but_for_challeng
         vec![guarded(&format!("/{}", "x".repeat(1024)))],
         vec![host_wide("auth-tls-secret", "a/ca")],
         vec![host_wide("server-snippet", "include private.conf;")],
-        vec![host_wide("ssl-passthrough", "true")],
+        vec![host_wide("ssl-passthrough", "maybe")],
         vec![
             gateway("a/edge", &[listener("http", 80)]),
             http_route("a/z-private", "a/edge", &["a.test"], &[by_regex.with("filters", auth)]),

@@ -13,15 +13,18 @@ mod early_answers;
 mod fidelity;
 mod files;
 mod framing;
+mod gateway_filters;
 mod gateway_listeners;
 mod gateway_owners;
 mod gateway_routes;
+mod gateway_tls;
 mod guards;
 mod handover;
 mod headers;
 mod hostnames;
 mod http2;
 mod identity;
+mod layer_4;
 mod lifecycle;
 mod limits;
 mod loops;
@@ -29,6 +32,7 @@ mod monitoring;
 mod nginx;
 mod protocols;
 mod retries;
+mod route_policies;
 mod routing;
 mod shared_connections;
 mod shortage;
@@ -155,4 +159,17 @@ fn assert_refused(reply: &Reply, status: u16, why: &str) {
 
 fn statuses(responses: &str) -> Vec<&str> {
     responses.split("HTTP/1.").skip(1).filter(|rest| rest.get(1..2) == Some(" ")).map(|rest| &rest[2..5]).collect()
+}
+
+/// The Service `web` of a namespace, without the Ingress.
+fn pods(namespace: &str, origin: &Origin) -> Vec<Value> {
+    site(namespace, origin.address).split_off(1)
+}
+
+/// Below the ephemeral range, so no other test is given it. The listener keeps it until it is dropped.
+fn spare_port() -> (std::net::TcpListener, SocketAddr) {
+    let bind = |port| std::net::TcpListener::bind(("127.0.0.1", port)).ok();
+    let listener = std::iter::repeat_with(|| fastrand::u16(10_000..30_000)).find_map(bind).unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
 }

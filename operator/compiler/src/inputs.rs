@@ -9,9 +9,11 @@ use evenkeel_crds::{DEFAULT, FullTenantPolicySpec};
 
 use crate::Compiler;
 use crate::admission::Sizes;
-use crate::decode::{Decoded, Kind, Labels, Object, ObjectId, ObjectName, ReferenceGrant, RouteSpec, Secret, Service};
+use crate::decode::{
+    BackendTlsPolicy, Decoded, Kind, Labels, Object, ObjectId, ObjectName, ReferenceGrant, RouteSpec, Secret, Service,
+};
 use crate::gateways::is_listeners_claim;
-use crate::index::replace;
+use crate::index::{in_namespace, replace};
 use crate::tenancy::TenantId;
 
 impl Compiler {
@@ -36,6 +38,7 @@ impl Compiler {
             Kind::Namespace => {
                 self.tenancy.set_namespace(&name.name, as_a!(Namespace));
                 self.touch_routes_in(&name.name, Kind::is_gateway_api);
+                self.stale.gateways |= in_namespace(&self.gateways.sets, &name.name).next().is_some();
             }
             Kind::Secret => self.set_secret(name, as_a!(Secret)),
             Kind::ConfigMap => self.set_config_map(id, as_a!(ConfigMap)),
@@ -52,6 +55,7 @@ impl Compiler {
                 self.services.set_service(name, service);
                 self.stale.secrets.extend(self.services.authority_of(name));
                 self.touch_services([name.clone()]);
+                self.rejudge_tls_policies(id);
             }
             Kind::EndpointSlice => {
                 let services = self.services.set_slice(name, as_a!(EndpointSlice));
@@ -63,7 +67,21 @@ impl Compiler {
             }
             Kind::Gateway => self.stale.gateways |= self.gateways.set(name, as_a!(Gateway)),
             Kind::ReferenceGrant => self.set_reference_grant(name, as_a!(ReferenceGrant)),
-            Kind::Ingress | Kind::HttpRoute | Kind::GrpcRoute => self.set_route(id, as_a!(Route)),
+            Kind::ListenerSet => {
+                let set = as_a!(ListenerSet);
+                self.stale.gateways |= replace(&mut self.gateways.sets, name, set.clone()) != set;
+            }
+            Kind::BackendTlsPolicy => self.set_tls_policy(name, as_a!(BackendTlsPolicy)),
+            Kind::RoutePolicy => {
+                for target in
+                    self.route_policies.set(name, as_a!(RoutePolicy)).iter().flat_map(|policy| &policy.targets)
+                {
+                    self.stale.routes.insert(target.id.clone());
+                }
+            }
+            Kind::Ingress | Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute => {
+                self.set_route(id, as_a!(Route))
+            }
         }
     }
 
@@ -143,7 +161,7 @@ impl Compiler {
         let sizes = Sizes { services: &self.services, secrets: &self.secrets };
         self.admission.follow_secret(self.tenancy.tenant_of(&name.namespace), name, &sizes);
         self.stale.secrets.insert(name.clone());
-        self.stale.routes.extend(self.routes_by.reference.get(&Kind::Secret.id(name.clone())).cloned());
+        self.touch_referrers(&Kind::Secret.id(name.clone()));
         self.stale.verdicts.extend(self.routes_by.secret.get(name).cloned());
         self.stale.gateways |= self.gateways.secrets.contains(name);
         self.touch_services(self.services.vouched_for_by(name).collect::<Vec<_>>());
@@ -151,7 +169,7 @@ impl Compiler {
 
     /// ingress-nginx's ConfigMaps go when it is uninstalled, which must not take its Ingresses or their guards along.
     pub fn outlives_deletion(&self, id: &ObjectId) -> bool {
-        self.nginx_config_id().as_ref() == Some(id) || self.nginx_config.references.contains(id)
+        self.nginx_config_id().as_ref() == Some(id) || self.nginx_config.references.contains(id) || self.is_port_map(id)
     }
 
     fn set_config_map(&mut self, id: &ObjectId, data: Option<Arc<Labels>>) {
@@ -166,10 +184,41 @@ impl Compiler {
         }
         // ingress-nginx's may name this one.
         self.stale.nginx_config = true;
-        self.stale.routes.extend(self.routes_by.reference.get(id).cloned());
+        self.touch_referrers(id);
+        if self.rules.nginx.port_maps().any(|(name, _)| *name == id.name) {
+            self.follow_port_map(&id.name);
+        }
         if is_nginx_config {
             self.touch_ingresses();
         }
+    }
+
+    /// Of a Secret or a ConfigMap.
+    fn touch_referrers(&mut self, id: &ObjectId) {
+        self.stale.routes.extend(self.routes_by.reference.get(id).cloned());
+        self.stale.gateways |= self.gateways.references.contains(id);
+        let targets = self.services.tls_policies.naming(id).flat_map(|(_, policy)| &policy.targets);
+        for service in Vec::from_iter(targets.map(|target| target.id.clone())) {
+            self.rejudge_tls_policies(&service);
+            self.touch_services([service.name]);
+        }
+    }
+
+    fn set_tls_policy(&mut self, name: &ObjectName, policy: Option<Arc<BackendTlsPolicy>>) {
+        let versions = self.services.tls_policies.set(name, policy);
+        self.stale
+            .references
+            .extend(versions.iter().flat_map(|it| it.authorities()).filter_map(|it| it.object.clone()));
+        for service in versions.iter().flat_map(|policy| &policy.targets).map(|target| &target.id) {
+            self.stale.routes.extend(self.routes_by.service.get(&service.name).cloned());
+            self.rejudge_tls_policies(service);
+            self.touch_services([service.name.clone()]);
+        }
+    }
+
+    fn rejudge_tls_policies(&mut self, service: &ObjectId) {
+        let policies = self.services.tls_policies.on(service);
+        self.stale.verdicts.extend(policies.map(|(name, _)| Kind::BackendTlsPolicy.id(name.clone())));
     }
 
     fn touch_ingresses(&mut self) {
@@ -177,11 +226,11 @@ impl Compiler {
         self.stale.routes.extend(ingresses.map(|name| Kind::Ingress.id(name.clone())));
     }
 
-    fn set_route(&mut self, id: &ObjectId, new: Option<Arc<RouteSpec>>) {
+    pub(crate) fn set_route(&mut self, id: &ObjectId, new: Option<Arc<RouteSpec>>) {
         let old = replace(self.routes.entry(id.kind).or_default(), &id.name, new.clone());
         for (route, is_present) in [(old, false), (new, true)] {
             for parent in route.iter().flat_map(|route| route.parents()) {
-                self.routes_by.gateway.set(&parent.gateway, id, is_present);
+                self.routes_by.parent.set(&parent.parent, id, is_present);
             }
         }
         self.stale.routes.insert(id.clone());

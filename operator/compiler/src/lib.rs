@@ -5,6 +5,8 @@
 //! except that an object that turns invalid keeps its last good version.
 
 mod admission;
+mod ancestors;
+mod authorities;
 mod backends;
 mod claims;
 mod closures;
@@ -18,6 +20,8 @@ mod inputs;
 pub mod nginx;
 mod origins;
 mod ownership;
+mod policies;
+mod port_maps;
 mod quota;
 mod route_object;
 mod routing;
@@ -36,14 +40,18 @@ use std::sync::Arc;
 use evenkeel_config::{Change, Config, HostKey, HostPattern, Name, Profile};
 
 use self::admission::Admission;
+pub use self::ancestors::AncestorStatus;
+use self::authorities::AuthorityStore;
 use self::backends::{BackendId, Services};
 pub use self::claims::Claims;
 use self::gateways::Gateways;
-pub use self::gateways::{GatewayRules, OwnAddress, OwnAddressRules};
+pub use self::gateways::{GatewayRules, OwnAddress, OwnAddressRules, ServiceExtras};
 use self::grants::Grants;
 use self::hosts::Rejections;
 use self::index::{Index, replace};
 use self::nginx::ConfigSummary;
+use self::policies::Policies;
+use self::port_maps::PortMaps;
 pub use self::quota::Quota;
 use self::route_object::RouteObject;
 use self::routing::RoutesBy;
@@ -52,7 +60,7 @@ pub use self::status::{GatewayStatus, ListenerStatus, ObjectStatus, ParentStatus
 use self::tenancy::{Tenancy, TenantId};
 use self::tuning::Tuning;
 pub use self::verdicts::MAX_PROBLEMS;
-use crate::decode::{Class, Kind, Labels, ObjectId, ObjectName, Problem, Reason, RouteSpec, Secret};
+use crate::decode::{Class, Kind, Labels, ObjectId, ObjectName, Problem, Reason, RoutePolicy, RouteSpec, Secret};
 
 /// What is wrong with an object, which may be nothing. `None` when it is gone, or is none of our business.
 pub type Verdict = Option<Vec<Problem>>;
@@ -72,6 +80,8 @@ pub struct Compiler {
     is_nginx_config_gone: bool,
     gateways: Gateways,
     routes: BTreeMap<Kind, BTreeMap<ObjectName, Arc<RouteSpec>>>,
+    route_policies: Policies<RoutePolicy>,
+    port_maps: PortMaps,
     invalid: BTreeMap<ObjectId, Problem>,
     holds_claims: bool,
 
@@ -133,6 +143,10 @@ impl Compiler {
         compiler.stale.secrets.extend(compiler.rules.default_certificate.clone());
         compiler.stale.references.extend(compiler.nginx_config_id());
         compiler
+            .stale
+            .references
+            .extend(compiler.rules.nginx.port_maps().map(|(name, _)| Kind::ConfigMap.id(name.clone())));
+        compiler
     }
 
     pub fn claims(&self) -> &Claims {
@@ -177,11 +191,20 @@ impl Compiler {
         changes.extend(sources.into_iter().chain(listeners).chain(hosts));
         changes.retain(|change| self.config.apply(change));
 
-        // From the last, so that routes are judged before the Gateways that count them.
+        // From the last, so that routes are judged before the Gateways that count them, and before their policies.
         let (mut verdicts, mut statuses) = (Vec::new(), Vec::new());
         while let Some(id) = self.stale.verdicts.pop_last() {
-            statuses.extend(self.update_status(&id).map(|object_status| (id.clone(), object_status)));
-            verdicts.extend(self.rejudge(id));
+            self.stale.verdicts.extend(self.route_policies.on(&id).map(|(name, _)| Kind::RoutePolicy.id(name.clone())));
+            let (object_status, source) =
+                (self.update_status(&id).map(|it| (id.clone(), it)), self.port_maps.source_of(&id));
+            let verdict = self.rejudge(id);
+            match source {
+                Some(config_map) => _ = self.stale.verdicts.insert(config_map),
+                None => {
+                    statuses.extend(object_status);
+                    verdicts.extend(verdict);
+                }
+            }
         }
         verdicts.reverse();
         let own_addresses = moves_gateways.then(|| self.gateways.own_addresses.clone());
@@ -229,7 +252,8 @@ impl Compiler {
         if id.is_outside() {
             self.services.set_outside(&id.service, self.backends_of.contains(&id.service));
         }
-        let (backend, problems) = is_used.then(|| self.services.compile(id, &self.secrets, &self.rules)).unzip();
+        let (backend, problems) =
+            is_used.then(|| self.services.compile(id, self.authority_store(), &self.rules)).unzip();
         let problems = problems.filter(|problems| !problems.is_empty());
         if replace(&mut self.backend_problems, id, problems.clone()) != problems {
             self.stale.verdicts.extend(self.routes_by.backend.get(id).cloned());
@@ -256,12 +280,20 @@ impl Compiler {
     /// Whether any object, or the installation, names a Secret or a ConfigMap.
     pub fn is_named(&self, id: &ObjectId) -> bool {
         let is_for_tls = || self.is_certificate(&id.name) || self.services.vouched_for_by(&id.name).next().is_some();
-        self.routes_by.reference.contains(id) || self.outlives_deletion(id) || id.kind == Kind::Secret && is_for_tls()
+        self.routes_by.reference.contains(id)
+            || self.gateways.references.contains(id)
+            || self.services.tls_policies.naming(id).next().is_some()
+            || self.outlives_deletion(id)
+            || id.kind == Kind::Secret && is_for_tls()
     }
 
     /// The ConfigMap that adopted Ingresses take their defaults from.
     pub fn nginx_config_id(&self) -> Option<ObjectId> {
         self.rules.nginx.config_map.clone().map(|name| Kind::ConfigMap.id(name))
+    }
+
+    fn authority_store(&self) -> AuthorityStore<'_> {
+        AuthorityStore { secrets: &self.secrets, config_maps: &self.config_maps }
     }
 
     fn nginx_inputs(&self) -> nginx::Inputs<'_> {

@@ -105,6 +105,10 @@ impl<'a> Ownership<'a> {
         self.claimant.filter(|claimant| **claimant != served.claimer.tenant && self.grants.grantee(key).is_none())
     }
 
+    pub(crate) fn other_grantee(&self, tenant: &TenantId) -> Option<&TenantId> {
+        self.grants.grantees().find(|grantee| *grantee != tenant && self.grants.grantee(b"") != Some(grantee))
+    }
+
     pub(crate) fn has_part(&self, tenant: &TenantId) -> bool {
         self.grants.grantees().chain(self.claimant).any(|holder| holder == tenant)
     }

@@ -8,6 +8,7 @@ use evenkeel_config::{Change, HostKey, HostPattern, Name};
 
 use crate::Compiler;
 use crate::admission::{Demand, Sizes};
+use crate::authorities::AuthorityStore;
 use crate::backends::BackendId;
 use crate::claims::Claimer;
 use crate::decode::{Binding, Kind, ObjectId, ObjectName, PROFILE, annotation_field};
@@ -26,14 +27,16 @@ pub(crate) struct RoutesBy {
     pub(crate) closing: Index<HostKey, ObjectId>,
     /// The Ingresses that give a host aliases.
     pub(crate) aliased: Index<HostKey, ObjectId>,
-    /// The Secrets and ConfigMaps that annotations name.
+    /// The Secrets and ConfigMaps that annotations and policies name.
     pub(crate) reference: Index<ObjectId, ObjectId>,
     pub(crate) backend: Index<BackendId, ObjectId>,
+    /// The Gateway routes that name it, whether or not they may use it.
+    pub(crate) service: Index<ObjectName, ObjectId>,
     pub(crate) secret: Index<ObjectName, ObjectId>,
     pub(crate) profile: Index<Name, ObjectId>,
     pub(crate) tenant: Index<TenantId, ObjectId>,
     /// All that name it, ours or not.
-    pub(crate) gateway: Index<ObjectName, ObjectId>,
+    pub(crate) parent: Index<ObjectId, ObjectId>,
     /// Those that it has accepted.
     pub(crate) listener: Index<Name, ObjectId>,
 }
@@ -53,13 +56,14 @@ impl Compiler {
             tuning: Tuning { policies: &self.tenancy.policies, profiles: &self.profiles },
             grants: &self.grants,
             claims: &self.claims,
-            secrets: &self.secrets,
+            store: AuthorityStore { secrets: &self.secrets, config_maps: &self.config_maps },
         };
-        let secrets = take(&mut self.gateways.secrets);
-        for name in self.gateways.lay_out(&inputs) {
-            self.stale.routes.extend(self.routes_by.gateway.get(&name).cloned());
-            self.stale.verdicts.insert(Kind::Gateway.id(name));
+        let (secrets, references) = (take(&mut self.gateways.secrets), take(&mut self.gateways.references));
+        for id in self.gateways.lay_out(&inputs) {
+            self.stale.routes.extend(self.routes_by.parent.get(&id).cloned());
+            self.stale.verdicts.insert(id);
         }
+        self.stale.references.extend(references.symmetric_difference(&self.gateways.references).cloned());
         self.stale.secrets.extend(secrets.symmetric_difference(&self.gateways.secrets).cloned());
         let first = HostKey { listener: CLAIM_PREFIX.into(), pattern: HostPattern::Any };
         let stored = self.claims.range(first..).take_while(|(key, _)| is_listeners_claim(key));
@@ -131,26 +135,37 @@ impl Compiler {
     }
 
     fn wanted_form(&self, id: &ObjectId) -> Option<RouteObject> {
-        let claimer = Claimer::of(&id.name.namespace, &self.tenancy, &self.tuning());
+        let mut claimer = Claimer::of(&id.name.namespace, &self.tenancy, &self.tuning());
+        // They name no host, and have only what their listener lends them.
+        claimer.may_claim |= matches!(id.kind, Kind::TcpRoute | Kind::UdpRoute);
         let mut spec = self.routes.get(&id.kind)?.get(&id.name)?.clone();
         let is_adopted = matches!(&spec.binding, Binding::Class(class) if self.is_adopted_class(class));
-        let attached = match &spec.binding {
-            Binding::Class(class) if is_adopted || self.is_our_class(class) => None,
-            Binding::Class(_) => return None,
-            Binding::Gateways(_) => {
-                Some(Box::new(self.gateways.attach(id, &spec, &claimer, self.tenancy.labels_of(&claimer.namespace))?))
-            }
+        let is_ours = match &spec.binding {
+            Binding::Class(class) => is_adopted || self.is_our_class(class),
+            Binding::Gateways(parents) => parents.iter().any(|it| self.gateways.layout_of(&it.parent).is_some()),
         };
+        if !is_ours {
+            return None;
+        }
         let mut nginx = None;
         if is_adopted || !spec.annotations.nginx.is_empty() {
             let (translated, rest) =
                 nginx::translate(self.nginx_inputs(), (&id.name, &spec), &claimer.tenant, is_adopted);
             (spec, nginx) = (Arc::new(translated), Some(Box::new(rest)));
         }
+        let policies = self.route_policies.apply(id, &mut spec, &self.secrets).map(Box::new);
+        let attached = id.kind.is_gateway_route().then(|| {
+            let mut attached = self.gateways.attach(id, &spec, &claimer, self.tenancy.labels_of(&claimer.namespace));
+            let services =
+                spec.backends().filter_map(|backend| Some(Kind::Service.id(backend.service.as_ref().ok()?.0.clone())));
+            let under_policy = services.filter(|service| self.services.tls_policies.on(service).next().is_some());
+            attached.under_tls_policy = under_policy.map(|service| service.name).collect();
+            Box::new(attached)
+        });
         let profile = spec.annotations.profile.as_ref();
         let profile = profile.map_or(Ok(None), |profile| self.tuning().route_profile(&claimer.tenant, profile));
         let profile = profile.map_err(|problem| problem.at(annotation_field(PROFILE)));
-        Some(RouteObject { id: id.clone(), spec, nginx, attached, claimer, profile, refusal: None })
+        Some(RouteObject { id: id.clone(), spec, nginx, attached, policies, claimer, profile, refusal: None })
     }
 
     /// Enters or strikes out all that a route depends on, and marks it stale.
@@ -177,5 +192,14 @@ impl Compiler {
         mark(&mut by.profile, &mut stale.profiles, served.spec.annotations.profile.clone(), entry);
         mark(&mut by.tenant, &mut stale.tenants, tenants, entry);
         stale.verdicts.insert(served.id.clone());
+        for (service, _) in
+            served.attached.iter().flat_map(|_| served.spec.backends()).filter_map(|it| it.service.as_ref().ok())
+        {
+            by.service.set(service, &served.id, is_present);
+        }
+        for service in served.attached.iter().flat_map(|attached| &attached.under_tls_policy) {
+            let policies = self.services.tls_policies.on(&Kind::Service.id(service.clone()));
+            stale.verdicts.extend(policies.map(|(name, _)| Kind::BackendTlsPolicy.id(name.clone())));
+        }
     }
 }

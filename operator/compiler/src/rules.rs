@@ -4,7 +4,7 @@ use evenkeel_config::{Name, Settings, Timeouts};
 use ipnet::IpNet;
 
 use crate::GatewayRules;
-use crate::decode::ObjectName;
+use crate::decode::{ObjectName, Protocol};
 
 /// What holds for the whole installation.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +33,18 @@ pub struct NginxRules {
     pub default_backend: Option<ObjectName>,
     /// The Ingresses that are served without their ModSecurity, Lua and FastCGI.
     pub waivers: BTreeSet<ObjectName>,
+    /// Without this, adopted Ingresses are served as if they had no `ssl-passthrough`.
+    pub ssl_passthrough: bool,
+    /// The ConfigMaps that lead ports to Services.
+    pub tcp_services: Option<ObjectName>,
+    pub udp_services: Option<ObjectName>,
+}
+
+impl NginxRules {
+    pub fn port_maps(&self) -> impl Iterator<Item = (&ObjectName, Protocol)> {
+        let tcp = self.tcp_services.iter().map(|name| (name, Protocol::Tcp));
+        tcp.chain(self.udp_services.iter().map(|name| (name, Protocol::Udp)))
+    }
 }
 
 impl Rules {

@@ -1,26 +1,40 @@
 //! What a status has to say of an object, apart from how far the proxies have got.
 
+use std::collections::BTreeSet;
+
 use evenkeel_config::{ListenPort, Name};
 
-use crate::Compiler;
 use crate::decode::{Kind, ObjectId, ParentRef, Problem, Reason};
-use crate::gateways::{Attached, Gateways, Layout, Parent};
+use crate::gateways::{Attached, Gateways, Layout, Parent, Placed};
 use crate::index::replace;
 use crate::route_object::RouteObject;
+use crate::{AncestorStatus, Compiler};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ObjectStatus {
-    Policy { namespaces: Vec<Name> },
+    Policy {
+        namespaces: Vec<Name>,
+    },
     Class(Option<Problem>),
-    Gateway(GatewayStatus),
-    Route { parents: Vec<ParentStatus>, unresolved: Option<Problem> },
+    /// Of a ListenerSet too.
+    Gateway(Box<GatewayStatus>),
+    Ancestors(Vec<AncestorStatus>),
+    Route {
+        parents: Vec<ParentStatus>,
+        unresolved: Option<Problem>,
+    },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct GatewayStatus {
     pub refusal: Option<Problem>,
     /// `None` on the nodes' addresses.
     pub own_addresses: Option<Vec<String>>,
+    pub unusable_address: Option<Problem>,
+    /// Why it has no certificate for backends, though it names one.
+    pub unresolved: Option<Problem>,
+    pub allows_insecure_clients: bool,
+    pub attached_sets: usize,
     pub listeners: Vec<ListenerStatus>,
 }
 
@@ -63,7 +77,7 @@ impl Compiler {
             let Some(ObjectStatus::Route { parents, .. }) = object_status else { continue };
             for parent in parents {
                 parent.listeners.iter().flatten().for_each(|name| self.routes_by.listener.set(name, id, is_present));
-                self.stale.verdicts.insert(Kind::Gateway.id(parent.reference.gateway.clone()));
+                self.stale.verdicts.insert(parent.reference.parent.clone());
             }
         }
         Some(new)
@@ -79,10 +93,11 @@ impl Compiler {
                 let class = self.gateways.classes.get(&id.name.name).filter(|class| class.is_ours)?;
                 Some(ObjectStatus::Class(Gateways::class_refusal(class, &self.rules.gateways)))
             }
-            Kind::Gateway => {
-                let gateway = self.gateway_status(self.gateways.layouts.get(&id.name)?);
+            Kind::BackendTlsPolicy | Kind::RoutePolicy => self.ancestors_of(id).map(ObjectStatus::Ancestors),
+            Kind::Gateway | Kind::ListenerSet => {
+                let gateway = self.gateway_status(id, self.gateways.layout_of(id)?.1);
                 let invalid = self.invalid.get(id).cloned();
-                Some(ObjectStatus::Gateway(GatewayStatus { refusal: invalid.or(gateway.refusal), ..gateway }))
+                Some(ObjectStatus::Gateway(Box::new(GatewayStatus { refusal: invalid.or(gateway.refusal), ..gateway })))
             }
             _ => {
                 let served = self.served.get(id)?;
@@ -93,17 +108,35 @@ impl Compiler {
         }
     }
 
-    fn gateway_status(&self, layout: &Layout) -> GatewayStatus {
-        let listeners = layout.gateway.listeners.iter().zip(&layout.listeners).map(|(spec, placed)| ListenerStatus {
-            name: spec.name.clone(),
-            kinds: spec.kinds.clone(),
-            attached_routes: self.routes_by.listener.count(&placed.name),
-            listen_port: placed.place.clone().map(|place| place.listen_port),
-            unresolved: placed.unresolved.first().cloned(),
-            can_serve: placed.can_serve,
-        });
-        let (refusal, own_addresses) = (layout.refusal.clone(), layout.own_addresses.clone());
-        GatewayStatus { refusal, own_addresses, listeners: listeners.collect() }
+    fn gateway_status(&self, id: &ObjectId, layout: &Layout) -> GatewayStatus {
+        let listeners = layout
+            .listeners_of(id)
+            .map(|placed| ListenerStatus {
+                name: placed.spec.name.clone(),
+                kinds: placed.spec.kinds.clone(),
+                attached_routes: self.routes_by.listener.count(&placed.name),
+                listen_port: placed.listen_port().map_err(Problem::clone),
+                unresolved: placed.unresolved.first().cloned(),
+                can_serve: placed.can_serve,
+            })
+            .collect();
+        if id.kind == Kind::ListenerSet {
+            return GatewayStatus {
+                refusal: layout.sets.get(&id.name).cloned().flatten(),
+                listeners,
+                ..GatewayStatus::default()
+            };
+        }
+        let serves = |it: &&Placed| it.parent.kind == Kind::ListenerSet && it.can_serve && it.listen_port().is_ok();
+        GatewayStatus {
+            refusal: layout.refusal.clone(),
+            own_addresses: layout.own_addresses.clone(),
+            unusable_address: layout.unusable_address.clone(),
+            unresolved: layout.tls.unresolved.clone(),
+            allows_insecure_clients: layout.tls.allows_insecure_clients(),
+            attached_sets: BTreeSet::from_iter(layout.listeners.iter().filter(serves).map(|it| &it.parent)).len(),
+            listeners,
+        }
     }
 
     fn parent_status(&self, RouteObject { id, spec: route, .. }: &RouteObject, parent: &Parent) -> ParentStatus {
@@ -112,7 +145,7 @@ impl Compiler {
         let lost = rejections.iter().flatten().find_map(|rejection| rejection.problems.first());
         let is_total = rejections.iter().all(|rejection| rejection.is_some_and(|rejection| rejection.is_total));
         let of_reason = |reason| route.problems.iter().find(|problem| problem.reason == reason);
-        let unsupported = of_reason(Reason::UnsupportedValue);
+        let unsupported = of_reason(Reason::UnsupportedValue).or(of_reason(Reason::GuardNotEnforced));
         let refusal = of_reason(Reason::UnsafeAnnotation)
             .or(unsupported.filter(|_| !route.has_valid_rule()))
             .or(lost.filter(|_| is_total));
@@ -125,7 +158,9 @@ impl Compiler {
         let misnamed = served.spec.backends().find_map(|backend| backend.service.as_ref().err());
         let missing = || {
             let problems = served.backends().filter_map(|backend| self.backend_problems.get(&backend));
-            problems.flatten().find(|problem| problem.reason != Reason::TooManyEndpoints)
+            problems
+                .flatten()
+                .find(|problem| !matches!(problem.reason, Reason::TooManyEndpoints | Reason::NoValidCACertificate))
         };
         misnamed.or(attached.forbidden.values().next()).or_else(missing).cloned()
     }

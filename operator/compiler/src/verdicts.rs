@@ -7,7 +7,7 @@ use evenkeel_config::KeyPair;
 use crate::decode::{BackendRef, Kind, ObjectId, ObjectName, Problem, Reason, Secret};
 use crate::index::replace;
 use crate::route_object::RouteObject;
-use crate::{Compiler, GatewayStatus, ObjectStatus, Verdict};
+use crate::{Compiler, ObjectStatus, Verdict};
 
 /// Each becomes an Event, so one object can cause only so many. One more then counts the rest.
 pub const MAX_PROBLEMS: usize = 8;
@@ -31,9 +31,10 @@ impl Compiler {
                 self.secret_in_use(name).map(|secret| Vec::from_iter(fault_of(name, secret, "data.tls.crt")))
             }
             Kind::ConfigMap if self.nginx_config_id().as_ref() == Some(id) => Some(self.problems_of_nginx_config(name)),
-            Kind::Gateway => {
-                self.gateways.layouts.get(name).map(|layout| Vec::from_iter(layout.gateway.warning.clone()))
-            }
+            Kind::ConfigMap if self.is_port_map(id) => Some(self.problems_of_port_map(name)),
+            Kind::Gateway => self.gateways.layouts.get(name).map(|layout| {
+                layout.warnings.iter().chain(&layout.unusable_address).chain(&layout.tls.unresolved).cloned().collect()
+            }),
             _ => self.served.get(id).map(|served| self.problems_of_route(served)),
         };
         // Files may hold ConfigMaps that are none of Evenkeel's business.
@@ -44,11 +45,16 @@ impl Compiler {
         }
         let mut problems: Vec<_> = found.into_iter().flatten().chain(invalid.cloned()).collect();
         match object_status {
-            Some(
-                ObjectStatus::Class(Some(refusal))
-                | ObjectStatus::Gateway(GatewayStatus { refusal: Some(refusal), .. }),
-            ) => problems.push(refusal.clone()),
-            Some(ObjectStatus::Gateway(_)) => problems.extend(self.problems_of_listeners(name)),
+            Some(ObjectStatus::Class(Some(refusal))) => problems.push(refusal.clone()),
+            Some(ObjectStatus::Gateway(gateway)) if gateway.refusal.is_some() => {
+                problems.extend(gateway.refusal.clone())
+            }
+            Some(ObjectStatus::Gateway(_)) => problems.extend(self.problems_of_listeners(id)),
+            Some(ObjectStatus::Ancestors(ancestors)) => {
+                problems.extend(
+                    ancestors.iter().flat_map(|it| [&it.refusal, &it.unresolved, &it.warning]).flatten().cloned(),
+                );
+            }
             Some(ObjectStatus::Route { parents, .. }) => {
                 problems.extend(parents.iter().filter_map(|parent| parent.listeners.clone().err()));
             }
@@ -67,11 +73,12 @@ impl Compiler {
         self.nginx_config.problems.iter().cloned().chain(gone).collect()
     }
 
-    fn problems_of_listeners(&self, gateway: &ObjectName) -> Vec<Problem> {
-        let (layout, mut problems) = (&self.gateways.layouts[gateway], Vec::new());
-        for (index, (listener, placed)) in layout.gateway.listeners.iter().zip(&layout.listeners).enumerate() {
-            let (words, field) = (format!("listener {:?}", listener.name), format!("spec.listeners[{index}]"));
-            let own = placed.place.as_ref().err().into_iter().chain(&placed.unresolved);
+    fn problems_of_listeners(&self, parent: &ObjectId) -> Vec<Problem> {
+        let listeners = self.gateways.layout_of(parent).into_iter().flat_map(|(_, layout)| layout.listeners_of(parent));
+        let mut problems = Vec::new();
+        for (index, placed) in listeners.enumerate() {
+            let (words, field) = (format!("listener {:?}", placed.spec.name), format!("spec.listeners[{index}]"));
+            let own = placed.listen_port().err().into_iter().chain(&placed.unresolved).chain(&placed.spec.warning);
             problems.extend(own.map(|problem| problem.clone().introduced_by(&words).under(&field)));
         }
         problems
@@ -127,18 +134,19 @@ impl Compiler {
         problems
     }
 
-    fn problems_of_backend(&self, served: &RouteObject, backend: &BackendRef) -> Vec<Problem> {
+    pub(crate) fn problems_of_backend(&self, served: &RouteObject, backend: &BackendRef) -> Vec<Problem> {
         let service = match &backend.service {
             Ok((service, _)) => service,
             Err(problem) => return vec![problem.clone()],
         };
         let forbidden = served.attached.as_ref().and_then(|attached| attached.forbidden.get(service));
-        let unusable = served.backend(backend).and_then(|id| self.backend_problems.get(&id));
+        let ids = served.all_terms().into_iter().filter_map(|terms| served.backend_on(backend, terms));
+        let unusable = ids.filter_map(|id| self.backend_problems.get(&id));
         let locate = |problem: &Problem| match problem.reason {
             Reason::PortNotFound => problem.clone().at(&backend.port_field),
             _ => problem.clone().at(&backend.name_field),
         };
-        forbidden.into_iter().chain(unusable.into_iter().flatten()).map(locate).collect()
+        forbidden.into_iter().chain(unusable.flatten()).map(locate).collect()
     }
 }
 

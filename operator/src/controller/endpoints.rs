@@ -94,7 +94,9 @@ fn differs(ours: &Value, found: &DynamicObject) -> bool {
 /// One for each of its address families, with its name.
 fn slices_of(service: &DynamicObject, nodes: &Nodes) -> Vec<(String, Value)> {
     let list = |field| service.data["spec"][field].as_array().into_iter().flatten();
-    let ports: Value = list("ports").map(|port| json!({"name": port["name"], "port": port["targetPort"]})).collect();
+    let ports: Value = list("ports")
+        .map(|port| json!({"name": port["name"], "port": port["targetPort"], "protocol": port["protocol"]}))
+        .collect();
     let slice = |family: &str| {
         let endpoint = |(name, node): (&String, &Node)| {
             let address = node.addresses.iter().find(|address| address.is_ipv6() == (family == "IPv6"))?;

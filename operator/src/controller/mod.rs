@@ -10,6 +10,7 @@ mod events;
 mod fetcher;
 mod fleet;
 mod gateway_classes;
+mod gateway_features;
 mod gateway_status;
 mod health;
 mod identity;

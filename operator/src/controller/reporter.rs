@@ -65,7 +65,7 @@ struct Record {
     object_status: Option<Box<ObjectStatus>>,
     /// Only of Gateway API's kinds, which a cluster may serve at an older one.
     api_version: Option<String>,
-    /// Only of a route, whose status other controllers write too.
+    /// Only of a route or a policy whose status other controllers write too.
     version: Option<String>,
     /// An Ingress that has been ours, and may still carry our addresses.
     was_ours: bool,
@@ -110,7 +110,8 @@ impl Reporter {
         record.generation = metadata.generation;
         record.usability = usability;
         record.api_version = types.as_ref().filter(|_| id.kind.is_gateway_api()).map(|it| it.api_version.clone());
-        record.version = metadata.resource_version.clone().filter(|_| Kind::GATEWAY_ROUTES.contains(&id.kind));
+        record.version =
+            metadata.resource_version.clone().filter(|_| id.kind.is_gateway_route() || id.kind.is_attached_policy());
         record.stored_status = data["status"].to_string();
         self.stale.insert(id.clone());
     }
@@ -164,7 +165,7 @@ impl Reporter {
         if self.publication.follow_nodes(fleet.addresses()) {
             self.readdress();
         }
-        self.stale.extend(self.records.keys().filter(|id| id.kind.is_custom() || id.kind == Kind::Gateway).cloned());
+        self.stale.extend(self.records.keys().filter(|id| id.kind.is_custom() || id.kind.has_listeners()).cloned());
     }
 
     fn readdress(&mut self) {
@@ -252,7 +253,7 @@ impl Reporter {
     fn patch_for(&mut self, id: &ObjectId, fleet: &Fleet) -> Option<StatusPatch> {
         let record = self.records.get_mut(id).filter(|record| record.uid.is_some())?;
         let stored: Value = serde_json::from_str(&record.stored_status).unwrap_or_default();
-        let waits_for_proxies = record.verdict.is_some() && (id.kind.is_custom() || id.kind == Kind::Gateway);
+        let waits_for_proxies = record.verdict.is_some() && (id.kind.is_custom() || id.kind.has_listeners());
         let proxies =
             if waits_for_proxies { fleet.counts(record.revision) } else { ProxyCounts { ready: 0, programmed: 0 } };
         if proxies.programmed < proxies.ready {
@@ -264,15 +265,16 @@ impl Reporter {
             Usability::Unusable { in_force } => in_force,
         };
         let object_status = record.object_status.as_deref();
-        let status = match &record.verdict {
-            _ if id.kind.is_gateway_api() => Circumstances { generation, in_force, now, proxies, fleet, addresses }
-                .patch(id.kind, object_status, &stored),
-            Some(problems) if id.kind.is_custom() => {
-                Facts { kind: id.kind, generation, in_force, problems, proxies }.patch(object_status, &stored, now)
-            }
-            _ if id.kind == Kind::Ingress && !addresses.is_empty() => record.ingress_status(&stored, addresses),
-            _ => None,
-        }?;
+        let status =
+            match &record.verdict {
+                _ if id.kind.is_optional() => Circumstances { generation, in_force, now, proxies, fleet, addresses }
+                    .patch(id.kind, object_status, &stored),
+                Some(problems) if id.kind.is_custom() => {
+                    Facts { kind: id.kind, generation, in_force, problems, proxies }.patch(object_status, &stored, now)
+                }
+                _ if id.kind == Kind::Ingress && !addresses.is_empty() => record.ingress_status(&stored, addresses),
+                _ => None,
+            }?;
         let (resource, uid, version) = (record.resource(id.kind), record.uid.clone(), record.version.clone());
         Some(StatusPatch { id: id.clone(), resource, uid, version, status })
     }

@@ -92,7 +92,7 @@ impl Scope {
             versions: kind.resources(),
             // Those that are named are fetched one by one.
             is_metadata_only: kind.is_read_by_name(),
-            is_optional: kind.is_gateway_api(),
+            is_optional: kind.is_optional(),
             ..Self::default()
         }
     }

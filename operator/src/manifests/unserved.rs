@@ -28,6 +28,21 @@ impl Unserved {
                 "none of its parents is a Gateway of Evenkeel's".to_owned(),
                 "correct the name, or add the Gateway to the files",
             ),
+            Object::ListenerSet(_) => (
+                "spec.parentRef.name",
+                "its parent is no Gateway of Evenkeel's".to_owned(),
+                "correct the name, or add the Gateway to the files",
+            ),
+            Object::BackendTlsPolicy(_) => (
+                "spec.targetRefs",
+                "no route of Evenkeel's Gateways leads to its Services".to_owned(),
+                "correct the names, or add the route to the files; it does not apply to Ingresses",
+            ),
+            Object::RoutePolicy(_) => (
+                "spec.targetRefs",
+                "Evenkeel serves none of its targets".to_owned(),
+                "give them a class or a Gateway of Evenkeel's",
+            ),
             _ => return None,
         };
         Some(Self { field, why, fix })

@@ -165,7 +165,7 @@ async fn a_fault_in_a_later_item_of_a_list_is_not_laid_on_the_first() {
     for (objects, field) in [
         (listeners(second()), "spec.listeners[1].name"),
         (listeners(second().with("port", json!(8))), "spec.listeners[1].port"),
-        (listeners(second().with("protocol", json!("TCP"))), "spec.listeners[1].protocol"),
+        (listeners(second().with("protocol", json!("SCTP"))), "spec.listeners[1].protocol"),
         (listeners(second().with("tls/mode", json!("Passthrough"))), "spec.listeners[1].tls.mode"),
         (vec![edge.clone(), route().with("spec/parentRefs", parents)], "spec.parentRefs[1].name"),
         (vec![edge.clone(), route().with("spec/hostnames", json!(["g.test", "a b"]))], "spec.hostnames[1]"),

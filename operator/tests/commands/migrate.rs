@@ -60,6 +60,7 @@ async fn the_values_match_the_controller_and_the_chart_takes_them() {
         "public",
         "--watch-ingress-without-class=True",
         "--default-ssl-certificate=edge/tls",
+        "--enable-ssl-passthrough",
         "--tcp-services-configmap=edge/tcp",
     ];
     let objects = [
@@ -69,21 +70,29 @@ async fn the_values_match_the_controller_and_the_chart_takes_them() {
             "edge/settings",
             &[("use-gzip", "true"), ("worker-processes", "4"), ("log-format-upstream", "$host")],
         ),
+        config_map("edge/tcp", &[("5432", "a/web:80"), ("6379", "a/web")]),
         web("far", &[]).with("spec/ingressClassName", Value::Null),
         service("a/web", "http").with("spec/type", json!("ExternalName")).with("spec/externalName", json!("far.test")),
     ];
     let report = migrate(&objects, &["-o", "json"]).await.json();
-    let adoption = json!({"classes": ["public"], "configMap": "edge/settings", "withoutClass": true});
-    let values = json!({"ingressNginx": adoption, "defaultCertificate": "edge/tls", "allowExternalNames": true, "accessLog": true});
+    let adoption = json!({"classes": ["public"], "configMap": "edge/settings", "withoutClass": true, "tcpServices": "edge/tcp", "sslPassthrough": true});
+    let values = json!({"gateway": {"ports": [5432, 6379]}, "ingressNginx": adoption, "defaultCertificate": "edge/tls", "allowExternalNames": true, "accessLog": true});
     assert_eq!((&report["helmValues"], outcomes(&report)), (&values, vec!["far same".to_owned()]));
-    assert!(report["notes"][0].as_str().unwrap().contains("does not proxy TCP"), "{report}");
+    assert_eq!([&report["ports"][0]["status"], &report["ports"][1]["status"]], ["same", "refused"], "{report}");
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/evenkeel");
     let rendered =
         evenkeel_e2e::command("helm", &["template", chart, "--values=-"], &values.to_string()).await.unwrap();
     assert!(
-        ["--nginx-class=public", "--nginx-config=edge/settings", "--nginx-without-class"]
-            .iter()
-            .all(|it| rendered.contains(it))
+        [
+            "--nginx-class=public",
+            "--nginx-config=edge/settings",
+            "--nginx-without-class",
+            "--nginx-tcp-services=edge/tcp",
+            "--nginx-ssl-passthrough",
+            "--gateway-port=5432"
+        ]
+        .iter()
+        .all(|it| rendered.contains(it))
     );
 }
 

@@ -76,7 +76,7 @@ async fn a_gateway_that_is_refused_keeps_serving_through_a_restart() {
     system.until_stored("listeners", true).await;
     system.proxy().clear_history();
 
-    system.apply(&[edge.clone().with("spec/addresses", json!([{"value": "192.0.2.9"}]))]).await;
+    system.apply(&[edge.clone().with("spec/addresses", json!([{"type": "Hostname", "value": "lb.test"}]))]).await;
     system.until("it is refused", &edge, |it| says(condition(it, "Programmed"), "False", "generation 1 stays")).await;
     system.restart().await;
     system.roll_backend().await;

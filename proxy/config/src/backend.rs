@@ -25,6 +25,9 @@ pub enum BackendProtocol {
     #[default]
     Http1,
     Http2,
+    /// A client's own bytes, over a connection for each of its own.
+    Tcp,
+    Udp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +49,14 @@ pub struct TlsOptions {
     pub identity: Option<KeyPair>,
     pub max_intermediates: Option<u8>,
     pub versions: TlsVersions,
+    /// The certificate must have one of these, in place of the server name.
+    pub subject_names: Vec<SubjectName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SubjectName {
+    Dns(String),
+    Uri(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -22,6 +22,7 @@ pub struct Config {
     pub listeners: BTreeMap<Name, Arc<Listener>>,
     /// By their numbers on the node.
     pub ports: BTreeMap<u16, Arc<Port>>,
+    pub udp_ports: BTreeMap<u16, Arc<Port>>,
 }
 
 /// What holds for all tenants, and for connections whose tenant is not yet known.
@@ -61,6 +62,7 @@ pub enum Change {
     Host(HostKey, Option<Arc<Host>>),
     Listener(Name, Option<Arc<Listener>>),
     Port(u16, Option<Arc<Port>>),
+    UdpPort(u16, Option<Arc<Port>>),
 }
 
 impl Settings {
@@ -100,6 +102,7 @@ impl Change {
             },
             Self::Listener(name, _) => format!("listener {name}"),
             Self::Port(number, _) => format!("port {number}"),
+            Self::UdpPort(number, _) => format!("UDP port {number}"),
         }
     }
 }
@@ -121,6 +124,7 @@ impl Config {
             Change::Host(key, host) => set(&mut self.hosts, key, host),
             Change::Listener(name, listener) => set(&mut self.listeners, name, listener),
             Change::Port(number, port) => set(&mut self.ports, number, port),
+            Change::UdpPort(number, port) => set(&mut self.udp_ports, number, port),
         }
     }
 
@@ -147,6 +151,7 @@ impl Config {
             .chain(differences(&self.hosts, &target.hosts, Change::Host))
             .chain(differences(&self.listeners, &target.listeners, Change::Listener))
             .chain(differences(&self.ports, &target.ports, Change::Port))
+            .chain(differences(&self.udp_ports, &target.udp_ports, Change::UdpPort))
             .collect()
     }
 }

@@ -30,7 +30,14 @@ pub static FEATURES: &[Feature] = &[
             _ => None,
         }),
     },
-    // Before the guards, which it looks at.
+    Feature { name: "layer-4", fallback: Fallback::Replace(older_forms::without_layer_4) },
+    Feature { name: "udp-ports", fallback: Fallback::Restate(older_forms::without_udp_port) },
+    Feature {
+        name: "listener-client-certificates",
+        fallback: Fallback::Replace(older_forms::without_client_certificate),
+    },
+    // These two come before the guards, which they look at.
+    Feature { name: "regex-conditions", fallback: Fallback::Replace(older_forms::without_regex_conditions) },
     Feature { name: "nginx-paths", fallback: Fallback::Replace(older_forms::with_plain_paths) },
     Feature {
         name: "route-guards",

@@ -18,16 +18,16 @@ mod tenant;
 mod timeouts;
 mod unknown;
 
-pub use backend::{Backend, BackendProtocol, BackendTls, TlsOptions, TlsVersions};
+pub use backend::{Backend, BackendProtocol, BackendTls, SubjectName, TlsOptions, TlsVersions};
 pub use changes::{Change, Config, Settings};
 pub use endpoints::EndpointChanges;
 pub use key_pair::KeyPair;
 pub use policy::*;
-pub use port::{ListenPort, Listener, Port};
+pub use port::{ListenPort, Listener, ListenerMode, Port};
 pub use route::{
     Action, Grant, Handshake, Host, HostKey, HostPattern, PathMatch, Route, RouteLabels, Site, Target, WildcardDepth,
 };
-pub use rule::{Conditions, Share};
+pub use rule::{Conditions, RegexCondition, RegexSubject, Share};
 pub use tenant::{Cache, Limits, StripLists, Tenant};
 pub use timeouts::{Profile, Timeouts};
 

@@ -3,9 +3,78 @@
 use std::sync::Arc;
 
 use crate::{
-    Action, Backend, Change, Handshake, Host, PathMatch, Profile, Route, RoutePolicy, Settings, Site, Target, Tenant,
-    TlsOptions,
+    Action, Backend, BackendProtocol, Change, Handshake, Host, Listener, ListenerMode, PathMatch, Profile, Route,
+    RoutePolicy, Settings, Site, Target, Tenant, TlsOptions,
 };
+
+/// With no port, listener, backend or route that is not HTTP's. An Ingress's passthrough closes its site, since the
+/// backend may be checking its clients in the handshake.
+pub(crate) fn without_layer_4(change: &Change) -> Option<Change> {
+    let is_relayed = |route: &Route| route.matching == PathMatch::Connection;
+    match change {
+        Change::Port(number, Some(port)) if port.is_relayed => Some(Change::Port(*number, None)),
+
+        Change::Listener(name, Some(listener)) if listener.mode != ListenerMode::Http => {
+            Some(Change::Listener(name.clone(), None))
+        }
+        Change::Backend(name, Some(backend))
+            if matches!(backend.protocol, BackendProtocol::Tcp | BackendProtocol::Udp) =>
+        {
+            Some(Change::Backend(name.clone(), None))
+        }
+        _ => edit_sites(
+            change,
+            |site| site.routes.iter().any(is_relayed),
+            |site| {
+                let (relayed, mut routes): (Vec<_>, Vec<_>) =
+                    std::mem::take(&mut site.routes).into_iter().partition(is_relayed);
+                if let Some(passthrough) = relayed.iter().find(|route| route.conditions.is_none()) {
+                    for route in routes.iter_mut().filter(|route| !route.path.starts_with(Route::ACME_CHALLENGES)) {
+                        route.target = Target::refusing(passthrough.target.source.clone());
+                    }
+                }
+                site.routes = routes.into();
+            },
+        ),
+    }
+}
+
+/// No port has the number 0, so what takes its place changes nothing. Its listener counts as using `layer-4`.
+pub(crate) fn without_udp_port(change: &Change) -> Option<Change> {
+    matches!(change, Change::UdpPort(..)).then_some(Change::Port(0, None))
+}
+
+/// Its routes close all the same, by their guards.
+pub(crate) fn without_client_certificate(change: &Change) -> Option<Change> {
+    let Change::Listener(name, Some(listener)) = change else { return None };
+    listener.client_certificate.as_ref()?;
+    Some(Change::Listener(
+        name.clone(),
+        Some(Arc::new(Listener { client_certificate: None, ..Listener::clone(listener) })),
+    ))
+}
+
+/// Such a route is left out. If it may be there to keep callers out, it closes all that its other conditions match.
+pub(crate) fn without_regex_conditions(change: &Change) -> Option<Change> {
+    let has_regexes = |route: &Route| route.conditions.as_ref().is_some_and(|it| !it.regexes.is_empty());
+    edit_sites(
+        change,
+        |site| site.routes.iter().any(has_regexes),
+        |site| {
+            let is_guard = |target: &Target| target.is_guarded() || target.action == Action::Split(Box::default());
+            let mut routes = Vec::from(std::mem::take(&mut site.routes));
+            routes.retain(|route| !has_regexes(route) || is_guard(&route.target));
+            for route in routes.iter_mut().filter(|route| has_regexes(route)) {
+                route.target = Target::refusing(route.target.source.clone());
+                if let Some(conditions) = &mut route.conditions {
+                    conditions.regexes.clear();
+                    conditions.seniority = 0;
+                }
+            }
+            site.routes = routes.into();
+        },
+    )
+}
 
 /// Each path is read as a prefix. If that loses requests for a guard, all of its tenant's routes on the host close.
 pub(crate) fn with_plain_paths(change: &Change) -> Option<Change> {
@@ -50,6 +119,9 @@ pub(crate) fn with_plain_connections(change: &Change) -> Option<Change> {
         }
         Change::Backend(name, Some(backend)) => {
             let mut tls = backend.tls.clone().filter(|tls| tls.options != TlsOptions::default())?;
+            if !tls.options.subject_names.is_empty() {
+                return Some(Change::Backend(name.clone(), None));
+            }
             tls.options = TlsOptions::default();
             Some(Change::Backend(name.clone(), Some(Arc::new(Backend { tls: Some(tls), ..Backend::clone(backend) }))))
         }

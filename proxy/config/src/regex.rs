@@ -108,6 +108,27 @@ pub fn literal_start(path: &str) -> &str {
     &path[..path.floor_char_boundary(mark.saturating_sub(is_last_optional.into()))]
 }
 
+/// The expression that matches where `pattern` matches all of a text. It must be one that takes linear time.
+pub fn of_whole_text(pattern: &str) -> Result<String, String> {
+    let whole = format!("^(?s:{pattern})$");
+    // By itself too, or `a)|(b` would pass.
+    if parse_linear(pattern)?.is_none() || parse_linear(&whole)?.is_none() {
+        backtracking(pattern)?;
+        return Err("it may not look around, refer back or be possessive".to_owned());
+    }
+    Ok(whole)
+}
+
+/// What every text that matches all of `pattern` begins with.
+pub fn required_start(pattern: &str) -> Vec<u8> {
+    let Ok(Some((tree, _))) = parse_linear(pattern) else { return Vec::new() };
+    let parts = if let HirKind::Concat(parts) = tree.kind() { &parts[..] } else { std::slice::from_ref(&tree) };
+    match parts.iter().map(Hir::kind).find(|kind| !matches!(kind, HirKind::Look(_))) {
+        Some(HirKind::Literal(literal)) => literal.0.to_vec(),
+        _ => Vec::new(),
+    }
+}
+
 /// To PCRE, `$` matches there too.
 fn before_last_line_break(text: &[u8]) -> Option<&[u8]> {
     text.strip_suffix(b"\n")

@@ -107,6 +107,8 @@ pub enum PathMatch {
     Regex,
     /// A regular expression as it stands, which gives way to no prefix.
     Search,
+    /// It takes no request, but whole connections or UDP sessions. Its path is `/`.
+    Connection,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,6 +20,24 @@ pub struct Conditions {
     /// Names and exact values. The names are in lower case.
     pub headers: Vec<(String, String)>,
     pub query: Vec<(String, String)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub regexes: Vec<RegexCondition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RegexCondition {
+    pub subject: RegexSubject,
+    pub regex: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RegexSubject {
+    /// Its match key.
+    Path,
+    /// With its lines joined. The name is in lower case.
+    Header(String),
+    Parameter(String),
 }
 
 /// One backend's part of a route's requests.
@@ -38,6 +56,10 @@ impl Conditions {
     /// Among the routes of one path, the lowest is tried first.
     pub fn precedence(&self) -> impl Ord + use<> {
         let has_method = self.method.is_some() || self.last_segment.is_some();
-        (Reverse((has_method, self.headers.len(), self.query.len())), self.seniority)
+        let count = |is_it: fn(&RegexSubject) -> bool| self.regexes.iter().filter(|it| is_it(&it.subject)).count();
+        let paths = count(|subject| *subject == RegexSubject::Path);
+        let headers = self.headers.len() + count(|subject| matches!(subject, RegexSubject::Header(_)));
+        let parameters = self.query.len() + count(|subject| matches!(subject, RegexSubject::Parameter(_)));
+        (Reverse((paths, has_method, headers, parameters)), self.seniority)
     }
 }

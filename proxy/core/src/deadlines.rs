@@ -20,6 +20,8 @@ pub enum Event {
     WaitingForClient(bool),
     /// All of the request that is going to be sent has been.
     Sent,
+    /// An attempt has failed, and the next has yet to begin.
+    BackingOff,
     /// The exchange has no more use for its backend.
     LeftBackend,
     Responding,
@@ -39,6 +41,8 @@ pub struct RouteTimeouts {
     pub request: Option<Duration>,
     /// Runs only while a backend has the request.
     pub backend: Option<Duration>,
+    /// Otherwise `backend` covers all attempts together.
+    pub is_for_each_attempt: bool,
     /// These take the place of some of the tenant's. See [`Deadlines::adjust`].
     pub hops: BackendTimeouts,
 }
@@ -46,6 +50,7 @@ pub struct RouteTimeouts {
 pub struct Deadlines {
     route: RouteTimeouts,
     started: Instant,
+    attempt_started: Instant,
     last_moved: Instant,
     phase: Phase,
     paced_until: ByDirection<Option<Instant>>,
@@ -59,6 +64,7 @@ enum Phase {
     Connecting { since: Instant },
     Sending,
     Waiting { since: Instant },
+    BackingOff,
     Responding,
 }
 
@@ -73,6 +79,7 @@ impl Deadlines {
         Self {
             route,
             started,
+            attempt_started: started,
             last_moved: started,
             phase: Phase::Sending,
             paced_until: ByDirection::default(),
@@ -100,6 +107,9 @@ impl Deadlines {
 
     #[inline]
     pub fn handle(&mut self, event: Event, now: Instant) {
+        if matches!(event, Event::Connecting | Event::Sending) && !self.is_at_backend {
+            self.attempt_started = now;
+        }
         match event {
             Event::Connecting => {
                 self.phase = Phase::Connecting { since: now };
@@ -114,6 +124,10 @@ impl Deadlines {
             Event::Sent if self.phase == Phase::Sending => self.phase = Phase::Waiting { since: now },
             Event::Sent => {}
             Event::LeftBackend => self.is_at_backend = false,
+            Event::BackingOff => {
+                self.phase = Phase::BackingOff;
+                self.is_at_backend = false;
+            }
             Event::Responding => {
                 self.phase = Phase::Responding;
                 self.last_moved = now;
@@ -163,12 +177,23 @@ impl Deadlines {
             Phase::Sending if self.waits_for_client => (self.idle_since(), timeouts.stream_idle, Failure::BodyTimeout),
             Phase::Sending | Phase::Responding => (self.idle_since(), timeouts.stream_idle, Failure::StreamIdle),
             Phase::Waiting { since } => (since, timeouts.response_header, Failure::ResponseTimeout),
+            Phase::BackingOff => (self.started, Duration::ZERO, Failure::TotalTimeout),
         };
-        let of_phase = deadline(timeouts, start, timeout).map(|due| (due, failure));
+        let mut of_phase = deadline(timeouts, start, timeout).map(|due| (due, failure));
+        if self.route.is_for_each_attempt {
+            of_phase = of_phase.into_iter().chain(self.end_of_attempt(timeouts)).min_by_key(|(due, _)| *due);
+        }
         let Some(total) = self.total(timeouts).and_then(|total| deadline(timeouts, self.started, total)) else {
             return of_phase;
         };
         of_phase.filter(|(due, _)| *due < total).or(Some((total, Failure::TotalTimeout)))
+    }
+
+    fn end_of_attempt(&self, timeouts: &Timeouts) -> Option<(Deadline, Failure)> {
+        let limit = self.route.backend.filter(|_| self.is_at_backend && !self.has_failed)?;
+        let is_connecting = matches!(self.phase, Phase::Connecting { .. });
+        let failure = if is_connecting { Failure::ConnectTimeout } else { Failure::ResponseTimeout };
+        Some((deadline(timeouts, self.attempt_started, limit)?, failure))
     }
 
     /// Waiting for bandwidth is not idleness.
@@ -181,7 +206,7 @@ impl Deadlines {
         if self.has_failed {
             return None;
         }
-        let backend = self.route.backend.filter(|_| self.is_at_backend);
+        let backend = self.route.backend.filter(|_| self.is_at_backend && !self.route.is_for_each_attempt);
         [Some(timeouts.total), self.route.request, backend].into_iter().flatten().filter(|limit| !limit.is_zero()).min()
     }
 }

@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use evenkeel_config::{Action, Name, Route, Settings, Share, host, path};
 use http::{Method, StatusCode, Version};
 
 use crate::edit::StripSets;
 use crate::failure::Failure;
+use crate::features::balancing::share_of_session;
 use crate::features::redirect::Redirected;
 use crate::forwarded::{ClientIdentity, Trust};
 use crate::head::{Header, MAX_FIELDS, Preview, RequestHead, ResponseHead};
@@ -41,6 +43,8 @@ pub trait Environment {
     fn https_port(&self) -> Option<u16>;
     fn has_key_pair(&self, name: &Name) -> bool;
     fn backend(&self, name: &Name) -> Option<&Self::Backend>;
+
+    fn now(&self) -> SystemTime;
 
     /// At random, by weight.
     fn choose_share<'a>(&self, shares: &'a [Share]) -> Option<&'a Share> {
@@ -187,6 +191,26 @@ pub fn expected_tenant<'a>(router: &'a Router, peer: &Peer, preview: Preview<'_>
     router.matches(peer.port_id, peer.over_tls, &host).expected(&path::match_key(&path).ok()?)
 }
 
+/// Whether the request has come on a connection that was made for another listener, as a browser's may when one
+/// certificate has both names. A route that has no listener is served on any connection.
+pub fn is_misdirected(
+    router: &Router,
+    peer: &Peer,
+    server_name: &str,
+    head: &RequestHead,
+    route: Option<RouteMatch<'_>>,
+    work: &mut Work,
+) -> bool {
+    if route.is_some_and(|found| found.route.is_none_or(|route| route.conditions.is_none())) {
+        return false;
+    }
+    let (Some(named), Some(host)) = (host::canonical(server_name), head.authority().and_then(canonical_host)) else {
+        return false;
+    };
+    let mut listener_of = |name: &str| router.matches(peer.port_id, true, name).listener(work);
+    named != host && listener_of(&named).zip(listener_of(&host)).is_some_and(|(one, other)| !std::ptr::eq(one, other))
+}
+
 impl Progress {
     /// A long path takes a step for each of its two forms.
     #[inline]
@@ -258,7 +282,13 @@ impl<'a, B> Decision<'a, B> {
                 Ok(Verdict::Answer(Answer::Redirect, response))
             }
             Action::Split(shares) => {
-                let share = environment.choose_share(shares);
+                let sessions = self.policies.rules().and_then(|rules| rules.options.balancing.as_deref());
+                let can_serve =
+                    |share: &&Share| share.backend.as_ref().is_some_and(|it| environment.backend(it).is_some());
+                let share =
+                    sessions.and_then(|it| share_of_session(it, shares, head, environment.now())).filter(can_serve);
+                let share = share.or_else(|| environment.choose_share(shares));
+                self.policies.session_backend = sessions.and_then(|_| share?.backend.clone());
                 self.policies.share = route.host.policy(share.and_then(|share| share.policy.as_ref()));
                 // Gateway API asks for a 500, and of gRPC for UNAVAILABLE, which its clients make of a 503.
                 let failure = if head.is_grpc() { Failure::RouteRefused } else { Failure::InvalidBackend };

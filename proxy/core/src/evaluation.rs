@@ -6,20 +6,18 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use evenkeel_config::{ExternalAuth, HeaderRule, HttpsRedirect, Part, Script, Subrequest, Template, Variable};
-use evenkeel_runtime::Instant;
-use http::Method;
+use evenkeel_config::{ExternalAuth, HeaderRule, HttpsRedirect, Name, Part, Script, Subrequest, Template, Variable};
 
 use crate::edit::ensure_request_id;
 use crate::escape;
 use crate::failure::Failure;
 use crate::features::access::{self, Digest, Tally};
 use crate::features::balancing::{self, Preference};
-use crate::features::client_limits::{ClientCounts, InFlight};
+
 use crate::features::request_edits::RequestEdits;
 use crate::features::response_edits::ResponseEdits;
 use crate::features::script::{self, Runner};
-use crate::features::{certificate, cors, error_pages, forwarding};
+use crate::features::{certificate, cors, error_pages, forwarding, mirror};
 use crate::forwarded::ClientIdentity;
 use crate::head::{RequestHead, ResponseHead};
 use crate::peer::Peer;
@@ -37,6 +35,8 @@ pub struct Evaluation {
     /// The last condition that held in the host's script, and in the route's.
     host_branch: Option<usize>,
     branch: Option<usize>,
+    /// The one that a split has chosen, on a route with sessions.
+    session_backend: Option<Name>,
 }
 
 /// What [`Evaluation::guard`] must know besides the request's head.
@@ -53,7 +53,8 @@ pub struct Forwarded {
     pub edits: RequestEdits,
     pub is_for_canary: bool,
     pub preference: Preference,
-    pub mirror: Option<RequestEdits>,
+    /// For each mirror that is to get it, by its place among the route's.
+    pub mirrors: Vec<(usize, RequestEdits)>,
 }
 
 /// For any answer, the proxy's own too.
@@ -72,7 +73,13 @@ impl Evaluation {
             client = forwarding::identify(config, &rules.trusted_peers, &peer, head, client);
         }
         ensure_request_id(&mut head.fields);
-        Self { scope: Scope::new(rules.options.clone(), peer, client), rules, host_branch: None, branch: None }
+        Self {
+            scope: Scope::new(rules.options.clone(), peer, client),
+            rules,
+            host_branch: None,
+            branch: None,
+            session_backend: None,
+        }
     }
 
     pub fn client(&self) -> ClientIdentity {
@@ -84,6 +91,12 @@ impl Evaluation {
         let (rules, options) = (&*self.rules, &*self.rules.options);
         let origins = options.cors.as_ref().and_then(|cors| cors.origins.as_ref()).map_or(0, Vec::len);
         let headers = rules.guards.external.as_ref().map_or(0, |auth| auth.response_headers.len());
+        let answer = self
+            .scope
+            .auth
+            .as_ref()
+            .filter(|_| rules.guards.external.as_ref().is_some_and(|it| it.passes_on_all_headers));
+        let headers = headers + answer.map_or(0, |answer| answer.len()) + options.mirrors.len();
         let of_text = (1 + rules.variables) * head.fields.work() + rules.text + 16 * origins + 1000 * headers;
         if of_text > STEP_WORK {
             return of_text;
@@ -101,6 +114,10 @@ impl Evaluation {
             .chain(canary.map(|(regex, header)| (&**regex, joined(&head.fields, header).len())))
             .chain(subject.map(|regex| (&**regex, self.scope.value(&Variable::CertificateSubject, head).len())));
         of_text + regexes.map(|(regex, length)| rules.regexes.work(regex, length)).sum::<usize>()
+    }
+
+    pub fn note_session_backend(&mut self, backend: Option<Name>) {
+        self.session_backend = backend;
     }
 
     /// Before `guard`, since it bears on what that costs.
@@ -126,9 +143,7 @@ impl Evaluation {
         if options.max_body > 0 && circumstances.body_length.is_some_and(|length| length > options.max_body) {
             return Err(Failure::BodyTooLarge.into());
         }
-        if head.method == Method::OPTIONS
-            && options.cors.as_ref().is_some_and(|it| cors::allowed_origin(it, head).is_some())
-        {
+        if options.cors.as_ref().is_some_and(|it| cors::is_preflight(it, head)) {
             return Err(Reply::empty(204));
         }
         if let Some(regex) = options.path_regex.as_ref().filter(|_| self.rules.uses_groups && options.script.is_some())
@@ -148,19 +163,6 @@ impl Evaluation {
             _ => {}
         }
         to_https.map_or(Ok(()), Err)
-    }
-
-    /// `counts` is called only if the route has limits for this client.
-    pub fn limit<'a>(
-        &self,
-        counts: impl FnOnce() -> &'a Arc<ClientCounts>,
-        now: Instant,
-    ) -> Result<Option<InFlight>, Reply> {
-        let client = self.scope.client.address;
-        match &self.rules.options.client_limits {
-            Some(limits) if !self.rules.exempt_from_limits.contains(client) => counts().admit(limits, client, now),
-            _ => Ok(None),
-        }
     }
 
     /// Passwords and the auth service follow, in the same tally.
@@ -188,9 +190,9 @@ impl Evaluation {
         Ok((edits, Some(access::digest_of(&Vec::from_iter(parts)))))
     }
 
-    pub fn note_auth(&mut self, answer: &ResponseHead) -> Result<(), Reply> {
+    pub fn note_auth(&mut self, auth: &ExternalAuth, answer: &ResponseHead) -> Result<(), Reply> {
         self.scope.auth = Some(answer.fields.clone());
-        access::verdict_of(answer)
+        access::verdict_of(auth, answer)
     }
 
     /// What a client that has been refused gets.
@@ -217,14 +219,16 @@ impl Evaluation {
             Some(canary) => Preference::new(canary.balancing.as_ref(), &canary.service, scope, head, now)?,
             None => Preference::new(
                 options.balancing.as_deref(),
-                &balancing::service_of(&options.origin),
+                &self.session_backend.as_deref().map_or_else(|| balancing::service_of(&options.origin), str::to_owned),
                 scope,
                 head,
                 now,
             )?,
         };
-        let mirror = options.mirror.as_ref().map(|mirror| self.subrequest(&mirror.request, head)).transpose()?;
-        Ok(Forwarded { edits: self.request_edits(head)?, is_for_canary: canary.is_some(), preference, mirror })
+        let mirrors = options.mirrors.iter().enumerate().filter(|(_, it)| mirror::gets_request(it));
+        let mirrors = mirrors.map(|(place, it)| Ok((place, self.subrequest(&it.request, head)?)));
+        let mirrors = mirrors.collect::<Result<_, Failure>>()?;
+        Ok(Forwarded { edits: self.request_edits(head)?, is_for_canary: canary.is_some(), preference, mirrors })
     }
 
     pub fn answering(&self, head: &RequestHead) -> Result<Answering, Failure> {
@@ -248,14 +252,11 @@ impl Evaluation {
                 }
             }
         }
-        if let Some((config, origin)) = options.cors.as_ref().and_then(|it| Some((it, cors::allowed_origin(it, head)?)))
-        {
-            edits.set("access-control-allow-origin", origin);
-            for (name, value) in &config.headers {
-                edits.set(name.clone(), escape::header_value(value.as_bytes()));
-            }
+        if let Some(config) = &options.cors {
+            cors::add_headers(config, head, &mut edits);
         }
-        if let Some((auth, answer)) = self.rules.guards.external.as_ref().zip(scope.auth.as_ref()) {
+        let auth = self.rules.guards.external.as_ref().filter(|auth| !auth.passes_on_refusals);
+        if let Some((auth, answer)) = auth.zip(scope.auth.as_ref()) {
             for cookie in answer.get_all("set-cookie") {
                 edits.add("set-cookie", cookie.to_vec(), auth.always_sets_cookie);
             }
@@ -280,6 +281,13 @@ impl Evaluation {
         for name in guards.external.iter().flat_map(|auth| &auth.response_headers) {
             edits.set(name.clone(), scope.auth.as_ref().map(|answer| joined(answer, name)).unwrap_or_default());
         }
+        if let Some(answer) =
+            scope.auth.as_ref().filter(|_| guards.external.as_ref().is_some_and(|it| it.passes_on_all_headers))
+        {
+            for name in access::names_for_backend(answer) {
+                edits.set(name.to_owned(), joined(answer, name));
+            }
+        }
         for rule in self.scripts_in_force().flat_map(|script| &script.headers) {
             if let HeaderRule::SetRequest(name, value) = rule {
                 edits.set(name.clone(), scope.header_value(value, head)?);
@@ -302,9 +310,14 @@ impl Evaluation {
     fn subrequest(&self, request: &Subrequest, head: &RequestHead) -> Result<RequestEdits, Failure> {
         let mut edits = RequestEdits::default();
         edits.method = request.method.as_ref().and_then(|method| method.parse().ok());
-        let target = escape::target(&self.scope.render_with(&request.target, head, escape::path)?);
-        edits.target = Some(if target.starts_with(b"/") { target } else { [b"/", &target[..]].concat() });
-        edits.set("host", escape::target(&self.scope.render(&request.host, head)?));
+        edits.kept = request.kept_headers.clone();
+        if !request.target.0.is_empty() {
+            let target = escape::target(&self.scope.render_with(&request.target, head, escape::path)?);
+            edits.target = Some(if target.starts_with(b"/") { target } else { [b"/", &target[..]].concat() });
+        }
+        if !request.host.0.is_empty() {
+            edits.set("host", escape::target(&self.scope.render(&request.host, head)?));
+        }
         for (name, value) in &request.headers {
             edits.set(name.clone(), self.scope.header_value(value, head)?);
         }

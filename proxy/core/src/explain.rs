@@ -2,17 +2,19 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use evenkeel_config::{Backend, Config, KeyPair, Name, Route, Share, Target, host};
+use evenkeel_config::{Backend, Config, KeyPair, Name, PathMatch, Route, Share, Target, host};
 
 use crate::decide::{Answer, Environment, Globals, Verdict, decide_at_once};
 use crate::evaluation::{Circumstances, Evaluation};
 use crate::failure::Failure;
 use crate::head::{Header, RequestHead, parse_length};
 use crate::peer::{Peer, PortId, usual_port};
+use crate::relayed::decide_relay;
 use crate::reply::Reply;
 use crate::router::{CertificateNames, Host, Router, choose_certificate};
+use crate::work::Work;
 
 /// A configuration, compiled as a proxy would.
 pub struct DryRun<'a> {
@@ -67,13 +69,17 @@ impl<'a> DryRun<'a> {
         let over_tls = request.uri().scheme_str() == Some("https");
         let peer = Peer {
             address: Ipv4Addr::UNSPECIFIED.into(),
+            port: 0,
             local: SocketAddr::from((Ipv4Addr::UNSPECIFIED, request.uri().port_u16().unwrap_or(usual_port(over_tls)))),
             over_tls,
             port_id: port.and_then(|number| Some(PortId::new(number, self.config.ports.get(&number)?))),
         };
+        let name = request.uri().authority().and_then(|authority| host::canonical(authority.as_str()));
+        if let Some(relayed) = self.predict_relay(&peer, name.as_deref().filter(|_| over_tls).unwrap_or_default()) {
+            return relayed;
+        }
         let mut head = RequestHead::from(request);
         let decision = decide_at_once(self, &peer, &mut head);
-        let name = request.uri().authority().and_then(|authority| host::canonical(authority.as_str()));
         let is_closed = matches!(decision.verdict, Err(Failure::RouteRefused));
         let (reply, rewritten) = match decision.policies.rules().filter(|_| !is_closed) {
             Some(rules) => self.evaluate(Evaluation::new(rules.clone(), peer, decision.client, &mut head), &head),
@@ -93,6 +99,31 @@ impl<'a> DryRun<'a> {
                 Verdict::Answer(answer, _) => Ok(Some(answer)),
             }),
         }
+    }
+
+    /// `None` unless a route takes the connection before any request is read.
+    fn predict_relay(&self, peer: &Peer, name: &str) -> Option<Prediction> {
+        let matches = self.router.matches(peer.port_id, peer.over_tls, name);
+        let is_relayed = peer.over_tls || peer.port_id.is_some();
+        let decision = decide_relay(self, &matches, &mut Work::default()).filter(|_| is_relayed)?;
+        let target = decision.target.clone();
+        Some(Prediction {
+            tenant: Some(decision.tenant.clone()),
+            route: Some(Route {
+                path: String::new(),
+                matching: PathMatch::Connection,
+                target: target.clone(),
+                conditions: None,
+            }),
+            target: Some(target),
+            key_pair: decision.terminates.then(|| self.key_pair(peer.port_id, name)).flatten(),
+            path: Vec::new(),
+            outcome: decision
+                .backend
+                .and_then(|it| if it.endpoints.is_empty() { Err(Failure::NoEndpoints) } else { Ok(None) }),
+            reply: None,
+            rewritten: None,
+        })
     }
 
     fn evaluate(&self, mut evaluation: Evaluation, head: &RequestHead) -> (Option<Reply>, Option<Vec<u8>>) {
@@ -138,6 +169,10 @@ impl Environment for DryRun<'_> {
 
     fn backend(&self, name: &Name) -> Option<&Backend> {
         self.config.backends.get(name).map(Arc::as_ref)
+    }
+
+    fn now(&self) -> SystemTime {
+        UNIX_EPOCH
     }
 
     /// The luckiest, so that a failure is predicted only if every request would fail.

@@ -30,6 +30,7 @@ pub mod policy;
 mod pool;
 pub mod proxy_protocol;
 pub mod regexes;
+pub mod relayed;
 pub mod reply;
 pub mod retry;
 pub mod router;

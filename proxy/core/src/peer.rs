@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use evenkeel_config::Port;
+use evenkeel_config::{ListenPort, Port};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -10,6 +10,8 @@ use xxhash_rust::xxh3::xxh3_64;
 #[derive(Clone, Copy)]
 pub struct Peer {
     pub address: IpAddr,
+    /// Zero where it is not known.
+    pub port: u16,
     /// With the port that the client dialled.
     pub local: SocketAddr,
     pub over_tls: bool,
@@ -21,8 +23,11 @@ pub struct Peer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PortId {
     #[serde(rename = "port")]
-    pub(crate) number: u16,
+    number: u16,
     stamp: u32,
+    /// No such port leaves the process.
+    #[serde(skip)]
+    is_udp: bool,
 }
 
 impl Peer {
@@ -35,7 +40,15 @@ impl PortId {
     /// The same in every process, so that it survives a handover.
     pub fn new(number: u16, port: &Port) -> Self {
         let identity = [port.hosts.as_bytes(), &port.public.to_be_bytes(), &[port.over_tls.into()]].concat();
-        Self { number, stamp: xxh3_64(&identity) as u32 }
+        Self { number, stamp: xxh3_64(&identity) as u32, is_udp: false }
+    }
+
+    pub fn of_udp(number: u16, port: &Port) -> Self {
+        Self { is_udp: true, ..Self::new(number, port) }
+    }
+
+    pub fn listen_port(self) -> ListenPort {
+        if self.is_udp { ListenPort::UdpPort(self.number) } else { ListenPort::Port(self.number) }
     }
 }
 
@@ -58,7 +71,8 @@ mod tests {
     fn a_ports_stamp_is_the_one_that_earlier_releases_hand_over() {
         let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
         hasher.write(b"shop\x1f\x90\x01");
-        let port = Port { public: 8080, over_tls: true, hosts: "shop".into() };
+        let port =
+            Port { public: 8080, over_tls: true, hosts: "shop".into(), is_relayed: false, expects_proxy_header: false };
         assert_eq!(PortId::new(20_000, &port).stamp, hasher.finish() as u32);
     }
 }

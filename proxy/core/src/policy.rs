@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use evenkeel_config::RoutePolicy;
+use evenkeel_config::{Name, RoutePolicy};
 
 use crate::deadlines::RouteTimeouts;
 use crate::failure::Failure;
@@ -19,15 +19,17 @@ pub struct Policy {
     request_headers: HeaderEdits,
     response_headers: HeaderEdits,
     timeouts: RouteTimeouts,
-    rules: Option<Arc<Rules>>,
+    pub(crate) rules: Option<Arc<Rules>>,
 }
 
 /// Those that apply to one request. They keep no routing table alive.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Policies {
     pub(crate) route: Option<Arc<Policy>>,
     /// That of the backend that a split chose. It comes after the route's.
     pub(crate) share: Option<Arc<Policy>>,
+    /// That backend's name, on a route whose sessions must find it again.
+    pub session_backend: Option<Name>,
 }
 
 impl Policy {
@@ -39,6 +41,7 @@ impl Policy {
             timeouts: RouteTimeouts {
                 request: config.request_timeout,
                 backend: config.backend_timeout,
+                is_for_each_attempt: config.options.as_ref().is_some_and(|options| options.retries.is_some()),
                 hops: config.options.as_ref().map(|options| options.timeouts).unwrap_or_default(),
             },
             rules: Rules::new(config, regexes).map(Arc::new),

@@ -2,10 +2,14 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use evenkeel_config::ProxyProtocol;
+
 const V1_START: &[u8] = b"PROXY ";
 const V1_MAX: usize = 107;
 const V2_START: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 const V2_FIXED: usize = 16;
+const LOCAL: u8 = 0x20;
+const PROXY: u8 = 0x21;
 /// Room for the extensions that load balancers add. The format would allow 64 KiB.
 const V2_MAX: usize = 4096;
 
@@ -38,6 +42,29 @@ pub fn parse(bytes: &[u8]) -> Parsed {
     parsed.unwrap_or(Parsed::Malformed)
 }
 
+/// Where the two addresses differ in family, both are given as IPv6.
+pub fn encode(version: ProxyProtocol, Addresses { source, destination }: Addresses) -> Vec<u8> {
+    let mut ips = [source, destination].map(|address| address.ip().to_canonical());
+    let is_ipv4 = ips.iter().all(IpAddr::is_ipv4);
+    if !is_ipv4 {
+        ips = ips.map(|ip| if let IpAddr::V4(ip) = ip { ip.to_ipv6_mapped().into() } else { ip });
+    }
+    let (ports, [from, to]) = ([source.port(), destination.port()], ips);
+    if version == ProxyProtocol::V1 {
+        let family = if is_ipv4 { "TCP4" } else { "TCP6" };
+        return format!("PROXY {family} {from} {to} {} {}\r\n", ports[0], ports[1]).into_bytes();
+    }
+    let mut header = [V2_START, if is_ipv4 { &[PROXY, 0x11, 0, 12] } else { &[PROXY, 0x21, 0, 36] }].concat();
+    for ip in ips {
+        match ip {
+            IpAddr::V4(ip) => header.extend(ip.octets()),
+            IpAddr::V6(ip) => header.extend(ip.octets()),
+        }
+    }
+    header.extend(ports.into_iter().flat_map(u16::to_be_bytes));
+    header
+}
+
 fn parse_v1(bytes: &[u8]) -> Option<Parsed> {
     let Some(end) = bytes.iter().take(V1_MAX).position(|byte| *byte == b'\n') else {
         return (bytes.len() < V1_MAX).then_some(Parsed::Incomplete);
@@ -61,8 +88,6 @@ fn parse_v1(bytes: &[u8]) -> Option<Parsed> {
 }
 
 fn parse_v2(bytes: &[u8]) -> Option<Parsed> {
-    const LOCAL: u8 = 0x20;
-    const PROXY: u8 = 0x21;
     let Some(&[.., command, family, high, low]) = bytes.first_chunk::<V2_FIXED>() else {
         return Some(Parsed::Incomplete);
     };
@@ -96,6 +121,22 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_header_that_is_written_reads_back_the_same() {
+        let pairs = [
+            ["192.0.2.1:1", "192.0.2.2:65535", "192.0.2.1:1"],
+            ["[2001:db8::1]:2", "[2001:db8::2]:443", "[2001:db8::1]:2"],
+            ["192.0.2.1:3", "[2001:db8::2]:443", "[::ffff:192.0.2.1]:3"],
+        ];
+        for [source, destination, read] in pairs.map(|texts| texts.map(|text| text.parse().unwrap())) {
+            for version in [ProxyProtocol::V1, ProxyProtocol::V2] {
+                let header = encode(version, Addresses { source, destination });
+                let addresses = Some(Addresses { source: read, destination });
+                assert_eq!(parse(&header), Parsed::Header { length: header.len(), addresses });
+            }
+        }
+    }
 
     fn addresses() -> impl Strategy<Value = Addresses> {
         let ips = prop_oneof![

@@ -1,14 +1,19 @@
 //! A route's guards and options, with what is compiled from them once for all workers.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use evenkeel_config::{Balancing, Guards, HeaderRule, RouteOptions, RoutePolicy, Script, Template, Variable};
 
+use evenkeel_runtime::Instant;
+
 use crate::features::access::{Digest, digest_of};
 use crate::features::addresses::{self, AddressRules, AddressSet};
 use crate::features::certificate::{self, CertificateCheck};
-use crate::features::{balancing, client_limits, cors, error_pages, response_edits, script};
+use crate::features::client_limits::{ClientCounts, InFlight};
+use crate::features::{balancing, client_limits, cors, error_pages, mirror, response_edits, script};
 use crate::regexes::Regexes;
+use crate::reply::Reply;
 
 pub struct Rules {
     pub guards: Arc<Guards>,
@@ -67,6 +72,19 @@ impl Rules {
         self.cache_key.is_some()
     }
 
+    /// `counts` is called only if the route has limits for this client.
+    pub fn limit<'a>(
+        &self,
+        client: IpAddr,
+        counts: impl FnOnce() -> &'a Arc<ClientCounts>,
+        now: Instant,
+    ) -> Result<Option<InFlight>, Reply> {
+        match &self.options.client_limits {
+            Some(limits) if !self.exempt_from_limits.contains(client) => counts().admit(limits, client, now),
+            _ => Ok(None),
+        }
+    }
+
     /// In the order of the stages.
     pub(crate) fn describe(&self) -> Vec<String> {
         let (guards, options) = (&self.guards, &self.options);
@@ -83,17 +101,11 @@ impl Rules {
         lines.extend(addresses::describe(&guards.addresses));
         lines
             .extend(guards.basic.as_ref().map(|it| format!("require the password of one of {} users", it.users.len())));
-        lines.extend(
-            guards
-                .external
-                .as_ref()
-                .map(|it| format!("ask {}{} whether to let it in", it.request.host, it.request.target)),
-        );
+        lines.extend(guards.external.as_ref().map(|it| format!("ask {} whether to let it in", it.request)));
         lines.extend(guards.any_will_do.then(|| "let it in if any of these checks does".to_owned()));
         lines.extend(options.forwarding.as_ref().map(|_| "set forwarding headers as ingress-nginx does".to_owned()));
         lines.extend(options.buffers_request.then(|| "read the body before sending any of it".to_owned()));
-        lines
-            .extend(options.mirror.as_ref().map(|it| format!("mirror it to {}{}", it.request.host, it.request.target)));
+        lines.extend(options.mirrors.iter().map(mirror::describe));
         lines.extend(options.canary.as_deref().map(balancing::describe_canary));
         lines.extend(options.balancing.as_deref().map(balancing::describe));
         lines.extend(options.retries.as_deref().map(crate::retry::describe));
@@ -120,7 +132,7 @@ fn templates<'a>(guards: &'a Guards, options: &'a RouteOptions) -> Vec<&'a Templ
     all.extend(options.rewrite.iter().flat_map(|it| it.templates()));
     all.extend(guards.client_certificate.iter().flat_map(|it| &it.error_page));
     all.extend(guards.external.iter().flat_map(|it| it.request.templates().chain(&it.sign_in).chain(&it.cache_key)));
-    all.extend(options.mirror.iter().flat_map(|it| it.request.templates()));
+    all.extend(options.mirrors.iter().flat_map(|it| it.request.templates()));
     all.extend(
         all_balancing(options).filter_map(|it| if let Balancing::ByKey { key, .. } = it { Some(key) } else { None }),
     );

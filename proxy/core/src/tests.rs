@@ -42,6 +42,7 @@ impl Scene {
         }));
         let peer = Peer {
             address: from.parse().unwrap(),
+            port: 0,
             local: "10.9.9.9:80".parse().unwrap(),
             over_tls: false,
             port_id: None,

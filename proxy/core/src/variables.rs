@@ -37,7 +37,7 @@ pub(crate) struct Scope {
 
 /// On the certificate that a client has presented.
 pub struct CertificateReport {
-    pub(crate) fault: Option<String>,
+    pub fault: Option<String>,
     pub(crate) names: Option<ClientNames>,
 }
 

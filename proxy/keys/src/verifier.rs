@@ -45,6 +45,26 @@ impl Trusted {
         self.check_name(&chain[0], &chain[1..], name)
     }
 
+    /// The same for a backend that is known by other names than the one that it is asked for. Any of them will do.
+    pub fn check_alternative_names(
+        &self,
+        chain: &[CertificateDer<'_>],
+        dns_names: &[String],
+        uris: &[String],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        self.check_chain(chain, KeyUsage::server_auth(), now)?;
+        let parsed = EndEntityCert::try_from(&chain[0]).map_err(|_| CertificateError::NotValidForName)?;
+        let is_wanted = |own: &str| dns_names.iter().any(|name| covers(own, name) || covers(name, own));
+        if parsed.valid_dns_names().any(is_wanted)
+            || parsed.valid_uri_names().any(|own| uris.iter().any(|uri| uri == own))
+        {
+            Ok(())
+        } else {
+            Err(CertificateError::NotValidForName.into())
+        }
+    }
+
     pub(crate) fn check_chain(
         &self,
         chain: &[CertificateDer<'_>],

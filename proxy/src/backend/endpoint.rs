@@ -5,6 +5,7 @@ use std::rc::Rc;
 use dlv_list::VecList;
 use evenkeel_core::health::{Fitness, Health};
 use evenkeel_runtime::Instant;
+use tokio::io::AsyncWriteExt;
 
 use super::{BackendConfig, BackendError, handshake, http1, http2};
 use crate::net::pressure::Descriptor;
@@ -40,9 +41,11 @@ impl Endpoint {
         self.health.borrow().fitness(Instant::recent())
     }
 
-    pub(super) async fn open(&self, tenant: &Tenant) -> Result<Stream, BackendError> {
+    /// `preamble` goes first, before any TLS.
+    pub(super) async fn open(&self, tenant: &Tenant, preamble: &[u8]) -> Result<Stream, BackendError> {
         let descriptor = Descriptor::reserve().await;
-        let socket = Socket::connect(self.address, descriptor).await.map_err(BackendError::of_connect)?;
+        let mut socket = Socket::connect(self.address, descriptor).await.map_err(BackendError::of_connect)?;
+        socket.write_all(preamble).await.map_err(BackendError::of_connect)?;
         match &self.config.tls {
             Some((_, connector)) => handshake::run(connector, socket, tenant).await,
             None => Ok(Stream::new(Transport::Plain(socket))),

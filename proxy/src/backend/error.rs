@@ -24,7 +24,7 @@ impl BackendError {
         Self { cause, detail: Some(detail[..detail.floor_char_boundary(MAX_DETAIL)].into()) }
     }
 
-    pub(super) fn of_connect(error: io::Error) -> Self {
+    pub(crate) fn of_connect(error: io::Error) -> Self {
         let cause = match error.raw_os_error() {
             Some(libc::ECONNREFUSED | libc::ECONNRESET) => Cause::ConnectionRefused,
             Some(libc::ETIMEDOUT) => Cause::ConnectTimeout,

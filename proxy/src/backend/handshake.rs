@@ -5,7 +5,7 @@ use std::io;
 
 use evenkeel_core::cause::Cause;
 use rustls::ClientConnection;
-use rustls::pki_types::UnixTime;
+
 use tokio::io::AsyncWriteExt;
 use tokio_rustls::TlsConnector;
 
@@ -30,10 +30,9 @@ pub(super) async fn run(connector: &Connector, mut socket: Socket, tenant: &Tena
     let handshake =
         TlsConnector::from(connector.config.clone()).connect_with(connector.server_name.clone(), socket, adopt);
     let tls = handshake.await.map_err(BackendError::of_handshake)?;
-    if let Some(trusted) = connector.trusted.clone() {
+    if let Some(check) = connector.checker() {
         let chain = tls.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-        let name = connector.server_name.clone();
-        let checked = tenant.offload(move || trusted.check(&chain, &name, UnixTime::now())).await;
+        let checked = tenant.offload(move || check(&chain)).await;
         checked.ok_or(Cause::Local)?.map_err(|error| BackendError::new(Cause::Certificate, error))?;
     }
     Ok(Stream::new(Transport::Tls(Box::new(tls.into()))))

@@ -365,7 +365,7 @@ async fn handshake(
 ) -> Result<(SendRequest<Bytes>, Frames), BackendError> {
     let has_spoken = Rc::new(Cell::new(false));
     let tenant = connection.terms.borrow().tenant.clone();
-    let wire = Wire::new(endpoint.open(&tenant).await?, has_spoken.clone(), connection.bodies.clone());
+    let wire = Wire::new(endpoint.open(&tenant, b"").await?, has_spoken.clone(), connection.bodies.clone());
     let (sender, mut frames) = builder().handshake(wire).await.map_err(BackendError::of_http2)?;
     let settled = poll_fn(|cx| match Pin::new(&mut frames).poll(cx) {
         Poll::Ready(Ok(())) => Poll::Ready(Err(Cause::Closed.into())),

@@ -3,6 +3,7 @@
 mod balance;
 mod endpoint;
 mod error;
+pub(crate) mod failures;
 mod handshake;
 mod http1;
 mod http2;

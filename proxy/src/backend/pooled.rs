@@ -18,7 +18,7 @@ use super::private::PrivateConnections;
 use super::{BackendError, http1, http2};
 use crate::body::{Body, BodyWriter};
 use crate::net::Stream;
-use crate::tenant::Terms;
+use crate::tenant::{Tenant, Terms};
 
 /// Counts towards an endpoint's load for as long as it lives.
 pub(crate) struct EndpointPick {
@@ -71,9 +71,9 @@ impl EndpointPick {
 
     /// Takes a pooled connection, or gives the pick back.
     pub(crate) fn reuse(self, terms: &Terms) -> Result<PooledConnection, Self> {
-        let slot = match self.endpoint.config.protocol {
-            BackendProtocol::Http1 => http1::reuse(&self.endpoint, terms).map(Slot::Http1),
-            BackendProtocol::Http2 => http2::reuse(&self.endpoint, terms).map(Slot::Http2),
+        let slot = match self.is_multiplexed() {
+            false => http1::reuse(&self.endpoint, terms).map(Slot::Http1),
+            true => http2::reuse(&self.endpoint, terms).map(Slot::Http2),
         };
         match slot {
             Some(slot) => Ok(PooledConnection { slot, pick: self, is_reused: true }),
@@ -88,12 +88,26 @@ impl EndpointPick {
     /// The connection has a pick of its own, so that this one is left to take the blame if there is none in time.
     pub(crate) async fn connect(&self, terms: &Terms) -> Result<PooledConnection, BackendError> {
         let endpoint = &self.endpoint;
-        let slot = match endpoint.config.protocol {
-            BackendProtocol::Http1 => Slot::Http1(http1::start(endpoint, endpoint.open(&terms.tenant).await?, terms)),
-            BackendProtocol::Http2 => Slot::Http2(http2::connect(endpoint, terms).await?),
+        let slot = match self.is_multiplexed() {
+            false => Slot::Http1(http1::start(endpoint, endpoint.open(&terms.tenant, b"").await?, terms)),
+            true => Slot::Http2(http2::connect(endpoint, terms).await?),
         };
         endpoint.health.borrow_mut().handle_connected();
         Ok(PooledConnection { slot, pick: Self::new(endpoint.clone()), is_reused: false })
+    }
+
+    /// For a client's own bytes, which `preamble` goes before. No pool ever has the connection.
+    pub(crate) async fn open_for_relay(&self, tenant: &Tenant, preamble: &[u8]) -> Result<Stream, BackendError> {
+        let stream = self.endpoint.open(tenant, preamble).await?;
+        self.note_reached();
+        Ok(stream)
+    }
+
+    /// For an endpoint that gets no requests, and so gives no answers to judge it by.
+    pub(crate) fn note_reached(&self) {
+        let mut health = self.endpoint.health.borrow_mut();
+        health.handle_connected();
+        health.handle_answer();
     }
 
     pub(crate) fn note_unreachable(&self) {

@@ -62,13 +62,6 @@ impl BufferedBody {
         Poll::Ready(Ok(true))
     }
 
-    /// `None` unless all of it has been read ahead. The two share their memory.
-    pub(crate) fn copy(&self) -> Option<Body> {
-        let copy =
-            || Self { blocks: self.blocks.clone(), length: self.length, ..Self::new(Body::default(), &self.tenant) };
-        (self.rest.is_ended() && self.open_block.is_empty()).then(|| Body::Buffered(Box::new(copy())))
-    }
-
     pub(super) fn remaining(&self) -> Option<u64> {
         Some(self.length + self.rest.remaining()?)
     }
@@ -85,8 +78,7 @@ impl BufferedBody {
         Poll::Ready(Ok(Some(Frame::Data(Chunk::Shared(block)))))
     }
 
-    /// From the task that holds it.
-    pub(crate) fn update_ledger(&self) {
+    fn update_ledger(&self) {
         let held =
             Held { sockets: 0, bytes: self.length + (self.open_block.capacity() - self.open_block.len()) as u64 };
         self.ledger_entry.set(&self.tenant, current_task(), Stage::Stream, held);

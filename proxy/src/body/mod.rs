@@ -3,6 +3,7 @@
 //! A body is read frame by frame, each only when the other side has room for it.
 
 mod buffered;
+mod copied;
 mod http1;
 mod http2;
 mod replay;
@@ -20,6 +21,7 @@ use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
 
 pub(crate) use self::buffered::BufferedBody;
+pub(crate) use self::copied::CopiedBody;
 use self::http1::Http1Body;
 pub(crate) use self::http1::{Reading, SharedStream};
 use self::http2::Http2Body;
@@ -35,6 +37,7 @@ pub(crate) enum Body {
     Http2(Http2Body),
     Replayed(ReplayReader),
     Buffered(Box<BufferedBody>),
+    Copied(Box<CopiedBody>),
     /// The proxy makes it as it goes, from the cache for one.
     Generated {
         pieces: LocalBoxStream<'static, Result<Bytes, Failure>>,
@@ -72,6 +75,7 @@ impl Body {
             Self::Http2(body) => body.remaining(),
             Self::Replayed(body) => body.remaining(),
             Self::Buffered(body) => body.remaining(),
+            Self::Copied(body) => body.source().remaining(),
             Self::Generated { remaining, .. } => *remaining,
         }
     }
@@ -82,6 +86,7 @@ impl Body {
             Self::Http2(body) => body.is_ended(),
             Self::Replayed(body) => body.is_ended(),
             Self::Buffered(body) => body.is_ended(),
+            Self::Copied(body) => body.source().is_ended(),
             _ => self.remaining() == Some(0),
         }
     }
@@ -103,6 +108,7 @@ impl Body {
             Self::Http2(body) => body.poll_frame(cx),
             Self::Replayed(body) => body.poll_frame(cx),
             Self::Buffered(body) => body.poll_frame(cx),
+            Self::Copied(body) => body.poll_frame(cx),
             Self::Generated { pieces, remaining } => loop {
                 let piece = ready!(pieces.poll_next_unpin(cx)).transpose().map_err(BodyError::Failed)?;
                 let Some(piece) = piece else { return Poll::Ready(Ok(None)) };

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::handover::{HEARTBEAT, Inherited, PeerProxies, Role, Status};
+use super::listeners::Port;
 use super::port_set::{PortSet, assign};
 use super::{Proxy, sleep, within};
 use crate::server::{Arrival, Drain, ExportedConnection};
@@ -100,8 +101,7 @@ impl<'a> Lifecycle<'a> {
         let mut ports = PortSet::open(ports)?;
         ports.follow(proxy, &mut inherited, !peers.is_empty()).await?;
         let standby = if peers.is_empty() { 0 } else { proxy.options.succession.standby_seconds };
-        let status =
-            Status { role: Role::Standby, joined: evenkeel_runtime::Instant::now().as_nanos(), addresses: Vec::new() };
+        let status = Status::new(Role::Standby, evenkeel_runtime::Instant::now().as_nanos());
         let standby_ends = Instant::now() + Duration::from_secs(standby.into());
         Ok(Self {
             proxy,
@@ -127,12 +127,11 @@ impl<'a> Lifecycle<'a> {
             self.ports.follow(self.proxy, &mut Inherited::new(), !self.peers.is_empty()).await?;
         }
         self.ports.all.iter_mut().for_each(|port| port.is_private &= !self.peers.is_empty());
-        self.status.addresses =
-            self.ports.all.iter().filter(|port| !port.is_private).map(|port| port.address).collect();
+        self.status.set_bindings(self.ports.all.iter().filter(|port| !port.is_private).map(Port::binding));
         for port in &mut self.ports.all {
             // A peer would have no copy of a new socket, so what was queued on it would die with this proxy.
             let has_grown = self.peers.is_empty() && port.widen(self.proxy.workers.len())?;
-            let accepts = port.is_private || self.status.accepts_on(port.address, self.peers.statuses());
+            let accepts = port.is_private || self.status.accepts_on(port.binding(), self.peers.statuses());
             if std::mem::replace(&mut port.is_accepting, accepts) != accepts || has_grown {
                 assign(self.proxy, port).await?;
             }

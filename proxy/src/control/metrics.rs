@@ -19,7 +19,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::Proxy;
 use crate::net::pressure;
-use crate::tenant::{CacheResult, Counts, Shed, Traffic};
+use crate::tenant::{CacheResult, Counts, Layer4, Shed, Traffic};
 use crate::worker::{TenantReport, Worker, WorkerReport};
 use crate::worker_config::UNROUTED;
 
@@ -153,6 +153,10 @@ impl Sheet {
         for (cause, count) in Cause::ALL.iter().zip(counts.backend_errors).filter(|(_, count)| *count > 0) {
             let help = "Attempts at a backend that failed, whether or not another followed";
             self.add("tenant_backend_errors", help, with(&tenant, "cause", cause.label()), Sample::Count(count));
+        }
+        for (protocol, count) in Layer4::ALL.iter().zip(counts.relays).filter(|(_, count)| *count > 0) {
+            let help = "Connections and UDP sessions that its routes have taken whole";
+            self.add("tenant_relays", help, with(&tenant, "protocol", protocol.label()), Sample::Count(count));
         }
         for (result, count) in [("sent", counts.retries), ("over_budget", counts.retries_over_budget)] {
             if count > 0 {

@@ -185,6 +185,10 @@ impl Preparer {
                 touched.ports = true;
                 self.edits.push(TableEdit::Port(number, port));
             }
+            Change::UdpPort(number, port) => {
+                touched.ports = true;
+                self.edits.push(TableEdit::UdpPort(number, port));
+            }
             Change::Host(key, host) => {
                 if let Some(old) = &old_host {
                     self.users.remove(old);

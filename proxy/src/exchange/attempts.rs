@@ -12,12 +12,12 @@ use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{RequestHead, ResponseHead};
 use evenkeel_core::hop::{self, HopOptions, has_connection_bound_credentials};
 use evenkeel_core::retry::{Outcome, Permission, Retries, Setback};
-use evenkeel_runtime::{Instant, expect_answer, poll_operation};
+use evenkeel_runtime::{Instant, Timer, expect_answer, poll_operation};
 use http::StatusCode;
 
+use super::Response;
 use super::state::Exchange;
-use super::{Response, backend_errors};
-use crate::backend::{Backend, BackendError, EndpointPick, PooledConnection, SendError};
+use crate::backend::{Backend, BackendError, EndpointPick, PooledConnection, SendError, failures};
 use crate::body::{Body, Replay};
 use crate::net::pressure;
 
@@ -84,6 +84,12 @@ impl Destination {
             _ => self.backend.pick(tried),
         }
     }
+
+    /// The same for a retry.
+    fn pick_again(&self, tried: &[SocketAddr]) -> Option<EndpointPick> {
+        let may_return = self.retries.as_ref().is_some_and(|rules| rules.may_return);
+        self.pick(tried).or_else(|| self.pick(&[]).filter(|_| may_return))
+    }
 }
 
 /// For a response that goes straight to the client.
@@ -123,28 +129,30 @@ pub(super) async fn send(
     };
     let mut pick = destination.pick(&[]).ok_or(Failure::NoEndpoints)?;
     loop {
-        let unanswered = match attempts.connect(pick).await {
-            Ok(mut connection) => match attempts.ask(&mut connection).await {
-                Ok((head, body)) => {
-                    connection.note_answer();
-                    if let Some(next) = attempts.retry_after_status(&connection, head.status) {
-                        pick = next;
-                        continue;
+        pick = 'next: {
+            let unanswered = match attempts.connect(pick).await {
+                Ok(mut connection) => match attempts.ask(&mut connection).await {
+                    Ok((head, body)) => {
+                        connection.note_answer();
+                        if let Some(next) = attempts.retry_after_status(&connection, head.status) {
+                            break 'next next;
+                        }
+                        exchange.hold_backend(connection, head.status);
+                        if body.is_in_memory() && head.status != StatusCode::SWITCHING_PROTOCOLS {
+                            exchange.note_response_read();
+                        }
+                        return Ok((head, body));
                     }
-                    exchange.hold_backend(connection, head.status);
-                    if body.is_in_memory() && head.status != StatusCode::SWITCHING_PROTOCOLS {
-                        exchange.note_response_read();
-                    }
-                    return Ok((head, body));
-                }
+                    Err(unanswered) => unanswered,
+                },
                 Err(unanswered) => unanswered,
-            },
-            Err(unanswered) => unanswered,
+            };
+            match unanswered {
+                Unanswered::Missed(miss) => attempts.recover(&miss)?,
+                Unanswered::GivenUp(failure) => return Err(failure),
+            }
         };
-        pick = match unanswered {
-            Unanswered::Missed(miss) => attempts.recover(&miss)?,
-            Unanswered::GivenUp(failure) => return Err(failure),
-        };
+        attempts.back_off().await?;
     }
 }
 
@@ -153,9 +161,8 @@ impl Attempts<'_> {
         let (exchange, tracker) = (self.exchange, self.exchange.tracker);
         if let Some(mut entry) = tracker.record.entry() {
             entry.note_id(self.request);
-            entry.endpoint = Some(pick.address());
-            entry.attempts += 1;
         }
+        tracker.record.note_attempt(pick.address());
         if self.may_reuse {
             if self.destination.is_private
                 && self.failed.is_empty()
@@ -233,12 +240,12 @@ impl Attempts<'_> {
     #[cold]
     fn recover(&mut self, miss: &Miss) -> Result<EndpointPick, Failure> {
         let tracker = self.exchange.tracker;
-        backend_errors::count(tracker, &miss.error);
+        failures::count(tracker, &miss.error);
         let next = self.prepare_retry(miss);
         // A healthy backend closes connections too.
         let is_ordinary = matches!(miss.setback, Setback::Unprocessed | Setback::Stale);
         if next.is_none() || !is_ordinary {
-            backend_errors::warn(tracker, miss.endpoint, &miss.error);
+            failures::warn(tracker, miss.endpoint, &miss.error);
         }
         next.ok_or(miss.failure)
     }
@@ -267,8 +274,17 @@ impl Attempts<'_> {
         let permission = self.ask_rules(self.destination.retries.as_ref()?, Outcome::Status(status.as_u16()));
         self.begin_again(permission, |attempts| {
             attempts.failed.push(connection.address());
-            attempts.destination.pick(&attempts.failed)
+            attempts.destination.pick_again(&attempts.failed)
         })
+    }
+
+    async fn back_off(&self) -> Result<(), Failure> {
+        let Some(rules) = &self.destination.retries else { return Ok(()) };
+        self.exchange.tracker.note(Event::BackingOff);
+        if rules.backoff.is_zero() {
+            return Ok(());
+        }
+        Box::pin(async { self.exchange.with_timeout(Timer::default().sleep(rules.backoff)).await }).await
     }
 
     fn ask_rules(&mut self, rules: &RetryRules, outcome: Outcome) -> Permission {
@@ -309,7 +325,7 @@ impl Attempts<'_> {
                 return Some(other);
             }
         }
-        destination.pick(&self.failed)
+        destination.pick_again(&self.failed)
     }
 }
 

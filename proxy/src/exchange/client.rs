@@ -62,7 +62,11 @@ impl Client {
     /// Whether its handshake was for the host of this request. One with no name stands for any.
     pub(super) fn was_named_by(&self, head: &RequestHead) -> bool {
         let host = head.authority().and_then(|authority| host::canonical(str::from_utf8(authority).ok()?));
-        self.tls.as_ref().and_then(|tls| tls.server_name.as_deref()).is_none_or(|name| host::canonical(name) == host)
+        self.server_name().is_none_or(|name| host::canonical(name) == host)
+    }
+
+    pub(super) fn server_name(&self) -> Option<&str> {
+        self.tls.as_ref()?.server_name.as_deref()
     }
 
     pub(crate) fn peer(&self) -> &Peer {

@@ -4,7 +4,7 @@
 //! then does everything: it sends the request, writes the response, watches the client and keeps the timeouts.
 
 mod attempts;
-mod backend_errors;
+
 mod cache;
 mod client;
 mod fetch;

@@ -7,7 +7,7 @@ use evenkeel_cache::TenantCache;
 use evenkeel_config::Name;
 use evenkeel_config::regex::StepLimit;
 use evenkeel_core::deadlines::Deadlines;
-use evenkeel_core::decide::{Progress, Verdict, decide, expected_tenant};
+use evenkeel_core::decide::{Progress, Verdict, decide, expected_tenant, is_misdirected};
 use evenkeel_core::failure::Failure;
 use evenkeel_core::forwarded::ClientIdentity;
 use evenkeel_core::head::{RequestHead, ResponseHead};
@@ -17,7 +17,7 @@ use evenkeel_runtime::{Instant, count_work, current_task, join, spend};
 
 use super::Client;
 use crate::backend::Backend;
-use crate::tenant::{Entry, Held, LedgerEntry, Record, Stage, Tenant, Terms, Tracker};
+use crate::tenant::{Entry, Held, LedgerEntry, Stage, Tenant, Tracker};
 
 /// A head with its other forms and its indexes takes at most this many times its size.
 const MEMORY_PER_BYTE: u64 = 8;
@@ -97,12 +97,17 @@ fn step(client: &Client, routing: Routing) -> Result<Routed, Box<Routing>> {
     let config = &*client.config.borrow();
     let decided = decide(config, client.peer(), &mut head, &mut progress);
     count_work(progress.work.take());
-    let Ok(decision) = decided else { return Err(Box::new(Routing { head, entry, progress })) };
+    let Ok(mut decision) = decided else { return Err(Box::new(Routing { head, entry, progress })) };
+    if let Some(name) = client.server_name().filter(|_| config.router.has_listeners()) {
+        if is_misdirected(&config.router, client.peer(), name, &head, decision.route, &mut progress.work) {
+            decision.verdict = Err(Failure::Misdirected);
+            decision.policies = Policies::default();
+        }
+        count_work(progress.work.take());
+    }
 
     let target = decision.route.map(|route| route.target);
-    let tenant = config.tenant_or_unrouted(decision.tenant).clone();
-    let profile = target.and_then(|target| config.profiles.get(target.profile.as_ref()?)).cloned();
-    let mut record = Record::new(target.and_then(|target| config.traffic_of(&target.source).cloned()));
+    let (terms, mut record) = config.terms_and_record(decision.tenant, target);
     if let Some(mut entry) = entry {
         entry.client = decision.client.address;
         entry.route = target.map(|target| target.source.clone());
@@ -110,14 +115,15 @@ fn step(client: &Client, routing: Routing) -> Result<Routed, Box<Routing>> {
     }
     let plan = match decision.verdict {
         Ok(Verdict::Forward { name, backend }) => {
-            let cache = tenant.cache.borrow().clone().map(|cache| CacheScope { cache, backend_name: name.clone() });
+            let cache =
+                terms.tenant.cache.borrow().clone().map(|cache| CacheScope { cache, backend_name: name.clone() });
             Plan::Forward { backend: backend.clone(), cache }
         }
         Ok(Verdict::Answer(_, response)) => Plan::Answer(response),
         Err(failure) => Plan::Fail(failure),
     };
     let deadlines = Deadlines::new(Instant::recent(), decision.policies.timeouts());
-    let tracker = Tracker::new(Terms { tenant, profile }, record, deadlines);
+    let tracker = Tracker::new(terms, record, deadlines);
     Ok(Routed { tracker, head, identity: decision.client, policies: decision.policies, plan })
 }
 

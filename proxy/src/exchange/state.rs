@@ -21,8 +21,8 @@ use evenkeel_runtime::{Deadline, Instant, Timer, is_stepping_aside};
 use http::StatusCode;
 
 use super::pump::{Pump, PumpError};
-use super::{Client, Responder, backend_errors};
-use crate::backend::{BackendError, Endpoint, PooledConnection, PrivateConnections};
+use super::{Client, Responder};
+use crate::backend::{BackendError, Endpoint, PooledConnection, PrivateConnections, failures};
 use crate::body::{Body, BodyError, BodyWriter};
 use crate::tenant::Tracker;
 
@@ -228,8 +228,8 @@ impl<'a> Exchange<'a> {
         let error = if error == BodyError::Malformed { Cause::Malformed } else { Cause::Closed };
         let error = BackendError::new(error, "in the response's body");
         if let Some(backend) = &*self.backend.borrow() {
-            backend_errors::count(self.tracker, &error);
-            backend_errors::warn(self.tracker, backend.address(), &error);
+            failures::count(self.tracker, &error);
+            failures::warn(self.tracker, backend.address(), &error);
         }
     }
 

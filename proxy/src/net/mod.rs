@@ -6,6 +6,7 @@ pub(crate) mod pressure;
 mod socket;
 mod stream;
 pub(crate) mod tls;
+pub(crate) mod udp;
 
 pub(crate) use self::linger::close;
 pub(crate) use self::listener::Listener;

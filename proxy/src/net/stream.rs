@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::BufMut;
 use evenkeel_core::buffer::{BULK_SIZE, Buffer, READ_SIZE};
 use evenkeel_core::http1::Encoder;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -40,6 +41,15 @@ impl Stream {
     /// The same, for the middle of a long body.
     pub(crate) fn poll_fill_in_bulk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
         self.poll_fill_with(BULK_SIZE, cx)
+    }
+
+    /// The same, adding no more than `most` bytes.
+    pub(crate) fn poll_fill_up_to(&mut self, most: usize, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        if let Transport::Plain(socket) = &mut self.transport {
+            ready!(socket.poll_readable(cx));
+        }
+        let read = |bytes: &mut Vec<u8>| poll_read_buf(Pin::new(&mut self.transport), cx, &mut bytes.limit(most));
+        self.unread.append_with(most, read).map_ok(|count| count > 0)
     }
 
     /// Whether more arrived.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use evenkeel_config::{BackendProtocol, BackendTls, Handshake, KeyPair, TlsOptions, TlsVersions};
+use evenkeel_config::{BackendProtocol, BackendTls, Handshake, KeyPair, SubjectName, TlsOptions, TlsVersions};
 use evenkeel_core::router::CertificateNames;
 use evenkeel_keys::{KeyVerifier, PROVIDER, Trusted, certified_key};
 use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::{NoServerSessionStorage, ProducesTickets};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
@@ -35,7 +35,9 @@ pub(crate) struct Connector {
     pub(crate) config: Arc<ClientConfig>,
     pub(crate) server_name: ServerName<'static>,
     /// With none the traffic is encrypted, but the peer is not identified.
-    pub(crate) trusted: Option<Arc<Trusted>>,
+    trusted: Option<Arc<Trusted>>,
+    /// With any, the certificate must have one of them in place of `server_name`.
+    subject_names: Arc<[SubjectName]>,
     /// With the certificate that the proxy presents.
     pub(crate) signs_slowly: bool,
 }
@@ -54,6 +56,13 @@ impl Identity {
             handshake,
             if handshake.asks_for_certificate { &self.asking_tickets } else { &self.usual.ticketer },
         )
+    }
+
+    /// For connections whose bytes are relayed, so that no protocol is promised.
+    pub(crate) fn config_for_relay(&self) -> Arc<ServerConfig> {
+        let mut config = ServerConfig::clone(&self.usual);
+        config.alpn_protocols.clear();
+        Arc::new(config)
     }
 
     pub(crate) fn suits(&self, client_schemes: &[SignatureScheme]) -> bool {
@@ -89,7 +98,7 @@ impl Identities {
 
 impl Connector {
     pub(crate) fn new(tls: &BackendTls, protocol: BackendProtocol) -> Result<Self> {
-        let TlsOptions { hides_name, identity, max_intermediates, versions } = &tls.options;
+        let TlsOptions { hides_name, identity, max_intermediates, versions, subject_names } = &tls.options;
         let builder =
             ClientConfig::builder_with_provider(PROVIDER.clone()).with_protocol_versions(versions_of(*versions))?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(KeyVerifier));
@@ -102,10 +111,33 @@ impl Connector {
             config = builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
         }
         config.enable_sni = !hides_name;
-        config.alpn_protocols = vec![if protocol == BackendProtocol::Http2 { "h2" } else { "http/1.1" }.into()];
+        config.alpn_protocols = match protocol {
+            BackendProtocol::Http1 => vec![b"http/1.1".to_vec()],
+            BackendProtocol::Http2 => vec![b"h2".to_vec()],
+            BackendProtocol::Tcp | BackendProtocol::Udp => Vec::new(),
+        };
         // Its cache would put a lock between the workers, and connections are pooled anyway.
         config.resumption = rustls::client::Resumption::disabled();
-        Ok(Self { config: Arc::new(config), server_name: tls.server_name.clone().try_into()?, trusted, signs_slowly })
+        let (server_name, subject_names) = (tls.server_name.clone().try_into()?, subject_names[..].into());
+        Ok(Self { config: Arc::new(config), server_name, trusted, subject_names, signs_slowly })
+    }
+
+    /// What checks the backend's certificates, which may take long. `None` if they are not checked.
+    pub(crate) fn checker(&self) -> Option<impl FnOnce(&[CertificateDer<'_>]) -> Result<(), rustls::Error> + use<>> {
+        let (trusted, name, others) = (self.trusted.clone()?, self.server_name.clone(), self.subject_names.clone());
+        Some(move |chain: &[CertificateDer<'_>]| {
+            let (mut dns_names, mut uris) = (Vec::new(), Vec::new());
+            for other in others.iter().cloned() {
+                match other {
+                    SubjectName::Dns(name) => dns_names.push(name),
+                    SubjectName::Uri(uri) => uris.push(uri),
+                }
+            }
+            match others.is_empty() {
+                true => trusted.check(chain, &name, UnixTime::now()),
+                false => trusted.check_alternative_names(chain, &dns_names, &uris, UnixTime::now()),
+            }
+        })
     }
 }
 

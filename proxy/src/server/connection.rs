@@ -29,6 +29,8 @@ pub(super) struct Connection {
 pub(super) enum Next {
     ProxyHeader,
     Handshake,
+    /// On a port whose connections are relayed as they come.
+    Relay,
     FirstRequest,
     Request,
 }
@@ -60,7 +62,13 @@ impl Arrival {
     pub(crate) fn accepted(socket: TcpStream, address: SocketAddr, info: ListenerInfo) -> io::Result<Self> {
         let mut local = socket.local_addr()?;
         local.set_port(info.public_port.unwrap_or(local.port()));
-        let peer = Peer { address: address.ip().to_canonical(), local, over_tls: info.over_tls, port_id: info.port_id };
+        let peer = Peer {
+            address: address.ip().to_canonical(),
+            port: address.port(),
+            local,
+            over_tls: info.over_tls,
+            port_id: info.port_id,
+        };
         let stream = Stream::new(Transport::Plain(Socket::from(OwnedFd::from(socket))));
         let connection = Connection { stream, peer, next: Next::ProxyHeader, since: Instant::now(), is_shared: false };
         Ok(Self { connection, moved: None, tunnel: None })

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::connection::{Arrival, Connection, Moved, Next};
 use crate::net::{Socket, Stream, Transport};
-use crate::relay::Flow;
+use crate::relay::{Flow, MAX_HELD};
 
 pub(crate) struct ExportedConnection {
     pub(crate) record: ExportRecord,
@@ -47,6 +47,9 @@ pub(super) struct TunnelRecord {
     /// Its route's own timeout, in seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) idle_timeout: Option<NonZeroU32>,
+    /// A route has taken the connection whole, with no request.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_raw: bool,
 }
 
 /// The backend's half of a tunnel.
@@ -56,7 +59,7 @@ pub(super) struct TunnelBackend {
 }
 
 impl ExportedConnection {
-    pub(crate) const MAX_BYTES: usize = 64 << 10;
+    pub(crate) const MAX_BYTES: usize = MAX_HELD;
 
     /// TLS state cannot leave the process.
     pub(super) fn can_hold(streams: &[&Stream]) -> bool {
@@ -99,7 +102,13 @@ impl TryFrom<ExportedConnection> for Arrival {
         };
         let connection = Connection {
             stream: stream(from_client)?,
-            peer: Peer { address: record.client, local: record.local, over_tls: false, port_id: record.port_id },
+            peer: Peer {
+                address: record.client,
+                port: 0,
+                local: record.local,
+                over_tls: false,
+                port_id: record.port_id,
+            },
             next: if record.has_served { Next::Request } else { Next::FirstRequest },
             since: Instant::from_nanos(record.since),
             is_shared: record.is_shared,

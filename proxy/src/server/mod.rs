@@ -7,7 +7,10 @@ mod handshake;
 mod http1;
 mod http2;
 mod placement;
+mod relayed;
+mod tcp;
 mod tunnel;
+mod udp;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::ops::Deref;
@@ -21,6 +24,7 @@ use tokio::sync::mpsc;
 pub(crate) use self::connection::{Arrival, ListenerInfo, serve};
 pub(crate) use self::export::{ExportRecord, ExportedConnection};
 pub(crate) use self::placement::{Mailbox, WorkerHandle};
+pub(crate) use self::udp::serve_udp;
 use crate::net::tls::Identity;
 use crate::worker_config::{BaseConfig, Update, WorkerConfig};
 

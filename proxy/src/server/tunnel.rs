@@ -1,4 +1,4 @@
-//! A connection that has switched protocols. It is relayed until it ends, or moves to a successor.
+//! A connection that has switched protocols, or that a route has taken whole. It is relayed until it ends, or moves to a successor.
 
 use std::future::poll_fn;
 use std::num::NonZeroU32;
@@ -28,7 +28,7 @@ pub(super) async fn resume(account: &ConnectionAccount, connection: Connection, 
     tracker.enter_ledger(true);
     join(&tracker.tenant().account).await;
     let [inward, outward] = record.flows;
-    run(account, connection, stream, ByDirection { inward, outward }, tracker).await;
+    run(account, connection, stream, ByDirection { inward, outward }, tracker, record.is_raw).await;
 }
 
 pub(super) async fn run(
@@ -37,9 +37,10 @@ pub(super) async fn run(
     backend: Stream,
     flows: ByDirection<Flow>,
     tracker: Tracker,
+    is_raw: bool,
 ) {
     account.hold(Stage::Carrying, IDLE_BYTES);
-    let mut relay = Relay::new(connection.stream, backend, flows);
+    let mut relay = Relay::new(connection.stream, backend, flows, is_raw);
     let is_to_move = poll_fn(|cx| {
         if account.server.has_successor() && ExportedConnection::can_hold(&[&relay.client, &relay.backend]) {
             return Poll::Ready(true);
@@ -47,6 +48,9 @@ pub(super) async fn run(
         relay.poll(&tracker, cx).map(|()| false)
     });
     if !is_to_move.await {
+        if is_raw {
+            return relay.close_raw();
+        }
         // Both sides get an orderly close even after an error: a reset could destroy a last message on its way, and
         // the protocol inside tells a clean end from a broken one.
         drop((relay.backend, tracker));
@@ -59,6 +63,7 @@ pub(super) async fn run(
         started: deadlines.started().as_nanos(),
         flows: [flows.inward, flows.outward],
         idle_timeout: NonZeroU32::new(deadlines.hop_timeouts().read),
+        is_raw,
     };
     let connection = Connection { stream: relay.client, since: deadlines.last_moved(), ..connection };
     account.send_to_successor(connection, Some(TunnelBackend { stream: relay.backend, record }));

@@ -1,4 +1,4 @@
-//! One line of JSON for each request. A worker formats it on the tenant's time, and a thread of its own writes it.
+//! One line of JSON for each request or relay. A worker formats it on the tenant's time, and a thread of its own writes it.
 
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -100,15 +100,27 @@ impl Entry {
     pub(crate) fn new(client: IpAddr, head: &RequestHead) -> Self {
         let authority = head.authority().map(host_in);
         let mut entry = Self {
+            method: printable(head.method.as_str().as_bytes()),
+            host: authority.or(head.fields.get(Header::Host)).map(printable).unwrap_or_default(),
+            path: printable(head.path()),
+            user_agent: head.fields.get("user-agent").map(printable),
+            ..Self::with_no_request(client, format!("{:?}", head.version), "")
+        };
+        entry.note_id(head);
+        entry
+    }
+
+    pub(crate) fn with_no_request(client: IpAddr, protocol: String, server_name: &str) -> Self {
+        Self {
             time: format!("{:.3}", jiff::Timestamp::now()),
             tenant: Name::default(),
             route: None,
             client,
-            method: printable(head.method.as_str().as_bytes()),
-            host: authority.or(head.fields.get(Header::Host)).map(printable).unwrap_or_default(),
-            path: printable(head.path()),
-            protocol: format!("{:?}", head.version),
-            user_agent: head.fields.get("user-agent").map(printable),
+            method: String::new(),
+            host: printable(server_name.as_bytes()),
+            path: String::new(),
+            protocol,
+            user_agent: None,
             request_id: None,
             status: None,
             failure: None,
@@ -118,9 +130,7 @@ impl Entry {
             bytes_in: 0,
             bytes_out: 0,
             seconds: 0.0,
-        };
-        entry.note_id(head);
-        entry
+        }
     }
 
     /// Again once the request is as the backend will see it.

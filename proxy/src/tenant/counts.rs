@@ -23,6 +23,7 @@ pub(crate) struct Counts {
     pub(crate) traffic: Traffic,
     pub(crate) failures: FailureCounts,
     pub(crate) backend_errors: [u64; Cause::ALL.len()],
+    pub(crate) relays: [u64; Layer4::ALL.len()],
     pub(crate) retries: u64,
     pub(crate) retries_over_budget: u64,
     pub(crate) shed: [u64; Shed::ALL.len()],
@@ -43,6 +44,26 @@ pub(crate) enum CacheResult {
 impl CacheResult {
     /// In the order of the variants.
     pub(crate) const LABELS: [&str; 6] = ["hit", "stale", "revalidated", "collapsed", "miss", "bypass"];
+}
+
+/// What a route that is not HTTP's relays.
+#[derive(Clone, Copy)]
+pub(crate) enum Layer4 {
+    Tcp,
+    Tls,
+    Udp,
+}
+
+impl Layer4 {
+    pub(crate) const ALL: [Self; 3] = [Self::Tcp, Self::Tls, Self::Udp];
+
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Tcp => "TCP",
+            Self::Tls => "TLS",
+            Self::Udp => "UDP",
+        }
+    }
 }
 
 /// Why a connection or an exchange was ended to make room.
@@ -89,6 +110,7 @@ impl AddAssign<&Self> for Counts {
         self.traffic += &other.traffic;
         add_each(&mut self.failures.0, &other.failures.0);
         add_each(&mut self.backend_errors, &other.backend_errors);
+        add_each(&mut self.relays, &other.relays);
         self.retries += other.retries;
         self.retries_over_budget += other.retries_over_budget;
         add_each(&mut self.shed, &other.shed);

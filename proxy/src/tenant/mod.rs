@@ -14,7 +14,7 @@ mod tracker;
 mod verdicts;
 
 pub(crate) use self::access_log::{AccessLog, Entry};
-pub(crate) use self::counts::{CacheResult, Counts, Shed, Traffic};
+pub(crate) use self::counts::{CacheResult, Counts, Layer4, Shed, Traffic};
 pub(crate) use self::ledger::{Held, LedgerEntry, Resource, Stage};
 pub(crate) use self::meter::BodyMeter;
 pub(crate) use self::offload::start_offload_threads;

@@ -1,6 +1,7 @@
 //! What an exchange leaves behind: counts for its tenant and its route, and a line in the access log.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,6 +43,13 @@ impl Record {
 
     pub(crate) fn entry(&self) -> Option<RefMut<'_, Entry>> {
         self.line.as_ref().map(|line| line.entry.borrow_mut())
+    }
+
+    pub(crate) fn note_attempt(&self, endpoint: SocketAddr) {
+        if let Some(mut entry) = self.entry() {
+            entry.endpoint = Some(endpoint);
+            entry.attempts += 1;
+        }
     }
 
     pub(super) fn count_bytes(&self, tenant: &Tenant, direction: Direction, bytes: u64) {

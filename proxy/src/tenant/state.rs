@@ -39,6 +39,7 @@ pub(crate) struct Tenant {
     pub(crate) verdicts: Verdicts,
     pub(crate) mirrors: Permits,
     pub(crate) compressing: Permits,
+    pub(crate) udp_sessions: Permits,
     pub(crate) retry_budget: RefCell<RetryBudget>,
     /// When the log may next say that one of its backends has failed, by cause.
     pub(crate) next_warnings: [Cell<Instant>; Cause::ALL.len()],
@@ -71,6 +72,7 @@ impl Tenant {
             verdicts: Verdicts::default(),
             mirrors: Permits::default(),
             compressing: Permits::default(),
+            udp_sessions: Permits::default(),
             retry_budget: RefCell::default(),
             next_warnings: Default::default(),
             workers: RefCell::new(given.workers.clone()),

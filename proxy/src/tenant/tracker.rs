@@ -115,6 +115,11 @@ impl Tracker {
         self.ledger_entry.set(self.tenant(), current_task(), stage(has_socket), held);
     }
 
+    /// For one that may outlive that task.
+    pub(crate) fn leave_ledger(&self) {
+        self.ledger_entry.release();
+    }
+
     /// Whether it has a backend connection or a file to itself, or is opening one.
     pub(crate) fn hold_socket(&self, has_socket: bool) {
         self.ledger_entry.amend(|current, held| {

@@ -8,19 +8,22 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use evenkeel_config::ListenPort;
+use evenkeel_core::peer::PortId;
 use evenkeel_runtime::{Executor, Task, spawn};
 use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::report::{TenantReport, TenantUse, WorkerReport};
 use crate::net::Listener;
-use crate::server::{ListenerInfo, Mailbox, Server, Shared};
+use crate::net::udp::ListeningSocket;
+use crate::server::{ListenerInfo, Mailbox, Server, Shared, serve_udp};
 use crate::tenant::start_offload_threads;
 
 pub(crate) struct Worker {
     pub(crate) server: Rc<Server>,
-    /// By port.
-    acceptors: RefCell<HashMap<u16, Vec<Task>>>,
+    /// The tasks that accept on each port, or read it.
+    acceptors: RefCell<HashMap<ListenPort, Vec<Task>>>,
 }
 
 /// Work for a worker to do between two turns.
@@ -81,10 +84,27 @@ impl Worker {
         for listener in listeners {
             acceptors.push(spawn(None, accept::accept(self.server.clone(), Listener::new(listener)?, info)));
         }
-        let earlier = self.acceptors.borrow_mut().insert(port, acceptors);
+        self.replace_acceptors(ListenPort::Port(port), acceptors);
+        Ok(())
+    }
+
+    /// The same for a UDP port. Its sessions end with its earlier sockets.
+    pub(crate) fn listen_for_udp(&self, id: PortId, sockets: Vec<std::net::UdpSocket>) -> io::Result<()> {
+        let (mut readers, unrouted) = (Vec::new(), self.server.config().unrouted.clone());
+        for socket in sockets {
+            readers.push(spawn(
+                Some(&unrouted.account),
+                serve_udp(self.server.clone(), ListeningSocket::new(socket)?, id),
+            ));
+        }
+        self.replace_acceptors(id.listen_port(), readers);
+        Ok(())
+    }
+
+    fn replace_acceptors(&self, port: ListenPort, new: Vec<Task>) {
+        let earlier = self.acceptors.borrow_mut().insert(port, new);
         for acceptor in earlier.unwrap_or_default() {
             acceptor.cancel();
         }
-        Ok(())
     }
 }

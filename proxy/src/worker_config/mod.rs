@@ -6,8 +6,9 @@ mod update;
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use evenkeel_config::{self as config, Name, Profile};
+use evenkeel_config::{self as config, Name, Profile, Target};
 use evenkeel_core::decide::{Environment, Globals};
 use evenkeel_core::edit::StripSets;
 use evenkeel_core::router::{Matches, Router, choose_certificate};
@@ -17,7 +18,7 @@ pub(crate) use self::tables::{Slot, TableEdit, Tables};
 pub(crate) use self::update::{Action, ProfileUpdate, Switch, UPDATES_IN_A_STEP, Update};
 use crate::backend::{Backend, BackendConfig};
 use crate::net::tls::Identity;
-use crate::tenant::{AccessLog, Quota, Tenant, TenantConfig, Terms, Traffic};
+use crate::tenant::{AccessLog, Quota, Record, Tenant, TenantConfig, Terms, Traffic};
 
 /// Pays for requests that name no tenant. Real names have a slash, so none can collide with it.
 pub(crate) const UNROUTED: &str = "unrouted";
@@ -86,6 +87,14 @@ impl WorkerConfig {
         tenant
     }
 
+    /// What traffic on a route runs under, and where it is counted.
+    #[inline]
+    pub(crate) fn terms_and_record(&self, tenant: Option<&Name>, target: Option<&Target>) -> (Terms, Record) {
+        let tenant = self.tenant_or_unrouted(tenant).clone();
+        let profile = target.and_then(|target| self.profiles.get(target.profile.as_ref()?)).cloned();
+        (Terms { tenant, profile }, Record::new(target.and_then(|target| self.traffic_of(&target.source).cloned())))
+    }
+
     pub(crate) fn traffic_of(&self, name: &Name) -> Option<&Rc<RefCell<Traffic>>> {
         self.sources[*self.source_slots.get(name)?].as_ref()
     }
@@ -136,6 +145,10 @@ impl Environment for WorkerConfig {
 
     fn https_port(&self) -> Option<u16> {
         self.https_port
+    }
+
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
     }
 
     fn has_key_pair(&self, name: &Name) -> bool {

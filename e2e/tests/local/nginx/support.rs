@@ -52,7 +52,7 @@ async fn those_that_are_refused_close_unless_the_platform_team_can_waive_them_an
             [at("a/web", "/", &annotations), adopted("a/waived", "waived.test", &[("/", "web")], &annotations)];
         let run =
             start_with(&around(origin.address, &objects), &[ADOPTING, &["--nginx-waiver=a/waived"]].concat()).await;
-        let waived = if ["ssl-passthrough", "stream-snippet"].contains(&name) { 503 } else { 200 };
+        let waived = if name == "stream-snippet" { 503 } else { 200 };
         assert_eq!(
             [run.get("a.test", "/").await.status(), run.get("waived.test", "/").await.status()],
             [503, waived],

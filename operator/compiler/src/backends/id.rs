@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use evenkeel_config::{BackendProtocol, BackendTls, Name};
+use evenkeel_config::{BackendProtocol, BackendTls, KeyPair, Name};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::decode::{ObjectName, Port};
+use crate::decode::{ObjectName, Port, Purpose};
 use crate::tenancy::TenantId;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,12 +13,12 @@ pub(crate) struct BackendId {
     pub(crate) tenant: TenantId,
     pub(crate) service: ObjectName,
     pub(crate) port: Port,
-    /// It speaks HTTP/2 whatever its Service says.
-    pub(crate) is_grpc: bool,
+    /// Never `Subrequests`, which would have the name of one for `Requests`.
+    pub(crate) purpose: Purpose,
     pub(crate) options: Option<Arc<BackendOptions>>,
 }
 
-/// What an Ingress's annotations say of its backends.
+/// What an Ingress's annotations, or a route's Gateway, say of its backends.
 #[derive(Debug)]
 pub(crate) struct BackendOptions {
     /// It tells all the rest apart, in a few letters.
@@ -26,13 +26,22 @@ pub(crate) struct BackendOptions {
     /// In place of the Service's `appProtocol`. An empty server name stands for the Service's.
     pub(super) protocol: Option<(BackendProtocol, Option<BackendTls>)>,
     pub(super) by_cluster_ip: bool,
+    /// Its Service has a BackendTLSPolicy.
+    pub(crate) follows_tls_policy: bool,
+    /// What the proxy presents under that policy.
+    pub(super) identity: Option<Arc<KeyPair>>,
 }
 
 impl BackendId {
     pub(crate) fn name(&self) -> Name {
-        let (grpc, options) =
-            (if self.is_grpc { " grpc" } else { "" }, self.options.as_ref().map_or("", |it| &it.label));
-        format!("{} {}:{}{grpc}{options}", self.tenant.name(), self.service, self.port).into()
+        let purpose = match self.purpose {
+            Purpose::Requests | Purpose::Subrequests => "",
+            Purpose::Grpc => " grpc",
+            Purpose::Tcp => " tcp",
+            Purpose::Udp => " udp",
+        };
+        let options = self.options.as_ref().map_or("", |it| &it.label);
+        format!("{} {}:{}{purpose}{options}", self.tenant.name(), self.service, self.port).into()
     }
 
     /// Stands for a DNS name or an address that is no Service's.
@@ -53,7 +62,13 @@ impl BackendOptions {
             let digest = tls.as_ref().map(|tls| xxh3_64(&serde_json::to_vec(tls).unwrap_or_default()));
             label.extend(digest.map(|digest| format!(" tls-{digest:016x}")));
         }
-        Arc::new(Self { label, protocol, by_cluster_ip })
+        Arc::new(Self { label, protocol, by_cluster_ip, follows_tls_policy: false, identity: None })
+    }
+
+    pub(crate) fn under_tls_policy(identity: Option<Arc<KeyPair>>) -> Arc<Self> {
+        let digest = identity.as_ref().map(|pair| xxh3_64(&serde_json::to_vec(pair).unwrap_or_default()));
+        let label = digest.map_or_else(|| " tls".to_owned(), |digest| format!(" tls-as-{digest:016x}"));
+        Arc::new(Self { label, protocol: None, by_cluster_ip: false, follows_tls_policy: true, identity })
     }
 
     pub(crate) fn protocol(&self) -> Option<BackendProtocol> {
@@ -62,7 +77,7 @@ impl BackendOptions {
 
     /// About what it adds to each backend in a proxy's configuration.
     pub(crate) fn bytes(&self) -> usize {
-        serde_json::to_vec(&self.protocol).map_or(0, |json| json.len())
+        serde_json::to_vec(&(&self.protocol, &self.identity)).map_or(0, |json| json.len())
     }
 }
 

@@ -9,8 +9,13 @@ use evenkeel_config::{Backend, BackendProtocol, BackendTls, Name};
 
 pub(crate) use self::id::{BackendId, BackendOptions};
 use crate::Rules;
-use crate::decode::{EndpointSlice, ObjectName, Port, Problem, Readiness, Reason, Secret, Service, ServicePort};
+use crate::authorities::AuthorityStore;
+use crate::decode::{
+    BackendTlsPolicy, EndpointSlice, ObjectName, Port, Problem, Purpose, Readiness, Reason, Secret, Service,
+    ServicePort,
+};
 use crate::index::{Index, in_namespace, replace};
+use crate::policies::Policies;
 
 const MAX_ENDPOINTS: usize = 10_000;
 
@@ -22,6 +27,7 @@ pub(crate) struct Services {
     slices_of: Index<ObjectName, ObjectName>,
     services_named: Index<Name, ObjectName>,
     resolved: BTreeMap<Name, Vec<IpAddr>>,
+    pub(crate) tls_policies: Policies<BackendTlsPolicy>,
 }
 
 impl Services {
@@ -74,6 +80,13 @@ impl Services {
         nearby.filter(|(_, service)| service.authorities.as_ref() == Some(&secret.name)).map(|(name, _)| name.clone())
     }
 
+    /// Whether the Service is there, and has the port that a policy names.
+    pub(crate) fn has_section(&self, name: &ObjectName, section: Option<&str>) -> bool {
+        let has =
+            |service: &Service| section.is_none_or(|section| service.ports.iter().any(|port| port.name == section));
+        self.services.get(name).is_some_and(has)
+    }
+
     /// The most that one of its ports can have. It reads no endpoint but the first of each slice.
     pub(crate) fn count_endpoints(&self, name: &ObjectName) -> usize {
         if let Some(external) = self.services.get(name).and_then(|service| service.external_name.as_ref()) {
@@ -93,11 +106,11 @@ impl Services {
     pub(crate) fn compile(
         &self,
         id: &BackendId,
-        secrets: &BTreeMap<ObjectName, Secret>,
+        store: AuthorityStore<'_>,
         rules: &Rules,
     ) -> (Option<Backend>, Vec<Problem>) {
         let unfiltered =
-            if id.is_outside() { Ok(self.outside(id)) } else { self.of_service(id, secrets, rules).map(Some) };
+            if id.is_outside() { Ok(self.outside(id)) } else { self.of_service(id, store, rules).map(Some) };
         let mut backend = match unfiltered {
             Ok(Some(backend)) => backend,
             Ok(None) => return (None, Vec::new()),
@@ -133,19 +146,20 @@ impl Services {
         Some(Backend { endpoints, protocol, tls })
     }
 
-    fn of_service(
-        &self,
-        id: &BackendId,
-        secrets: &BTreeMap<ObjectName, Secret>,
-        rules: &Rules,
-    ) -> Result<Backend, Problem> {
+    fn of_service(&self, id: &BackendId, store: AuthorityStore<'_>, rules: &Rules) -> Result<Backend, Problem> {
         let name = &id.service;
         let service = self
             .services
             .get(name)
             .ok_or_else(|| Reason::ServiceNotFound.because(format!("there is no Service {name}")))?;
-        let port = find_port(service, &id.port)
-            .ok_or_else(|| Reason::PortNotFound.because(format!("Service {name} has no TCP port {}", id.port)))?;
+        let is_udp = id.purpose == Purpose::Udp;
+        let port = find_port(service, &id.port, is_udp).ok_or_else(|| {
+            Reason::PortNotFound.because(format!(
+                "Service {name} has no {} port {}",
+                if is_udp { "UDP" } else { "TCP" },
+                id.port
+            ))
+        })?;
         let cluster_ip = service.cluster_ip.filter(|_| id.options.as_ref().is_some_and(|it| it.by_cluster_ip));
         let endpoints = match &service.external_name {
             None if cluster_ip.is_some() => {
@@ -168,7 +182,7 @@ impl Services {
         if let Some((protocol, mut tls)) = id.options.as_ref().and_then(|options| options.protocol.clone()) {
             if let Some(tls) = tls.as_mut().filter(|tls| tls.authorities.is_none() || tls.server_name.is_empty()) {
                 // What the Service asks to be verified by still holds.
-                let own = backend_tls(name, service, secrets)?;
+                let own = backend_tls(name, service, store.secrets)?;
                 tls.authorities = tls.authorities.take().or(own.authorities);
                 if tls.server_name.is_empty() {
                     tls.server_name = own.server_name;
@@ -176,8 +190,25 @@ impl Services {
             }
             return Ok(Backend { endpoints, protocol, tls });
         }
-        let tls = port.over_tls.then(|| backend_tls(name, service, secrets)).transpose()?;
-        Ok(Backend { endpoints, protocol: if id.is_grpc { BackendProtocol::Http2 } else { port.protocol }, tls })
+        let protocol = match id.purpose {
+            Purpose::Requests | Purpose::Subrequests => port.protocol,
+            Purpose::Grpc => BackendProtocol::Http2,
+            Purpose::Tcp => BackendProtocol::Tcp,
+            Purpose::Udp => BackendProtocol::Udp,
+        };
+        if let Some(options) = id.options.as_ref().filter(|options| options.follows_tls_policy)
+            && let Some(mut tls) = self.tls_policies.tls_of(name, &port.name, store)?
+        {
+            tls.options.identity = options.identity.as_deref().cloned();
+            return Ok(Backend { endpoints, protocol, tls: Some(tls) });
+        }
+        // A relayed connection brings its own TLS.
+        let over_tls = port.over_tls && id.purpose != Purpose::Tcp;
+        Ok(Backend {
+            endpoints,
+            protocol,
+            tls: over_tls.then(|| backend_tls(name, service, store.secrets)).transpose()?,
+        })
     }
 
     fn pod_addresses(&self, name: &ObjectName, service: &Service, port: &ServicePort) -> Vec<SocketAddr> {
@@ -197,8 +228,9 @@ impl Services {
     }
 }
 
-fn find_port(service: &Service, wanted: &Port) -> Option<ServicePort> {
-    let declared = service.ports.iter().find(|port| match wanted {
+fn find_port(service: &Service, wanted: &Port, is_udp: bool) -> Option<ServicePort> {
+    let mut of_protocol = service.ports.iter().filter(|port| (port.protocol == BackendProtocol::Udp) == is_udp);
+    let declared = of_protocol.find(|port| match wanted {
         Port::Number(number) => port.number == *number,
         Port::Name(name) => port.name == **name,
         Port::First => true,

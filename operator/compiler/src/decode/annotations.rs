@@ -1,11 +1,12 @@
 //! A route's annotations: Evenkeel's own, and other controllers'. Of those, only ingress-nginx's have an effect.
 
-use evenkeel_config::Name;
+use evenkeel_config::{Name, ProxyProtocol};
 
 use super::guards::{Guard, Meaning, NGINX_PREFIX, is_on, meaning_of, nginx_name};
 use super::{Labels, Problem, Reason};
 
 pub const PROFILE: &str = "evenkeel.io/timeout-profile";
+const PROXY_PROTOCOL: &str = "evenkeel.io/proxy-protocol";
 const REDIRECT: &str = "evenkeel.io/ssl-redirect";
 /// With NGINX's own controller, the other Ingresses of a host inherit the guards of its master.
 const MERGEABLE: &str = "nginx.org/mergeable-ingress-type";
@@ -32,6 +33,17 @@ impl Annotations {
         // It has no main Ingress to give way to, and must not take all of the requests.
         let guard = read.guard.or(read.is_canary.then_some(Guard::Paths));
         Self { profile: read.profile, allows_http: true, guard, ..Self::default() }
+    }
+
+    /// For a TCPRoute or a TLSRoute. It takes the annotation out, since on any other object that has no effect.
+    pub(super) fn take_proxy_protocol(annotations: &mut Labels) -> Result<Option<ProxyProtocol>, Problem> {
+        match annotations.remove(PROXY_PROTOCOL).as_deref() {
+            None => Ok(None),
+            Some("v1") => Ok(Some(ProxyProtocol::V1)),
+            Some("v2") => Ok(Some(ProxyProtocol::V2)),
+            Some(other) => Err(Reason::Invalid
+                .in_field(annotation_field(PROXY_PROTOCOL), format!("{other:?} must be \"v1\" or \"v2\""))),
+        }
     }
 
     pub(super) fn of_ingress(mut annotations: Labels, problems: &mut Vec<Problem>) -> Self {

@@ -31,7 +31,7 @@ pub(super) fn profile(manifest: &Value) -> Result<Profile, Problem> {
     })
 }
 
-fn spec_of<S: DeserializeOwned + Default>(manifest: &Value, kind: Kind) -> Result<S, Problem> {
+pub(super) fn spec_of<S: DeserializeOwned + Default>(manifest: &Value, kind: Kind) -> Result<S, Problem> {
     let unknown: Vec<_> = unknown_fields(kind, manifest).into_iter().filter(|field| !field.is_metadata()).collect();
     if let Some(first) = unknown.first() {
         let why = unknown.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");

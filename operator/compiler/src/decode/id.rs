@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use evenkeel_config::Name;
-use evenkeel_crds::{TenantPolicy, TimeoutProfile};
+use evenkeel_crds::{RoutePolicy, TenantPolicy, TimeoutProfile};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
@@ -19,7 +19,10 @@ pub enum Kind {
     IngressClass,
     GatewayClass,
     ReferenceGrant,
+    BackendTlsPolicy,
+    RoutePolicy,
     Gateway,
+    ListenerSet,
     Secret,
     ConfigMap,
     Service,
@@ -27,6 +30,9 @@ pub enum Kind {
     Ingress,
     HttpRoute,
     GrpcRoute,
+    TlsRoute,
+    TcpRoute,
+    UdpRoute,
 }
 
 /// The namespace is empty for a cluster-scoped object.
@@ -43,14 +49,17 @@ pub struct ObjectId {
 }
 
 impl Kind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 20] = [
         Self::TenantPolicy,
         Self::TimeoutProfile,
         Self::Namespace,
         Self::IngressClass,
         Self::GatewayClass,
         Self::ReferenceGrant,
+        Self::BackendTlsPolicy,
+        Self::RoutePolicy,
         Self::Gateway,
+        Self::ListenerSet,
         Self::Secret,
         Self::ConfigMap,
         Self::Service,
@@ -58,14 +67,20 @@ impl Kind {
         Self::Ingress,
         Self::HttpRoute,
         Self::GrpcRoute,
+        Self::TlsRoute,
+        Self::TcpRoute,
+        Self::UdpRoute,
     ];
-    pub const GATEWAY_ROUTES: [Self; 2] = [Self::HttpRoute, Self::GrpcRoute];
 
     /// As a manifest has it.
     pub fn name(self) -> String {
         match self {
             Self::HttpRoute => "HTTPRoute".to_owned(),
             Self::GrpcRoute => "GRPCRoute".to_owned(),
+            Self::TlsRoute => "TLSRoute".to_owned(),
+            Self::TcpRoute => "TCPRoute".to_owned(),
+            Self::UdpRoute => "UDPRoute".to_owned(),
+            Self::BackendTlsPolicy => "BackendTLSPolicy".to_owned(),
             other => format!("{other:?}"),
         }
     }
@@ -88,13 +103,22 @@ impl Kind {
             Self::Gateway => of_gateway_api("gateways"),
             Self::HttpRoute => of_gateway_api("httproutes"),
             Self::GrpcRoute => of_gateway_api("grpcroutes"),
+            Self::TlsRoute => of_gateway_api("tlsroutes"),
+            Self::TcpRoute => of_gateway_api("tcproutes"),
+            Self::UdpRoute => of_gateway_api("udproutes"),
+            Self::ListenerSet => of_gateway_api("listenersets"),
+            Self::BackendTlsPolicy => of_gateway_api("backendtlspolicies"),
+            Self::RoutePolicy => ApiResource::erase::<RoutePolicy>(&()),
         }
     }
 
     /// At each version that a cluster may serve it at, newest first. They have the same fields.
     pub fn resources(self) -> Vec<ApiResource> {
         let older: &[&str] = match self {
-            Self::GrpcRoute => &["v1alpha2"],
+            Self::GrpcRoute | Self::TcpRoute | Self::UdpRoute => &["v1alpha2"],
+            Self::TlsRoute => &["v1alpha3", "v1alpha2"],
+            Self::BackendTlsPolicy => &["v1alpha3"],
+            Self::ListenerSet => &[],
             _ if self.is_gateway_api() => &["v1beta1", "v1alpha2"],
             _ => &[],
         };
@@ -110,9 +134,34 @@ impl Kind {
         self.resources().iter().any(|resource| resource.api_version == api_version)
     }
 
-    /// A cluster need not have these.
     pub fn is_gateway_api(self) -> bool {
-        matches!(self, Self::GatewayClass | Self::ReferenceGrant | Self::Gateway | Self::HttpRoute | Self::GrpcRoute)
+        self.is_gateway_route()
+            || matches!(
+                self,
+                Self::GatewayClass | Self::ReferenceGrant | Self::BackendTlsPolicy | Self::Gateway | Self::ListenerSet
+            )
+    }
+
+    /// A cluster need not have their CRDs.
+    pub fn is_optional(self) -> bool {
+        self.is_gateway_api() || self == Self::RoutePolicy
+    }
+
+    pub fn is_gateway_route(self) -> bool {
+        self.is_layer_4_route() || matches!(self, Self::HttpRoute | Self::GrpcRoute)
+    }
+
+    pub fn is_layer_4_route(self) -> bool {
+        matches!(self, Self::TlsRoute | Self::TcpRoute | Self::UdpRoute)
+    }
+
+    /// These attach to other objects, and have a status for each ancestor.
+    pub fn is_attached_policy(self) -> bool {
+        matches!(self, Self::BackendTlsPolicy | Self::RoutePolicy)
+    }
+
+    pub fn has_listeners(self) -> bool {
+        matches!(self, Self::Gateway | Self::ListenerSet)
     }
 
     /// A cluster may have very many of these, so only those that some object names are read.
@@ -121,19 +170,23 @@ impl Kind {
     }
 
     pub fn is_route(self) -> bool {
-        matches!(self, Self::Ingress | Self::HttpRoute | Self::GrpcRoute)
+        self == Self::Ingress || self.is_gateway_route()
     }
 
     /// Whether the operator writes its status.
     pub fn has_status(self) -> bool {
-        self.is_custom() || self.is_route() || matches!(self, Self::GatewayClass | Self::Gateway)
+        self.is_custom()
+            || self.is_route()
+            || self.is_attached_policy()
+            || self.has_listeners()
+            || self == Self::GatewayClass
     }
 
     pub fn is_namespaced(self) -> bool {
         !(self.is_custom() || matches!(self, Self::Namespace | Self::IngressClass | Self::GatewayClass))
     }
 
-    /// Evenkeel's own kinds, which have conditions.
+    /// Evenkeel's own kinds for the platform team, which have conditions.
     pub fn is_custom(self) -> bool {
         matches!(self, Self::TenantPolicy | Self::TimeoutProfile)
     }

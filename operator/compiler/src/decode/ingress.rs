@@ -7,8 +7,8 @@ use k8s_openapi::api::networking::v1 as api;
 
 use super::route::MAX_PATH;
 use super::{
-    Annotations, BackendRef, Binding, Certificate, Effect, Match, ObjectName, Port, Problem, Reason, RouteSpec, Rule,
-    host_pattern, invalid, port_number,
+    Annotations, BackendRef, Binding, Certificate, Effect, Match, ObjectName, Port, Problem, Purpose, Reason,
+    RouteSpec, Rule, host_pattern, invalid, port_number,
 };
 
 const PATTERN_MARKS: [char; 10] = ['(', '[', '{', '*', '+', '?', '|', '^', '$', '\\'];
@@ -100,14 +100,9 @@ impl Decoder<'_> {
             (None, None) => return Err(invalid(field, "must have a service")),
         };
         let (name_field, port_field) = (format!("{field}.service.name"), format!("{field}.service.port.{port_field}"));
-        Ok(Rule {
-            matches: Vec::new(),
-            policy: None,
-            effect: Effect::Forward(BackendRef { name_field, port_field, weight: 1, service, policy: None }),
-            is_guarded: self.is_guarded,
-            has_unknown_reach: false,
-            bytes: 0,
-        })
+        let backend =
+            BackendRef { name_field, port_field, purpose: Purpose::Requests, weight: 1, service, policy: None };
+        Ok(Rule { is_guarded: self.is_guarded, ..Rule::new(Effect::Forward(backend)) })
     }
 }
 

@@ -130,7 +130,10 @@ fn kind_meant(api_version: &str, name: &str) -> Result<Option<Kind>> {
     let kind = Kind::ALL.into_iter().find(is_meant);
     ensure!(
         kind.is_some() || !is_ours || name.ends_with("List") || OPERATORS_KINDS.contains(&name),
-        Unreadable::new(format!("{name:?} is not a kind of evenkeel.io"), "use TenantPolicy or TimeoutProfile")
+        Unreadable::new(
+            format!("{name:?} is not a kind of evenkeel.io"),
+            "use TenantPolicy, TimeoutProfile or RoutePolicy"
+        )
     );
     Ok(kind)
 }

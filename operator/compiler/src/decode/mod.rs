@@ -10,9 +10,11 @@ mod manifest;
 mod problem;
 mod reason;
 mod route;
+mod route_policy;
 mod schema;
 mod secret;
 mod service;
+pub(crate) mod texts;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +27,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::annotations::{Annotations, PROFILE, annotation_field};
-pub use self::gateway_api::{Admits, CLASS_ADDRESS, GROUP, Gateway, GatewayClass, Listener, ParentRef, ReferenceGrant};
+pub(crate) use self::gateway_api::relaying;
+pub use self::gateway_api::{
+    Admits, AuthorityRef, BackendTlsPolicy, CLASS_ADDRESS, ClientValidation, GROUP, Gateway, GatewayClass,
+    Infrastructure, Listener, ListenerSet, ParentRef, Protocol, ReferenceGrant,
+};
 pub use self::guards::{Guard, NGINX_PREFIX};
 pub(crate) use self::guards::{is_among, is_off, looks_like_guard};
 pub use self::id::{Kind, ObjectId, ObjectName};
@@ -35,11 +41,14 @@ use self::problem::invalid;
 pub use self::problem::{Problem, Unreadable};
 pub use self::reason::Reason;
 pub(crate) use self::route::MAX_KEY_PAIRS;
-pub use self::route::{BackendRef, Binding, Certificate, Effect, Match, Port, RouteSpec, Rule, host_pattern};
+pub use self::route::{
+    BackendRef, Binding, Certificate, Effect, Helper, HelperTask, Match, Port, Purpose, RouteSpec, Rule, host_pattern,
+};
+pub use self::route_policy::{PolicySettings, PolicyTarget, RoutePolicy};
 pub use self::schema::{UnknownField, unknown_fields};
 pub use self::secret::Secret;
 pub use self::service::{
-    EndpointSlice, GATEWAY_OF_SERVICE, GatewayService, Readiness, Service, ServicePort, addresses_of,
+    EndpointSlice, GATEWAY_OF_SERVICE, GatewayService, PortKey, Readiness, Service, ServicePort, addresses_of,
 };
 
 pub const CONTROLLER: &str = "evenkeel.io/controller";
@@ -59,6 +68,9 @@ pub enum Object {
     GatewayClass(GatewayClass),
     ReferenceGrant(ReferenceGrant),
     Gateway(Arc<Gateway>),
+    ListenerSet(Arc<ListenerSet>),
+    BackendTlsPolicy(Arc<BackendTlsPolicy>),
+    RoutePolicy(Arc<RoutePolicy>),
     Route(Arc<RouteSpec>),
 }
 
@@ -90,7 +102,12 @@ pub fn decode(id: &ObjectId, manifest: &Value) -> Decoded {
         Kind::GatewayClass => Object::GatewayClass(GatewayClass::decode(manifest)),
         Kind::ReferenceGrant => Object::ReferenceGrant(ReferenceGrant::decode(manifest)?),
         Kind::Gateway => Object::Gateway(Gateway::decode(&id.name, manifest)?.into()),
-        Kind::HttpRoute | Kind::GrpcRoute => Object::Route(gateway_api::decode_route(id, manifest)?.into()),
+        Kind::ListenerSet => Object::ListenerSet(ListenerSet::decode(&id.name, manifest)?.into()),
+        Kind::BackendTlsPolicy => Object::BackendTlsPolicy(BackendTlsPolicy::decode(&id.name, manifest)?.into()),
+        Kind::RoutePolicy => Object::RoutePolicy(RoutePolicy::decode(&id.name, manifest)?.into()),
+        Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute => {
+            Object::Route(gateway_api::decode_route(id, manifest)?.into())
+        }
     })
 }
 
@@ -137,4 +154,10 @@ fn mistyped_spec(error: serde_path_to_error::Error<serde_json::Error>) -> Proble
 
 fn port_number(number: i32) -> Result<u16, String> {
     u16::try_from(number).ok().filter(|port| *port > 0).ok_or_else(|| format!("port {number} must be from 1 to 65535"))
+}
+
+/// In seconds. One from a file, which has no age, counts as the newest.
+fn created(manifest: &Value) -> i64 {
+    let time = manifest["metadata"]["creationTimestamp"].as_str().and_then(|time| time.parse().ok());
+    time.map_or(i64::MAX, k8s_openapi::jiff::Timestamp::as_second)
 }

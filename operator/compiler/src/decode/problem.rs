@@ -18,7 +18,7 @@ pub struct Problem {
     /// Where fields that its kind does not have are all that is wrong, those fields.
     pub unknown_fields: Vec<String>,
     /// The message makes no sense without the field before it.
-    needs_field: bool,
+    pub(crate) needs_field: bool,
 }
 
 /// A field's value that keeps its object, or a part of it, from being used.
@@ -63,6 +63,10 @@ impl Problem {
         let parent = parent.as_ref();
         self.field = Some(self.field.map_or_else(|| parent.to_owned(), |field| format!("{parent}.{field}")));
         self
+    }
+
+    pub(crate) fn without_field(self) -> Self {
+        Self { message: self.to_string(), field: None, needs_field: false, ..self }
     }
 
     /// With words before its message.

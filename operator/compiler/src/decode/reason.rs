@@ -13,12 +13,18 @@ pub enum Reason {
     TooManyRoutes,
     QuotaExceeded,
     InvalidParameters,
+    NotAllowed,
+    ParentNotAccepted,
     UnsupportedAddress,
+    AddressNotUsable,
     UnsupportedProtocol,
     UnsupportedValue,
     PortUnavailable,
     ProtocolConflict,
     HostnameConflict,
+    RouteKindConflict,
+    Conflicted,
+    TargetNotFound,
     NoMatchingParent,
     NotAllowedByListeners,
     NoMatchingListenerHostname,
@@ -26,6 +32,10 @@ pub enum Reason {
     InvalidKind,
     InvalidRouteKinds,
     InvalidCertificateRef,
+    InvalidClientCertificateRef,
+    InvalidCACertificateRef,
+    InvalidCACertificateKind,
+    NoValidCACertificate,
     UnsupportedBackend,
     ServiceNotFound,
     PortNotFound,
@@ -52,7 +62,7 @@ pub enum Reason {
 
 impl Reason {
     /// Those for which some of a route's requests do not reach its backends.
-    pub const REFUSALS: [Self; 18] = [
+    pub const REFUSALS: [Self; 20] = [
         Self::Invalid,
         Self::UnsafeAnnotation,
         Self::GuardNotEnforced,
@@ -71,6 +81,8 @@ impl Reason {
         Self::NoMatchingListenerHostname,
         Self::RefNotPermitted,
         Self::InvalidKind,
+        Self::RouteKindConflict,
+        Self::NoValidCACertificate,
     ];
 
     /// Whether its object is, as a rule, served all the same.
@@ -106,10 +118,23 @@ impl Reason {
             Self::TooManyRoutes => "join paths under a prefix, or spread them over more hosts",
             Self::QuotaExceeded => "remove what the tenant no longer needs, or raise the quota in its TenantPolicy",
             Self::InvalidParameters => "remove it; the chart's values configure Evenkeel",
-            Self::UnsupportedAddress => "remove spec.addresses",
-            Self::UnsupportedProtocol => "use HTTP or HTTPS",
+            Self::UnsupportedAddress => {
+                "remove spec.addresses, or give IP addresses to a Gateway of a class with addresses of its own"
+            }
+            Self::AddressNotUsable => "use a free address from the chart's gateway.ownAddress.staticAddresses",
+            Self::NotAllowed => "admit this namespace in the Gateway's allowedListeners",
+            Self::ParentNotAccepted => "correct the Gateway first",
+            Self::RouteKindConflict => {
+                "give the HTTPRoute and the GRPCRoute different hostnames, or make both HTTPRoutes"
+            }
+            Self::Conflicted => "leave each setting to one of them",
+            Self::TargetNotFound => "correct the name, or add the target to the files",
+            Self::InvalidCACertificateRef | Self::InvalidCACertificateKind | Self::NoValidCACertificate => {
+                "name a ConfigMap or a Secret with PEM certificates in ca.crt"
+            }
+            Self::UnsupportedProtocol => "use HTTP, HTTPS, TLS, TCP or UDP",
             Self::UnsupportedValue => "remove it, or use a value that is supported",
-            Self::PortUnavailable => "use 80 or 443, or allow the port with --gateway-port",
+            Self::PortUnavailable => "use 80 or 443, or allow the port with --gateway-port or --gateway-udp-port",
             Self::ProtocolConflict => "give the listeners of one port the same protocol",
             Self::HostnameConflict => "give each listener of one port a hostname of its own",
             Self::NoMatchingParent => "use the sectionName and port of one of the Gateway's listeners",
@@ -117,8 +142,10 @@ impl Reason {
             Self::NoMatchingListenerHostname => "use a name that the listener's hostname covers",
             Self::RefNotPermitted => "add a ReferenceGrant to the namespace that it refers to",
             Self::InvalidKind | Self::UnsupportedBackend => "name a Service instead",
-            Self::InvalidRouteKinds => "list only HTTPRoute and GRPCRoute",
-            Self::InvalidCertificateRef => "name a TLS Secret with a valid certificate and key",
+            Self::InvalidRouteKinds => "list only the kinds of route that suit its protocol",
+            Self::InvalidCertificateRef | Self::InvalidClientCertificateRef => {
+                "name a TLS Secret with a valid certificate and key"
+            }
             Self::ServiceNotFound => "correct the name, or add the Service to the files",
             Self::PortNotFound => "use the name or number of one of its ports",
             Self::BackendRefused => "use a Service with pods; for an ExternalName, give --allow-external-names",

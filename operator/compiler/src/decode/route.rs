@@ -1,9 +1,11 @@
-//! The one form that an Ingress, an HTTPRoute and a GRPCRoute all take.
+//! The one form that an Ingress and each kind of Gateway route all take.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use evenkeel_config::{Conditions, HostPattern, Name, PathMatch, Redirect, RoutePolicy, WildcardDepth, host};
+use evenkeel_config::{
+    Conditions, ExternalAuth, HostPattern, Name, PathMatch, Redirect, RoutePolicy, WildcardDepth, host,
+};
 
 use super::{Annotations, Guard, ObjectName, ParentRef, Problem};
 
@@ -40,9 +42,11 @@ pub enum Binding {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
+    pub name: Option<String>,
     pub matches: Vec<Match>,
     pub policy: Option<Box<RoutePolicy>>,
     pub effect: Effect,
+    pub helpers: Vec<Helper>,
     /// It may be there to keep callers out: by a filter, by having no backend, or by its object's annotations.
     pub is_guarded: bool,
     /// Its owner may mean it to cover requests that none of its matches does here.
@@ -75,12 +79,44 @@ pub enum Effect {
     NotFound,
     /// It keeps its matches, so that their requests do not reach a broader rule.
     Unsupported,
+    /// The same, for want of a guard. It answers 503.
+    Closed,
+}
+
+/// A backend that works on a rule's requests besides their own. Its name is known only once its tenant is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Helper {
+    pub backend: BackendRef,
+    pub task: HelperTask,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HelperTask {
+    /// So many of so many requests.
+    Mirror(u32, u32),
+    /// With its destination yet to be set.
+    Authorize(Arc<ExternalAuth>),
+    /// For these statuses.
+    ErrorPages(Vec<u16>),
+}
+
+/// What a backend is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Requests,
+    /// HTTP/2, whatever its Service says.
+    Grpc,
+    /// Requests, to which an Ingress's annotations about its backends do not apply.
+    Subrequests,
+    Tcp,
+    Udp,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BackendRef {
     pub name_field: String,
     pub port_field: String,
+    pub purpose: Purpose,
     pub weight: u32,
     pub service: Result<(ObjectName, Port), Problem>,
     pub policy: Option<Arc<RoutePolicy>>,
@@ -103,6 +139,20 @@ pub struct Certificate {
 }
 
 impl RouteSpec {
+    /// With no rule.
+    pub fn new(created: i64, binding: Binding) -> Self {
+        Self {
+            created,
+            binding,
+            rules: BTreeMap::new(),
+            default_rule: None,
+            host_fields: Vec::new(),
+            certificates: Vec::new(),
+            annotations: Annotations::default(),
+            problems: Vec::new(),
+        }
+    }
+
     pub fn parents(&self) -> &[ParentRef] {
         if let Binding::Gateways(parents) = &self.binding { parents } else { &[] }
     }
@@ -138,17 +188,19 @@ impl RouteSpec {
         let of_match = |(rule, matched): (&Rule, &Match)| {
             let pairs = matched.conditions.iter().flat_map(|it| it.headers.iter().chain(&it.query));
             let conditions: usize = pairs.map(|(name, value)| name.len() + value.len()).sum();
-            MATCH_BYTES + rule.bytes + matched.path.len() + conditions
+            let regexes = matched.conditions.iter().flat_map(|it| &it.regexes).map(|it| it.regex.len());
+            MATCH_BYTES + rule.bytes + matched.path.len() + conditions + regexes.sum::<usize>()
         };
         self.matches().map(of_match).sum()
     }
 
     pub fn backends(&self) -> impl Iterator<Item = &BackendRef> {
-        self.all_rules().flat_map(Rule::backends)
+        self.all_rules().flat_map(|rule| rule.backends().iter().chain(rule.helpers.iter().map(|it| &it.backend)))
     }
 
     pub fn has_valid_rule(&self) -> bool {
-        self.all_rules().any(|rule| rule.effect != Effect::Unsupported && !rule.matches.is_empty())
+        self.all_rules()
+            .any(|rule| !matches!(rule.effect, Effect::Unsupported | Effect::Closed) && !rule.matches.is_empty())
     }
 
     pub fn has_host_wide_guard(&self) -> bool {
@@ -179,12 +231,42 @@ impl RouteSpec {
     }
 }
 
+impl BackendRef {
+    /// With a weight of 1, and one field for both its name and its port.
+    pub fn new(field: &str, service: ObjectName, port: Port, purpose: Purpose) -> Self {
+        let (name_field, port_field) = (field.to_owned(), field.to_owned());
+        Self { name_field, port_field, purpose, weight: 1, service: Ok((service, port)), policy: None }
+    }
+}
+
+impl Match {
+    /// For whole connections. With `conditions`, it is a Gateway route's.
+    pub fn of_connections(field: String, conditions: Option<Box<Conditions>>) -> Self {
+        let (path, matching) = ("/".to_owned(), PathMatch::Connection);
+        Self { field, path, matching, is_implementation_specific: false, key: Vec::new(), conditions }
+    }
+}
+
 impl Rule {
+    /// With no match.
+    pub fn new(effect: Effect) -> Self {
+        Self {
+            name: None,
+            matches: Vec::new(),
+            policy: None,
+            effect,
+            helpers: Vec::new(),
+            is_guarded: false,
+            has_unknown_reach: false,
+            bytes: 0,
+        }
+    }
+
     pub fn backends(&self) -> &[BackendRef] {
         match &self.effect {
             Effect::Forward(backend) => std::slice::from_ref(backend),
             Effect::Split(backends) => backends,
-            Effect::Redirect(_) | Effect::NotFound | Effect::Unsupported => &[],
+            Effect::Redirect(_) | Effect::NotFound | Effect::Unsupported | Effect::Closed => &[],
         }
     }
 }

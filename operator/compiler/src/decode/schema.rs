@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
-use evenkeel_crds::{FullTenantPolicySpec, TimeoutProfileSpec};
+use evenkeel_crds::{FullTenantPolicySpec, RoutePolicySpec, TimeoutProfileSpec};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
@@ -56,9 +56,8 @@ fn schema_of(kind: Kind) -> Value {
         Kind::Service => generate::<Service>(),
         Kind::EndpointSlice => generate::<EndpointSlice>(),
         Kind::Ingress => generate::<Ingress>(),
-        Kind::GatewayClass | Kind::ReferenceGrant | Kind::Gateway | Kind::HttpRoute | Kind::GrpcRoute => {
-            with_spec(json!(spec_schema(kind, generator())))
-        }
+        Kind::RoutePolicy => with_spec(generate::<RoutePolicySpec>()),
+        _ => with_spec(json!(spec_schema(kind, generator()))),
     };
     // A cluster wrote it, and may be newer than these types.
     schema["properties"]["status"] = json!({});

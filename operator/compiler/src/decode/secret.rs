@@ -7,6 +7,9 @@ use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::ObjectName;
+
+const MAX_USERS: usize = 4096;
 const TLS_FIELDS: [&str; 3] = ["tls.crt", "tls.key", "ca.crt"];
 const REVOKED: &str = "ca.crl";
 const PASSWORD_FILE: &str = "auth";
@@ -29,6 +32,31 @@ pub struct Passwords {
     pub file: Option<String>,
     /// Each key whose value is a hash.
     pub by_user: Vec<(String, String)>,
+}
+
+impl Passwords {
+    /// Sorted, with how many more have a hash that cannot be used. As in nginx, the first line for a name counts.
+    pub(crate) fn users(&self, secret: &ObjectName, is_by_key: bool) -> Result<(Vec<(String, String)>, usize), String> {
+        let mut users = match &self.file {
+            _ if is_by_key => self.by_user.clone(),
+            Some(file) => file.lines().filter(|line| !line.starts_with('#')).filter_map(htpasswd_entry).collect(),
+            None => return Err(format!("Secret {secret} has no text under the key \"auth\"")),
+        };
+        users.sort_by(|one, other| one.0.cmp(&other.0));
+        users.dedup_by(|later, first| later.0 == first.0);
+        let unusable = users.extract_if(.., |(_, hash)| !passwords::is_usable(hash)).count();
+        if users.is_empty() || users.len() > MAX_USERS {
+            return Err(format!(
+                "Secret {secret} must have from 1 to {MAX_USERS} users with a hash that Evenkeel knows"
+            ));
+        }
+        Ok((users, unusable))
+    }
+}
+
+fn htpasswd_entry(line: &str) -> Option<(String, String)> {
+    let mut fields = line.trim_start_matches('\u{feff}').trim_end().split(':');
+    Some((fields.next()?.to_owned(), fields.next()?.to_owned()))
 }
 
 /// Hashes must never reach a log.

@@ -30,14 +30,23 @@ pub struct GatewayService {
     pub maker: String,
     pub gateway: ObjectName,
     /// With the host port of each.
-    pub ports: BTreeMap<u16, u16>,
+    pub ports: BTreeMap<PortKey, u16>,
     pub addresses: Vec<String>,
+    /// Those that it has asked for.
+    pub static_addresses: Vec<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PortKey {
+    pub number: u16,
+    pub is_udp: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ServicePort {
     pub name: String,
     pub number: u16,
+    /// `Udp` for a UDP port.
     pub protocol: BackendProtocol,
     pub over_tls: bool,
 }
@@ -60,7 +69,12 @@ impl Service {
     pub(super) fn decode(service: core::Service) -> Result<Self, Problem> {
         let of_gateway = GatewayService::decode(&service).map(Box::new);
         let spec = service.spec.unwrap_or_default();
-        let ports = spec.ports.into_iter().flatten().filter(|port| is_tcp(&port.protocol)).map(ServicePort::decode);
+        let ports = spec
+            .ports
+            .into_iter()
+            .flatten()
+            .filter(|port| port.protocol.as_deref() != Some("SCTP"))
+            .map(ServicePort::decode);
         let external_name = spec.external_name.filter(|_| spec.type_.as_deref() == Some("ExternalName"));
         let checked = |name: String| match host::canonical(&name).filter(|_| !name.contains(':')) {
             Some(_) => Ok(Name::from(name)),
@@ -80,15 +94,18 @@ impl Service {
 impl GatewayService {
     fn decode(service: &core::Service) -> Option<Self> {
         let (maker, gateway) = service.metadata.annotations.as_ref()?.get(GATEWAY_OF_SERVICE)?.split_once(' ')?;
-        let ports = service.spec.as_ref()?.ports.iter().flatten().filter_map(|port| match port.target_port {
-            Some(IntOrString::Int(target)) => port_number(port.port).ok().zip(port_number(target).ok()),
-            _ => None,
+        let spec = service.spec.as_ref()?;
+        let ports = spec.ports.iter().flatten().filter_map(|port| {
+            let Some(IntOrString::Int(target)) = port.target_port else { return None };
+            Some((PortKey { number: port_number(port.port).ok()?, is_udp: is_udp(port) }, port_number(target).ok()?))
         });
+        let asked_for = spec.external_ips.iter().flatten().chain(&spec.load_balancer_ip);
         Some(Self {
             maker: maker.to_owned(),
             gateway: gateway.parse().ok()?,
             ports: ports.collect(),
             addresses: addresses_of(service),
+            static_addresses: asked_for.filter_map(|address| address.parse().ok()).collect(),
         })
     }
 }
@@ -110,7 +127,9 @@ pub fn addresses_of(service: &core::Service) -> Vec<String> {
 
 impl ServicePort {
     fn decode(port: core::ServicePort) -> Result<Self, String> {
-        let (protocol, over_tls) = match port.app_protocol.unwrap_or_default().to_ascii_lowercase().as_str() {
+        let (protocol, over_tls) = match port.app_protocol.as_deref().unwrap_or_default().to_ascii_lowercase().as_str()
+        {
+            _ if is_udp(&port) => (BackendProtocol::Udp, false),
             "kubernetes.io/h2c" | "h2c" | "http2" | "grpc" => (BackendProtocol::Http2, false),
             "h2" | "grpcs" => (BackendProtocol::Http2, true),
             "https" | "kubernetes.io/wss" => (BackendProtocol::Http1, true),
@@ -122,8 +141,10 @@ impl ServicePort {
 
 impl EndpointSlice {
     pub(super) fn decode(slice: discovery::EndpointSlice) -> Result<Self, Problem> {
-        let ports = slice.ports.into_iter().flatten().filter(|port| is_tcp(&port.protocol));
-        let ports = ports
+        let ports = slice
+            .ports
+            .into_iter()
+            .flatten()
             .filter_map(|port| Some(port_number(port.port?).map(|number| (port.name.unwrap_or_default(), number))));
         let mut endpoints = Vec::new();
         // Kubernetes gives no meaning to FQDN slices, nor to an endpoint's addresses after the first.
@@ -147,6 +168,6 @@ impl EndpointSlice {
     }
 }
 
-fn is_tcp(protocol: &Option<String>) -> bool {
-    protocol.as_deref().is_none_or(|protocol| protocol == "TCP")
+fn is_udp(port: &core::ServicePort) -> bool {
+    port.protocol.as_deref() == Some("UDP")
 }

@@ -6,16 +6,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use evenkeel_config::{ListenPort, Name};
+use ipnet::IpNet;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::{Layout, LayoutInputs, Place};
+use super::services::{self, ServiceExtras};
 use super::sharing::refuse_repeats;
-use crate::decode::{GatewayService, ObjectName, Reason};
+use crate::decode::{GatewayService, ObjectName, PortKey, Reason};
 
 #[derive(Clone, Debug, Default)]
 pub struct GatewayRules {
     /// Those that Gateways may open on the nodes, besides the proxy's own.
     pub ports: Vec<u16>,
+    pub udp_ports: Vec<u16>,
     /// The numbers by which a listener may ask for the proxy's own ports. `None` means 80 and 443.
     pub main_ports: Option<Vec<(u16, ListenPort)>>,
     pub own_addresses: Option<OwnAddressRules>,
@@ -28,6 +31,11 @@ pub struct OwnAddressRules {
     pub prefix: String,
     pub host_ports: RangeInclusive<u16>,
     pub ports_per_tenant: usize,
+    /// Those that Gateways may ask for, and how many one may have.
+    pub static_addresses: Vec<IpNet>,
+    pub addresses_per_gateway: usize,
+    /// The annotations that a Gateway may give its Service. A trailing `*` matches a prefix.
+    pub allowed_annotations: Vec<String>,
 }
 
 /// What is to be done about one Service.
@@ -36,7 +44,8 @@ pub enum OwnAddress {
     /// With the host port of each port.
     Wanted {
         gateway: ObjectName,
-        ports: BTreeMap<u16, u16>,
+        ports: BTreeMap<PortKey, u16>,
+        extras: ServiceExtras,
         is_in_place: bool,
     },
     Unwanted,
@@ -44,19 +53,27 @@ pub enum OwnAddress {
 
 /// Those that have been given out, by Gateway and port. A new Service takes a while to show up.
 #[derive(Default)]
-pub(super) struct HostPorts(BTreeMap<(ObjectName, u16), u16>);
+pub(super) struct HostPorts(BTreeMap<(ObjectName, PortKey), u16>);
 
 impl GatewayRules {
     pub(super) fn has_own_addresses(&self) -> bool {
         self.own_addresses.is_some()
     }
 
-    pub(super) fn listen_port(&self, port: u16) -> Option<ListenPort> {
+    pub(super) fn listen_port(&self, PortKey { number: port, is_udp }: PortKey) -> Option<ListenPort> {
+        if is_udp {
+            return self.udp_ports.contains(&port).then_some(ListenPort::UdpPort(port));
+        }
         let own = self.main().iter().find(|(number, _)| *number == port).map(|(_, listen_port)| *listen_port);
         own.or_else(|| self.ports.contains(&port).then_some(ListenPort::Port(port)))
     }
 
-    pub(super) fn why_not(&self, port: u16) -> String {
+    pub(super) fn why_not(&self, PortKey { number: port, is_udp }: PortKey) -> String {
+        if is_udp {
+            return format!(
+                "UDP port {port} is not allowed; gateway.udpPorts in the chart, or --gateway-udp-port, allows it"
+            );
+        }
         let allowed: BTreeSet<_> = self.main().iter().map(|(number, _)| number).chain(&self.ports).collect();
         format!("port {port} is not one of {allowed:?}; gateway.ports in the chart, or --gateway-port, allows more")
     }
@@ -85,7 +102,10 @@ impl HostPorts {
         inputs: &LayoutInputs<'_>,
     ) -> BTreeMap<Name, OwnAddress> {
         let Some(rules) = &inputs.rules.own_addresses else { return BTreeMap::new() };
-        let is_allowed = |port: &u16| rules.host_ports.contains(port) && inputs.rules.listen_port(*port).is_none();
+        let is_on_nodes = |number| {
+            [false, true].into_iter().any(|is_udp| inputs.rules.listen_port(PortKey { number, is_udp }).is_some())
+        };
+        let is_allowed = |port: &u16| rules.host_ports.contains(port) && !is_on_nodes(*port);
         let mut earlier = std::mem::take(&mut self.0);
         for service in services.values() {
             for (port, host_port) in &service.ports {
@@ -105,8 +125,8 @@ impl HostPorts {
         for is_new in [false, true] {
             for (name, layout) in &mut by_age {
                 let count = counts.entry(layout.owner.tenant.clone()).or_default();
-                for (listener, _) in layout.places() {
-                    let key = ((*name).clone(), listener.port);
+                for listener in layout.placed() {
+                    let key = ((*name).clone(), listener.spec.port_key());
                     if self.0.contains_key(&key) || *count >= rules.ports_per_tenant {
                         continue;
                     }
@@ -126,28 +146,35 @@ impl HostPorts {
 
         let loose = services.iter().filter(|(_, service)| !stranded.contains(&service.gateway));
         let mut work: BTreeMap<_, _> = loose.map(|(name, _)| (name.clone(), OwnAddress::Unwanted)).collect();
+        let mut holders = services::address_holders(services);
         for (name, layout) in by_age {
             let (service_name, ports) = (rules.service_name(name), self.place(name, layout, rules));
             let service = services.get(&service_name);
-            layout.own_addresses = Some(service.map(|service| service.addresses.clone()).unwrap_or_default());
-            if ports.is_empty() {
-                // It may get host ports again.
+            let extras = ServiceExtras::of(name, layout, rules, &mut holders);
+            let is_asked_for = |address: &String| {
+                extras.addresses.is_empty() || address.parse().is_ok_and(|it| extras.addresses.contains(&it))
+            };
+            layout.own_addresses =
+                Some(service.iter().flat_map(|it| &it.addresses).filter(|it| is_asked_for(it)).cloned().collect());
+            if ports.is_empty() || layout.unusable_address.is_some() {
+                // It may get host ports, or its address, again.
                 work.remove(&service_name);
             } else {
-                let is_in_place = service.is_some_and(|service| service.ports == ports);
-                work.insert(service_name, OwnAddress::Wanted { gateway: name.clone(), ports, is_in_place });
+                let is_in_place =
+                    service.is_some_and(|it| it.ports == ports && it.static_addresses == extras.addresses);
+                work.insert(service_name, OwnAddress::Wanted { gateway: name.clone(), ports, extras, is_in_place });
             }
         }
         work
     }
 
-    fn place(&self, name: &ObjectName, layout: &mut Layout, rules: &OwnAddressRules) -> BTreeMap<u16, u16> {
+    fn place(&self, name: &ObjectName, layout: &mut Layout, rules: &OwnAddressRules) -> BTreeMap<PortKey, u16> {
         let mut ports = BTreeMap::new();
-        for (listener, place) in layout.places() {
-            *place = match self.0.get(&(name.clone(), listener.port)) {
+        for listener in layout.placed() {
+            listener.place = match self.0.get(&(name.clone(), listener.spec.port_key())) {
                 Some(port) => {
-                    ports.insert(listener.port, *port);
-                    Ok(Place { listen_port: ListenPort::Port(*port), hosts: format!("gateway/{name}").into() })
+                    ports.insert(listener.spec.port_key(), *port);
+                    Ok(Place::new(&listener.spec, *port, Some(name)))
                 }
                 None => Err(Reason::PortUnavailable
                     .because(format!(
@@ -158,13 +185,16 @@ impl HostPorts {
                     .at("port")),
             };
         }
-        refuse_repeats(layout.places().map(|(listener, place)| (name, listener, place)));
+        refuse_repeats(layout.placed());
         ports
     }
 }
 
 /// The range from a start of the key's own, so that a port just given up is seldom the next to be given out.
-fn scattered(range: &RangeInclusive<u16>, (gateway, port): &(ObjectName, u16)) -> impl Iterator<Item = u16> + use<> {
-    let start = xxh3_64(format!("{gateway}:{port}").as_bytes()) as usize % range.len().max(1);
+fn scattered(
+    range: &RangeInclusive<u16>,
+    (gateway, port): &(ObjectName, PortKey),
+) -> impl Iterator<Item = u16> + use<> {
+    let start = xxh3_64(format!("{gateway}:{}", port.number).as_bytes()) as usize % range.len().max(1);
     range.clone().skip(start).chain(range.clone().take(start))
 }

@@ -1,12 +1,13 @@
 //! Which listeners take a route, and under which host names.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use evenkeel_config::{HostKey, HostPattern, Name, WildcardDepth};
 
-use super::{Gateways, Layout, covers};
+use super::{Gateways, Layout, ListenerTerms, Placed, covers};
 use crate::claims::Claimer;
-use crate::decode::{Admits, Kind, Labels, Listener, ObjectId, ObjectName, ParentRef, Problem, Reason, RouteSpec};
+use crate::decode::{Kind, Labels, ObjectId, ObjectName, ParentRef, Problem, Protocol, Reason, RouteSpec};
 use crate::tenancy::TenantId;
 
 /// Of Gateway routes: one object's on all its hosts, and one tenant's on one host.
@@ -22,19 +23,22 @@ pub(crate) struct Attached {
     pub(crate) closed_hosts: Vec<HostKey>,
     /// The Services that it names and may not use.
     pub(crate) forbidden: BTreeMap<ObjectName, Problem>,
+    /// Those that have a BackendTLSPolicy.
+    pub(crate) under_tls_policy: BTreeSet<ObjectName>,
 }
 
 #[derive(PartialEq)]
 pub(crate) struct Parent {
     pub(crate) reference: ParentRef,
+    /// The parent itself, or that of a ListenerSet.
+    pub(crate) gateway: ObjectName,
     pub(crate) listeners: Result<Vec<Name>, Problem>,
     pub(crate) hosts: BTreeSet<HostKey>,
 }
 
 #[derive(Default, PartialEq)]
 pub(crate) struct Attachment {
-    /// With whose each is, and whether it speaks TLS.
-    pub(crate) listeners: BTreeMap<Name, (TenantId, bool)>,
+    pub(crate) listeners: BTreeMap<Name, AttachedListener>,
     /// The plain listeners that other tenants' Gateways among its parents have for the host, whether or not it is on
     /// them. There those tenants may answer challenges and redirect to HTTPS.
     pub(crate) plain_listeners: BTreeSet<Name>,
@@ -42,15 +46,31 @@ pub(crate) struct Attachment {
     pub(crate) listener_owner: Option<Claimer>,
 }
 
+#[derive(PartialEq)]
+pub(crate) struct AttachedListener {
+    pub(crate) tenant: TenantId,
+    pub(crate) over_tls: bool,
+    terms: Arc<ListenerTerms>,
+}
+
+impl Attachment {
+    /// Its listeners, with those together on which a route takes the same form.
+    pub(crate) fn by_terms(&self) -> Vec<(&ListenerTerms, Vec<Name>)> {
+        let mut groups = Vec::<(_, Vec<_>)>::new();
+        for (name, listener) in &self.listeners {
+            let terms = &*listener.terms;
+            match groups.iter_mut().find(|(others, _)| *others == terms) {
+                Some((_, names)) => names.push(name.clone()),
+                None => groups.push((terms, vec![name.clone()])),
+            }
+        }
+        groups
+    }
+}
+
 impl Gateways {
     /// `labels` are those of the route's namespace.
-    pub(crate) fn attach(
-        &self,
-        id: &ObjectId,
-        route: &RouteSpec,
-        claimer: &Claimer,
-        labels: &Labels,
-    ) -> Option<Attached> {
+    pub(crate) fn attach(&self, id: &ObjectId, route: &RouteSpec, claimer: &Claimer, labels: &Labels) -> Attached {
         let services = route.backends().filter_map(|backend| Some(&backend.service.as_ref().ok()?.0));
         let forbidden =
             services.filter_map(|it| Some((it.clone(), self.permits(id, &Kind::Service.id(it.clone())).err()?)));
@@ -59,18 +79,15 @@ impl Gateways {
             hosts: BTreeMap::new(),
             closed_hosts: Vec::new(),
             forbidden: forbidden.collect(),
+            under_tls_policy: BTreeSet::new(),
         };
         for reference in route.parents() {
-            if let Some(layout) = self.layouts.get(&reference.gateway) {
-                let admits = |listener: &Listener| {
-                    listener.kinds.contains(&id.kind)
-                        && match &listener.admits {
-                            Admits::Same => reference.gateway.namespace == id.name.namespace,
-                            Admits::All => true,
-                            Admits::Selected(selector) => selector.matches(labels),
-                        }
+            if let Some(gateway) = self.layout_of(&reference.parent) {
+                let admits = |Placed { spec, parent, .. }: &Placed| {
+                    spec.kinds.contains(&id.kind)
+                        && spec.admits.admits(&parent.name.namespace, &id.name.namespace, labels)
                 };
-                attached.add_parent(route, reference, layout, claimer, admits);
+                attached.add_parent(route, reference, gateway, claimer, admits);
             }
         }
         if attached.hosts.len() > MAX_HOSTS || attached.bytes(route) > MAX_BYTES {
@@ -84,7 +101,7 @@ impl Gateways {
                     .at("spec"),
             );
         }
-        Some(attached).filter(|attached| !attached.parents.is_empty())
+        attached
     }
 }
 
@@ -93,7 +110,10 @@ impl Attached {
     pub(crate) fn bytes(&self, route: &RouteSpec) -> usize {
         let names: usize = self.hosts.values().flat_map(|it| it.listeners.keys()).map(|name| name.len()).sum();
         let plain: usize = self.hosts.values().flat_map(|it| &it.plain_listeners).map(|name| name.len()).sum();
-        self.hosts.len() * route.bytes() + names * route.matches().count() + plain
+        let forms: Vec<_> = self.hosts.values().flat_map(Attachment::by_terms).collect();
+        let authorities =
+            forms.iter().filter_map(|(terms, _)| Some(terms.client_certificate.as_ref()?.authorities.len()));
+        forms.len() * route.bytes() + (names + authorities.sum::<usize>()) * route.matches().count() + plain
     }
 
     pub(crate) fn withdraw(&mut self, route: &RouteSpec, why: &Problem) {
@@ -110,28 +130,32 @@ impl Attached {
         &mut self,
         route: &RouteSpec,
         reference: &ParentRef,
-        layout: &Layout,
+        (gateway, layout): (&ObjectName, &Layout),
         claimer: &Claimer,
-        admits: impl Fn(&Listener) -> bool,
+        admits: impl Fn(&Placed) -> bool,
     ) {
-        let named = layout.gateway.listeners.iter().zip(&layout.listeners).filter(|(listener, _)| {
-            reference.section.as_ref().is_none_or(|section| *section == listener.name)
-                && reference.port.is_none_or(|port| port == listener.port)
+        let named = layout.listeners_of(&reference.parent).filter(|Placed { spec, .. }| {
+            reference.section.as_ref().is_none_or(|section| *section == spec.name)
+                && reference.port.is_none_or(|port| port == spec.port)
         });
-        let admitting = named.clone().filter(|(listener, _)| admits(listener));
+        let admitting = named.clone().filter(|listener| admits(listener));
         let (mut listeners, mut hosts) = (Vec::new(), BTreeSet::new());
-        for (listener, placed) in admitting.clone() {
-            let patterns = intersection(&listener.hostname, route);
-            listeners.extend((!patterns.is_empty()).then(|| placed.name.clone()));
-            let Ok(place) = &placed.place else { continue };
+        for Placed { name, spec, owner, place, terms, .. } in admitting.clone() {
+            let patterns = intersection(&spec.hostname, route);
+            listeners.extend((!patterns.is_empty()).then(|| name.clone()));
+            let Ok(place) = place else { continue };
+            // No proxy has a listener that is closed, so the route only keeps its names there.
+            let terms = terms.clone().unwrap_or_default();
             for pattern in patterns {
-                let is_lent =
-                    pattern == listener.hostname && layout.owner.may_claim && layout.owner.tenant != claimer.tenant;
+                let is_lent = pattern == spec.hostname && owner.may_claim && owner.tenant != claimer.tenant;
                 for key in keys(&place.hosts, pattern) {
                     let attachment = self.hosts.entry(key.clone()).or_default();
-                    attachment.listeners.insert(placed.name.clone(), (layout.owner.tenant.clone(), listener.over_tls));
+                    let (tenant, over_tls) = (owner.tenant.clone(), spec.protocol.is_over_tls());
+                    attachment
+                        .listeners
+                        .insert(name.clone(), AttachedListener { tenant, over_tls, terms: terms.clone() });
                     attachment.listener_owner =
-                        attachment.listener_owner.take().or_else(|| is_lent.then(|| layout.owner.clone()));
+                        attachment.listener_owner.take().or_else(|| is_lent.then(|| owner.clone()));
                     hosts.insert(key);
                 }
             }
@@ -142,7 +166,7 @@ impl Attached {
             }
         }
         let refuse = |reason: Reason, why: &str, field: &str| {
-            Err(reason.because(format!("Gateway {} has no {why}", reference.gateway)).at(field))
+            Err(reason.because(format!("{} has no {why}", reference.parent)).at(field))
         };
         let parent = format!("{}.name", reference.field);
         let listeners = if named.count() == 0 {
@@ -158,7 +182,7 @@ impl Attached {
         } else {
             Ok(listeners)
         };
-        self.parents.push(Parent { reference: reference.clone(), listeners, hosts });
+        self.parents.push(Parent { reference: reference.clone(), gateway: gateway.clone(), listeners, hosts });
     }
 }
 
@@ -170,9 +194,10 @@ fn plain_listeners(layout: &Layout, host: &HostKey) -> impl Iterator<Item = Name
         }
         other => other.clone(),
     };
-    layout.open_listeners().filter_map(move |(listener, placed, place)| {
-        let overlaps = covers(&listener.hostname, &pattern) || covers(&pattern, &listener.hostname);
-        (!listener.over_tls && place.hosts == host.listener && overlaps).then(|| placed.name.clone())
+    layout.open_listeners().filter_map(move |(Placed { name, spec, parent, .. }, place)| {
+        let overlaps = covers(&spec.hostname, &pattern) || covers(&pattern, &spec.hostname);
+        let is_plain = spec.protocol == Protocol::Http && parent.kind == Kind::Gateway;
+        (is_plain && place.hosts == host.listener && overlaps).then(|| name.clone())
     })
 }
 

@@ -4,24 +4,31 @@ mod addresses;
 mod attachment;
 mod layout;
 mod quota;
+mod services;
 mod sharing;
+mod terms;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use evenkeel_config::{self as config, Change, HostPattern, ListenPort, Name};
+use evenkeel_config::{self as config, Change, HostPattern, ListenPort, ListenerMode, Name};
 
 use self::addresses::HostPorts;
 pub use self::addresses::{GatewayRules, OwnAddress, OwnAddressRules};
 pub(super) use self::attachment::{Attached, Attachment, MAX_BYTES, Parent};
-pub(super) use self::layout::{Layout, LayoutInputs};
+pub(super) use self::layout::{Layout, LayoutInputs, Placed};
+pub use self::services::ServiceExtras;
 pub(super) use self::sharing::{CLAIM_PREFIX, is_listeners_claim};
+pub(super) use self::terms::ListenerTerms;
 use super::Claims;
 use super::index::{in_namespace, replace};
 use crate::decode::{
-    CLASS_ADDRESS, Gateway, GatewayClass, GatewayService, ObjectId, ObjectName, Problem, Reason, ReferenceGrant,
-    annotation_field,
+    CLASS_ADDRESS, Gateway, GatewayClass, GatewayService, Kind, ListenerSet, ObjectId, ObjectName, Problem, Protocol,
+    Reason, ReferenceGrant, annotation_field,
 };
+
+/// Of the Gateways that stand for ingress-nginx's TCP and UDP ports. No GatewayClass can have this name.
+pub(super) const IMPLIED_CLASS: &str = "(ingress-nginx)";
 
 #[derive(Default)]
 pub(super) struct Gateways {
@@ -32,10 +39,14 @@ pub(super) struct Gateways {
     /// The last version of each that could be served, and why the latest cannot.
     objects: BTreeMap<ObjectName, (Arc<Gateway>, Option<Problem>)>,
 
+    pub(super) sets: BTreeMap<ObjectName, Arc<ListenerSet>>,
+
     /// Of those in our classes.
     pub(super) layouts: BTreeMap<ObjectName, Layout>,
     /// Those that their listeners may use, whether or not they exist.
     pub(super) secrets: BTreeSet<ObjectName>,
+    /// The same for authorities, and for the certificates that they show to backends.
+    pub(super) references: BTreeSet<ObjectId>,
     pub(super) own_addresses: BTreeMap<Name, OwnAddress>,
     /// Of the listeners on the nodes' addresses.
     pub(super) claims: Claims,
@@ -78,12 +89,27 @@ impl Gateways {
         })
     }
 
-    /// Returns the Gateways whose layout has changed.
-    pub(super) fn lay_out(&mut self, inputs: &LayoutInputs<'_>) -> BTreeSet<ObjectName> {
+    /// That of a Gateway or of a ListenerSet, with the Gateway's name.
+    pub(super) fn layout_of(&self, parent: &ObjectId) -> Option<(&ObjectName, &Layout)> {
+        let name =
+            if parent.kind == Kind::Gateway { &parent.name } else { self.sets.get(&parent.name)?.gateway.as_ref()? };
+        self.layouts.get_key_value(name)
+    }
+
+    /// Returns the Gateways whose layout has changed, and their ListenerSets.
+    pub(super) fn lay_out(&mut self, inputs: &LayoutInputs<'_>) -> BTreeSet<ObjectId> {
+        let mut sets_of = BTreeMap::<_, Vec<_>>::new();
+        for (name, set) in &self.sets {
+            sets_of.entry(set.gateway.as_ref()).or_default().push((name, &**set));
+        }
+        let implied = GatewayClass { is_ours: true, has_own_addresses: false, refusal: None };
         let mut layouts = BTreeMap::new();
-        for (name, (gateway, refusal)) in &self.objects {
-            if let Some(class) = self.classes.get(&gateway.class).filter(|class| class.is_ours) {
-                layouts.insert(name.clone(), Layout::new(name, gateway, refusal, class, self, inputs));
+        for (name, versions @ (gateway, _)) in &self.objects {
+            let class = self.classes.get(&gateway.class).or((*gateway.class == *IMPLIED_CLASS).then_some(&implied));
+            if let Some(class) = class.filter(|class| class.is_ours) {
+                let mut sets = sets_of.remove(&Some(name)).unwrap_or_default();
+                sets.sort_by_key(|(_, set)| set.created);
+                layouts.insert(name.clone(), Layout::new(name, versions, class, &sets, self, inputs));
             }
         }
         quota::refuse_excess(&mut layouts, &inputs.tuning);
@@ -98,8 +124,16 @@ impl Gateways {
         self.own_addresses = self.host_ports.assign(&mut layouts, &self.services, &stranded, inputs);
         self.secrets =
             layouts.values().flat_map(|layout| &layout.listeners).flat_map(|it| it.secrets.clone()).collect();
+        self.references = layouts.values().flat_map(|layout| layout.tls.references.clone()).collect();
         let old = std::mem::replace(&mut self.layouts, layouts);
-        old.keys().chain(self.layouts.keys()).filter(|name| old.get(name) != self.layouts.get(name)).cloned().collect()
+        let mut changed = BTreeSet::new();
+        for (name, layout) in
+            old.iter().chain(&self.layouts).filter(|(name, _)| old.get(name) != self.layouts.get(name))
+        {
+            changed.insert(Kind::Gateway.id(name.clone()));
+            changed.extend(layout.sets.keys().map(|set| Kind::ListenerSet.id(set.clone())));
+        }
+        changed
     }
 
     /// The names under which their hosts are filed.
@@ -113,26 +147,42 @@ impl Gateways {
         let mut wanted = config::Config::default();
         for layout in self.layouts.values() {
             let open = || layout.open_listeners();
-            for (spec, listener, place) in open() {
+            for (listener @ Placed { spec, .. }, place) in open() {
                 let is_narrower = |other: &HostPattern| *other != spec.hostname && covers(&spec.hostname, other);
-                let siblings =
-                    open().filter(|(other, _, at)| at.listen_port == place.listen_port && is_narrower(&other.hostname));
+                // Nothing is narrower than one name, and most listeners have one.
+                let others = (!matches!(spec.hostname, HostPattern::Exact(_))).then(open).into_iter().flatten();
+                let siblings = others
+                    .filter(|(other, at)| at.listen_port == place.listen_port && is_narrower(&other.spec.hostname));
                 let configured = config::Listener {
                     listen_port: place.listen_port,
                     hostname: spec.hostname.clone(),
-                    except: siblings.map(|(other, ..)| other.hostname.clone()).collect(),
-                    tenant: layout.owner.tenant.name(),
+                    except: siblings.map(|(other, _)| other.spec.hostname.clone()).collect(),
+                    tenant: listener.owner.tenant.name(),
                     key_pairs: listener.key_pairs.clone(),
+                    mode: match spec.protocol {
+                        Protocol::Http | Protocol::Https => ListenerMode::Http,
+                        Protocol::TlsTerminate => ListenerMode::Terminate,
+                        Protocol::TlsPassthrough | Protocol::Tcp | Protocol::Udp => ListenerMode::Passthrough,
+                    },
+                    client_certificate: listener.terms.as_ref().ok().and_then(|terms| terms.client_certificate.clone()),
                 };
                 wanted.listeners.insert(listener.name.clone(), Arc::new(configured));
-                if let ListenPort::Port(number) = place.listen_port {
-                    let port = config::Port { public: spec.port, over_tls: spec.over_tls, hosts: place.hosts.clone() };
-                    wanted.ports.insert(number, Arc::new(port));
+                let port = Arc::new(config::Port {
+                    public: spec.port,
+                    over_tls: spec.protocol.is_over_tls(),
+                    hosts: place.hosts.clone(),
+                    is_relayed: spec.protocol.is_nameless(),
+                    expects_proxy_header: spec.expects_proxy_header,
+                });
+                match place.listen_port {
+                    ListenPort::Port(number) => _ = wanted.ports.insert(number, port),
+                    ListenPort::UdpPort(number) => _ = wanted.udp_ports.insert(number, port),
+                    ListenPort::Http | ListenPort::Https => {}
                 }
             }
         }
-        config::Config { listeners: config.listeners.clone(), ports: config.ports.clone(), ..Default::default() }
-            .changes_to(&wanted)
+        let (listeners, ports, udp_ports) = (config.listeners.clone(), config.ports.clone(), config.udp_ports.clone());
+        config::Config { listeners, ports, udp_ports, ..Default::default() }.changes_to(&wanted)
     }
 }
 

@@ -3,12 +3,13 @@
 //! A listener's place is a claim like a hostname's, so that editing an older Gateway cannot take it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use evenkeel_config::{HostKey, ListenPort};
 
-use super::layout::{Layout, LayoutInputs, Place};
+use super::layout::{Layout, LayoutInputs, Place, Placed};
 use crate::Claims;
-use crate::decode::{Listener, ObjectName, Problem, Reason};
+use crate::decode::{Listener, ObjectName, Protocol, Reason};
 
 pub(crate) const CLAIM_PREFIX: &str = "listener/";
 
@@ -17,7 +18,7 @@ pub(crate) fn is_listeners_claim(key: &HostKey) -> bool {
 }
 
 fn claim_of(listener: &Listener) -> HostKey {
-    let scheme = if listener.over_tls { "https" } else { "http" };
+    let scheme = listener.protocol.scheme();
     HostKey { listener: format!("{CLAIM_PREFIX}{scheme}/{}", listener.port).into(), pattern: listener.hostname.clone() }
 }
 
@@ -25,52 +26,62 @@ fn claim_of(listener: &Listener) -> HostKey {
 /// Among newcomers the oldest wins. Returns the listeners' claims.
 pub(super) fn share_nodes(layouts: &mut BTreeMap<ObjectName, Layout>, inputs: &LayoutInputs<'_>) -> Claims {
     let mut contenders = Vec::new();
-    for (name, layout) in layouts.iter_mut().filter(|(_, layout)| layout.own_addresses.is_none()) {
-        let (owner, created) = (layout.owner.clone(), layout.gateway.created);
-        for (listener, place) in layout.places() {
-            let is_grantee = inputs.grants.applicable_to(&listener.hostname).grantees().any(|it| *it == owner.tenant);
-            let is_new = inputs.claims.get(&claim_of(listener)) != Some(&name.namespace);
-            contenders.push(((!is_grantee, !owner.may_claim), (is_new, created), name, listener, place));
+    for layout in layouts.values_mut().filter(|layout| layout.own_addresses.is_none()) {
+        let unsupported = (!layout.gateway.addresses.is_empty()).then(|| {
+            Reason::UnsupportedAddress
+                .because("a Gateway on the nodes' addresses cannot choose its own")
+                .at("spec.addresses")
+        });
+        layout.refusal = layout.refusal.take().or(unsupported.clone());
+        let infrastructure = &layout.gateway.infrastructure;
+        if !infrastructure.labels.is_empty() || !infrastructure.annotations.is_empty() {
+            let why = "spec.infrastructure has no effect, since nothing is made for a Gateway on the nodes' addresses";
+            layout.warnings.push(Reason::IgnoredField.because(why).at("spec.infrastructure"));
+        }
+        for listener in layout.placed() {
+            let Placed { spec, owner, .. } = &*listener;
+            let is_grantee = inputs.grants.applicable_to(&spec.hostname).grantees().any(|it| *it == owner.tenant);
+            let is_new = inputs.claims.get(&claim_of(spec)) != Some(&owner.namespace);
+            match unsupported.as_ref().filter(|_| is_new) {
+                // One that was serving before the mistake goes on.
+                Some(problem) => listener.place = Err(problem.clone().without_field()),
+                None => contenders.push(((!is_grantee, !owner.may_claim), (is_new, listener.created), listener)),
+            }
         }
     }
-    contenders.sort_by_key(|(_, seniority, ..)| *seniority);
+    contenders.sort_by_key(|(_, seniority, _)| *seniority);
     let mut protocols = BTreeMap::new();
-    for (.., listener, place) in &mut contenders {
-        let port = listener.port;
-        let listen_port = inputs.rules.listen_port(port);
-        let over_tls = match listen_port {
-            Some(ListenPort::Port(_)) => *protocols.entry(port).or_insert(listener.over_tls),
-            own => own == Some(ListenPort::Https),
+    for (.., Placed { spec, place, .. }) in &mut contenders {
+        let Some(listen_port) = inputs.rules.listen_port(spec.port_key()) else {
+            *place = Err(Reason::PortUnavailable.because(inputs.rules.why_not(spec.port_key())).at("port"));
+            continue;
         };
-        match listen_port {
-            None => **place = Err(Reason::PortUnavailable.because(inputs.rules.why_not(port)).at("port")),
-            Some(_) if over_tls != listener.over_tls => {
-                let protocol = if over_tls { "HTTPS" } else { "HTTP" };
-                **place = Err(Reason::ProtocolConflict
-                    .because(format!("the nodes' port {port} speaks {protocol}"))
-                    .at("protocol"));
-            }
-            Some(ListenPort::Port(_)) => {}
-            Some(listen_port) => **place = Ok(Place { listen_port, hosts: HostKey::MAIN_LISTENER.into() }),
+        let protocol = match listen_port {
+            ListenPort::Http => Protocol::Http,
+            ListenPort::Https => Protocol::Https,
+            ListenPort::Port(_) | ListenPort::UdpPort(_) => *protocols.entry(listen_port).or_insert(spec.protocol),
+        };
+        if protocol.scheme() != spec.protocol.scheme() {
+            let why = format!("the nodes' port {} speaks {}", spec.port, protocol.name());
+            *place = Err(Reason::ProtocolConflict.because(why).at("protocol"));
+        } else if matches!(listen_port, ListenPort::Http | ListenPort::Https) {
+            *place = Ok(Place { listen_port, hosts: HostKey::MAIN_LISTENER.into() });
         }
     }
     contenders.sort_by_key(|(right, ..)| *right);
-    refuse_repeats(contenders.iter_mut().map(|(.., name, listener, place)| (*name, *listener, &mut **place)));
-    let winners = contenders.into_iter().filter(|(.., place)| place.is_ok());
-    winners.map(|(.., name, listener, _)| (claim_of(listener), name.namespace.clone())).collect()
+    refuse_repeats(contenders.iter_mut().map(|(.., listener)| &mut **listener));
+    let winners = contenders.into_iter().filter(|(.., listener)| listener.place.is_ok());
+    winners.map(|(.., listener)| (claim_of(&listener.spec), listener.owner.namespace.clone())).collect()
 }
 
 /// The first of each port and hostname stays.
-pub(super) fn refuse_repeats<'a>(
-    listeners: impl Iterator<Item = (&'a ObjectName, &'a Listener, &'a mut Result<Place, Problem>)>,
-) {
-    let mut taken = BTreeMap::new();
-    for (gateway, Listener { name, hostname, port, .. }, place) in listeners {
-        let Ok(Place { listen_port, .. }) = place else { continue };
-        let (winner, its_name) = *taken.entry((*listen_port, hostname)).or_insert((gateway, name));
-        if (winner, its_name) != (gateway, name) {
-            let why = format!("listener {its_name:?} of Gateway {winner} has hostname {hostname} on port {port}");
-            *place = Err(Reason::HostnameConflict.because(why).at("name"));
+pub(super) fn refuse_repeats<'a>(listeners: impl Iterator<Item = &'a mut Placed>) {
+    let mut taken = BTreeMap::<_, &Placed>::new();
+    for listener in listeners {
+        let Ok(Place { listen_port, .. }) = listener.place else { continue };
+        match taken.entry((listen_port, listener.spec.hostname.clone())) {
+            Entry::Vacant(vacant) => _ = vacant.insert(listener),
+            Entry::Occupied(winner) => listener.place = Err(winner.get().has_hostname()),
         }
     }
 }

@@ -7,6 +7,7 @@ use evenkeel_config::{Action, Balancing, Canary, HostKey, PathMatch};
 
 use super::Merge;
 use crate::decode::{Match, Reason, Rule};
+use crate::gateways::ListenerTerms;
 use crate::nginx::CanaryRules;
 use crate::route_object::{RouteCandidate, RouteObject};
 
@@ -50,7 +51,9 @@ impl Merge<'_> {
         main: &'a RouteObject,
         candidate: &mut RouteCandidate<'a>,
     ) {
-        if main.attached.is_some() || canaries.by_path.is_empty() || candidate.route.target.action == Action::NotFound {
+        let is_for_requests =
+            candidate.route.matching != PathMatch::Connection && candidate.route.target.action != Action::NotFound;
+        if main.attached.is_some() || canaries.by_path.is_empty() || !is_for_requests {
             return;
         }
         // Where the main path is a regular expression, its type no longer tells.
@@ -59,7 +62,11 @@ impl Merge<'_> {
             matching == PathMatch::Exact || matching.is_regex() && !canaries.by_path.contains_key(&(path, false));
         let Some(entry) = canaries.by_path.get_mut(&(path, is_exact)) else { return };
         entry.main.get_or_insert((main, candidate.is_guarded));
-        let Some(mut backend) = entry.rule.backends().first().and_then(|it| entry.served.backend(it)) else { return };
+        let Some(mut backend) =
+            entry.rule.backends().first().and_then(|it| entry.served.backend_on(it, ListenerTerms::NONE))
+        else {
+            return;
+        };
         let Action::Forward(_) = candidate.route.target.action else { return };
         backend.options = main.nginx.as_ref().and_then(|nginx| nginx.backend_options.clone());
 

@@ -3,6 +3,7 @@
 mod aliases;
 mod canaries;
 mod certificates;
+mod kinds;
 mod routes;
 mod shared;
 
@@ -112,7 +113,7 @@ impl TenantPart<'_> {
     fn listeners(&self, host: &HostKey) -> Vec<Name> {
         let attachments = self.ranked.iter().filter_map(|(_, served)| served.attachment(host));
         let names = attachments.flat_map(|attachment| {
-            let secure = attachment.listeners.iter().filter(|(_, (_, over_tls))| *over_tls);
+            let secure = attachment.listeners.iter().filter(|(_, listener)| listener.over_tls);
             secure.map(|(name, _)| name).chain(&attachment.plain_listeners)
         });
         let mut seen = BTreeSet::new();

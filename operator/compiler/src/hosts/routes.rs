@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use evenkeel_config::{Action, HostPattern, PathMatch, Route};
 
 use super::canaries::Canaries;
+use super::kinds::FirstRoutes;
 use super::shared::Shared;
 use super::{MAX_HOST_BYTES, Merge};
 use crate::closures::{Cause, Closure};
@@ -54,6 +55,7 @@ impl Merge<'_> {
         candidates.sort_by_key(|(_, candidate)| candidate.standing);
 
         let (mut table, mut guarded_paths) = (Table::default(), BTreeMap::new());
+        let mut first_routes = FirstRoutes::default();
         let mut canaries = Canaries::among(self.key, own.iter().map(|(_, served)| *served));
         for (served, mut candidate) in candidates {
             let (standing, is_guarded) = (candidate.standing, candidate.is_guarded);
@@ -62,6 +64,12 @@ impl Merge<'_> {
                     self.reject(served, refusal);
                 }
                 continue;
+            }
+            if let Some(problem) = first_routes.narrow(&self.key.pattern, &served.id, &mut candidate) {
+                self.reject(served, problem);
+                if candidate.route.conditions.as_ref().is_some_and(|conditions| conditions.listeners.is_empty()) {
+                    continue;
+                }
             }
             let path = path_id(&candidate);
             if is_guarded && candidate.route.conditions.is_none() {
@@ -77,7 +85,10 @@ impl Merge<'_> {
             }
             self.share(&mut canaries, served, &mut candidate);
             let is_challenge = Closure::spares(&candidate.matched.key, &candidate.route);
-            shared.apply(&mut candidate.route.target, is_challenge);
+            // ingress-nginx passes TLS through before any of a host's settings.
+            if !(served.is_adopted() && candidate.route.matching == PathMatch::Connection) {
+                shared.apply(&mut candidate.route.target, is_challenge);
+            }
             if let Err(problem) = self.add(&mut table, served, candidate) {
                 if is_guarded && problem.reason == Reason::TooManyRoutes && closures.is_empty() {
                     closures.push(Closure { culprit: served, cause: Cause::OverLimit });
@@ -133,10 +144,20 @@ impl Merge<'_> {
         if let Some(refusal) = self.ownership.refusal(served, key) {
             return Some(refusal);
         }
+        if route.matching == PathMatch::Connection
+            && let Some(grantee) = self.ownership.other_grantee(&served.claimer.tenant)
+        {
+            let why = format!(
+                "connections for {} are not relayed, because {} is granted paths of it",
+                self.key.pattern,
+                grantee.name()
+            );
+            return Some(Reason::HostTaken.because(why));
+        }
         // A guest is admitted to the claimant's listeners, and cannot bring the name to others.
         let (conditions, listener_owner) = (route.conditions.as_mut()?, self.ownership.listener_owner_of(served, key)?);
         let attachment = served.attachment(self.key)?;
-        conditions.listeners.retain(|name| attachment.listeners[name].0 == *listener_owner);
+        conditions.listeners.retain(|name| attachment.listeners[name].tenant == *listener_owner);
         conditions.listeners.is_empty().then(|| {
             let pattern = &self.key.pattern;
             Reason::HostTaken
@@ -190,7 +211,9 @@ impl Merge<'_> {
         if *routes_of_path == MAX_PER_PATH {
             return too_many(format!("{pattern}{} may have {MAX_PER_PATH} matches", route.path));
         }
-        if route.matching.is_regex() && table.regexes == MAX_REGEXES {
+        let regexes =
+            usize::from(route.matching.is_regex()) + route.conditions.as_ref().map_or(0, |it| it.regexes.len());
+        if table.regexes + regexes > MAX_REGEXES {
             return too_many(format!("host {pattern} may have {MAX_REGEXES} regular expressions"));
         }
         if bytes > 0 && (table.bytes + bytes >= MAX_BYTES || self.bytes + bytes > MAX_HOST_BYTES) {
@@ -202,7 +225,7 @@ impl Merge<'_> {
             table.taken.insert(path, &served.id);
         }
         *routes_of_path += 1;
-        table.regexes += usize::from(route.matching.is_regex());
+        table.regexes += regexes;
         table.bytes += bytes;
         self.bytes += bytes;
         table.entries.push((served, candidate));

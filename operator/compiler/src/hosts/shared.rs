@@ -87,6 +87,9 @@ impl<'a> Shared<'a> {
 
     /// The forms that one of an object's routes takes here.
     pub(super) fn readings(&self, served: &RouteObject, mut candidate: RouteCandidate<'a>) -> Vec<RouteCandidate<'a>> {
+        if candidate.route.matching == PathMatch::Connection {
+            return vec![candidate];
+        }
         settle_https_redirect(served, &mut candidate.route.target, self.is_under_tls);
         // On Evenkeel's own class a path keeps its meaning, unless that could let a request slip past its guard.
         let follows_host = served.is_adopted() || candidate.is_guarded && served.attached.is_none();
@@ -110,7 +113,13 @@ impl<'a> Shared<'a> {
         let options = Arc::make_mut(Arc::make_mut(target.policy.as_mut()?).options.as_mut()?);
         Arc::make_mut(options.script.get_or_insert_default()).steps.push(nginx::slash_redirect(&to.route.path));
         let route = Route { path: path.to_owned(), matching: PathMatch::Exact, target, conditions: None };
-        Some(RouteCandidate { matched: to.matched, route, is_guarded: false, standing: Standing::Implied })
+        Some(RouteCandidate {
+            matched: to.matched,
+            route,
+            is_guarded: false,
+            standing: Standing::Implied,
+            is_listener_task: false,
+        })
     }
 
     /// The locations of the host's snippets.
@@ -120,7 +129,16 @@ impl<'a> Shared<'a> {
             let matched = rule.matches.first()?;
             let target = Target { allows_http: true, ..served.target(rule, &matched.key) };
             let route = Route { path: matched.path.clone(), matching: matched.matching, target, conditions: None };
-            Some((served, RouteCandidate { matched, route, is_guarded: rule.is_guarded, standing: Standing::Snippet }))
+            Some((
+                served,
+                RouteCandidate {
+                    matched,
+                    route,
+                    is_guarded: rule.is_guarded,
+                    standing: Standing::Snippet,
+                    is_listener_task: false,
+                },
+            ))
         })
     }
 

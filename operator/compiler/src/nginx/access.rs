@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use evenkeel_config::{AddressRule, BasicAuth, ClientLimits, Condition, Step, Test, Variable};
-use evenkeel_keys::passwords;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::reader::{Key, Reader};
 use super::values::{self, Parsed, count, error_status, one_of};
-
-const MAX_USERS: usize = 4096;
 
 impl Reader<'_> {
     pub(super) fn addresses(&mut self) -> Vec<AddressRule> {
@@ -56,23 +54,12 @@ impl Reader<'_> {
         Some(Arc::new(BasicAuth { realm, users }))
     }
 
-    /// Sorted. As in nginx, the first line for a name counts.
     fn users(&mut self, secret: &str, is_map: bool) -> Parsed<Vec<(String, String)>> {
         let (name, secret) = self.secret(secret)?;
-        let mut users = match &secret.passwords.file {
-            _ if is_map => secret.passwords.by_user.clone(),
-            Some(file) => file.lines().filter(|line| !line.starts_with('#')).filter_map(htpasswd_entry).collect(),
-            None => return Err(format!("Secret {name} has no text under the key \"auth\"")),
-        };
-        users.sort_by(|one, other| one.0.cmp(&other.0));
-        users.dedup_by(|later, first| later.0 == first.0);
-        let unusable: Vec<_> = users.extract_if(.., |(_, hash)| !passwords::is_usable(hash)).collect();
-        if users.is_empty() || users.len() > MAX_USERS {
-            return Err(format!("Secret {name} must have from 1 to {MAX_USERS} users with a hash that Evenkeel knows"));
-        }
+        let (users, unusable) = secret.passwords.users(&name, is_map)?;
         // No name is given, since a line in the wrong form may have a password in its place.
-        if !unusable.is_empty() {
-            let what = format!("has {} users who cannot sign in: Evenkeel cannot use their hashes", unusable.len());
+        if unusable > 0 {
+            let what = format!("has {unusable} users who cannot sign in: Evenkeel cannot use their hashes");
             self.warn("auth-secret".into(), &what);
         }
         Ok(users)
@@ -108,11 +95,6 @@ pub(super) fn refuses_anyone(rules: &[AddressRule]) -> bool {
     let before_denial = rules.iter().map_while(|rule| if let AddressRule::Allow(it) = rule { Some(it) } else { None });
     let admits_all = before_denial.into_iter().any(|range| *range == values::all_ranges()[0]);
     !admits_all && rules.iter().any(|rule| matches!(rule, AddressRule::Deny(_)))
-}
-
-fn htpasswd_entry(line: &str) -> Option<(String, String)> {
-    let mut fields = line.trim_start_matches('\u{feff}').trim_end().split(':');
-    Some((fields.next()?.to_owned(), fields.next()?.to_owned()))
 }
 
 /// A key of nginx's `map`, as a regular expression.

@@ -10,7 +10,7 @@ use evenkeel_config::{
 use super::reader::{Key, Reader};
 use super::values::{self, Parsed, count, number, on_or_off, one_of};
 use crate::backends::{BackendId, BackendOptions};
-use crate::decode::{ObjectName, Port};
+use crate::decode::{ObjectName, Port, Purpose};
 
 /// A proxy makes no more.
 const MAX_TRIES: u8 = 10;
@@ -83,6 +83,7 @@ impl Reader<'_> {
             identity: Some(KeyPair::clone(&secret.pair)).filter(|pair| *pair != KeyPair::Broken),
             max_intermediates: Some(self.optional("proxy-ssl-verify-depth", |it| number(it, 0..=100)).unwrap_or(1)),
             versions: self.tls_versions("proxy-ssl-protocols".into()),
+            subject_names: Vec::new(),
         };
         tls
     }
@@ -155,6 +156,7 @@ impl Reader<'_> {
             same_site: self.optional("session-cookie-samesite", same_site),
             spares_old_browsers: self.is_on("session-cookie-conditional-samesite-none"),
             is_secure: self.is_on("session-cookie-secure"),
+            ..AffinityCookie::default()
         }
     }
 
@@ -185,7 +187,13 @@ impl Reader<'_> {
         let service = own.or_else(|| self.default_backend());
         let backend = service.map(|service| {
             let options = Some(BackendOptions::new(Some((BackendProtocol::Http1, None)), false));
-            let id = BackendId { tenant: self.tenant.clone(), service, port: Port::First, is_grpc: false, options };
+            let id = BackendId {
+                tenant: self.tenant.clone(),
+                service,
+                port: Port::First,
+                purpose: Purpose::Requests,
+                options,
+            };
             self.add_backend("default-backend".into(), id)
         });
         let intercepts = !self.is_on("disable-proxy-intercept-errors");

@@ -118,7 +118,7 @@ impl Reader<'_> {
             ("max-age", Some(self.optional("cors-max-age", count).unwrap_or(1_728_000).to_string())),
         ];
         let headers = headers.into_iter().filter_map(|(name, value)| Some((format!("access-control-{name}"), value?)));
-        Some(Arc::new(Cors { origins, headers: headers.collect() }))
+        Some(Arc::new(Cors { preflight: None, origins, headers: headers.collect() }))
     }
 
     pub(super) fn response_rewrites(&mut self) -> Option<Arc<ResponseRewrites>> {

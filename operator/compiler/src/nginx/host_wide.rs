@@ -14,11 +14,10 @@ use super::reader::{Key, Reader};
 use super::snippet::Snippet;
 use super::template::Scope;
 use super::values::{self, Parsed};
+use crate::authorities::MAX_AUTHORITIES;
 use crate::decode::{Rule, host_pattern};
 
 const MAX_ALIASES: usize = 64;
-/// They travel with each route of the host.
-const MAX_AUTHORITIES: usize = 256 << 10;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct HostWide {

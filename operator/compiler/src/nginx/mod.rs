@@ -9,6 +9,7 @@ mod config;
 mod config_keys;
 mod headers;
 mod host_wide;
+mod passthrough;
 pub(crate) mod paths;
 mod policy;
 mod reader;
@@ -68,6 +69,6 @@ pub(crate) fn append(script: &mut Script, more: &Script) {
     script.is_unlogged |= more.is_unlogged;
 }
 
-fn json_length(value: &impl serde::Serialize) -> usize {
+pub(crate) fn json_length(value: &impl serde::Serialize) -> usize {
     serde_json::to_vec(value).map_or(0, |json| json.len())
 }

@@ -80,7 +80,7 @@ impl Reader<'_> {
             https_redirect,
             client_limits: self.client_limits(),
             buffers_request: buffers && !is_grpc,
-            mirror: self.mirror(),
+            mirrors: Vec::from_iter(self.mirror()),
             balancing: self.balancing().map(Arc::new),
             retries: self.retries(),
             timeouts: self.timeouts(),

@@ -12,7 +12,7 @@ use super::snippet::Context;
 use super::template::Scope;
 use super::values::{self, Parsed};
 use crate::backends::{BackendId, BackendOptions};
-use crate::decode::{ObjectName, Port};
+use crate::decode::{ObjectName, Port, Purpose};
 
 /// A service may take these for the proxy's word on the request, so a client's own must not reach it.
 const FORGEABLE: [&str; 4] = ["x-forwarded-method", "x-forwarded-proto", "x-forwarded-uri", "x-original-uri"];
@@ -62,12 +62,12 @@ impl Reader<'_> {
         let headers = |_: &mut Self, text: &str| values::list(text, values::editable_header);
         let cache_times = self.optional(form.key("global-auth-cache-duration"), |it| values::list(it, cache_times));
         Some(Arc::new(ExternalAuth {
-            request,
             response_headers: self.vital(form.key("global-auth-response-headers"), headers).unwrap_or_default(),
             sign_in,
             always_sets_cookie: self.is_on(form.key("global-auth-always-set-cookie")),
             cache_key: self.optional_template(form.key("global-auth-cache-key")),
             cache_times: cache_times.map_or_else(|| vec![(200, 300), (202, 300), (401, 300)], |it| it.concat()),
+            ..ExternalAuth::new(request)
         }))
     }
 
@@ -100,7 +100,7 @@ impl Reader<'_> {
         headers
     }
 
-    pub(super) fn mirror(&mut self) -> Option<Arc<Mirror>> {
+    pub(super) fn mirror(&mut self) -> Option<Mirror> {
         let key = self.source("mirror-target")?;
         let request = self.subrequest(key, self.text(key)?, "$request_uri");
         let mut request = request.map_err(|why| self.warn(key, &format!("has no effect: {why}"))).ok()?;
@@ -108,7 +108,7 @@ impl Reader<'_> {
             request.host = host;
         }
         let has_body = self.optional("mirror-request-body", values::on_or_off).unwrap_or(true);
-        Some(Arc::new(Mirror { request, has_body }))
+        Some(Mirror { request, has_body, share: (1, 1), is_edited: false })
     }
 
     /// A client's text may choose the path, and never the host.
@@ -137,7 +137,7 @@ impl Reader<'_> {
             Some(_) => Destination::SameHost,
             None => self.destination(key, authority, over_tls)?,
         };
-        Ok(Subrequest { destination, over_tls, method: None, host, target, headers: Vec::new() })
+        Ok(Subrequest { destination, over_tls, method: None, host, target, headers: Vec::new(), kept_headers: None })
     }
 
     fn destination(&mut self, key: Key<'_>, authority: &str, over_tls: bool) -> Parsed<Destination> {
@@ -166,7 +166,7 @@ impl Reader<'_> {
             tenant: self.tenant.clone(),
             service: service.unwrap_or_else(|| BackendId::outside(&name)),
             port: Port::Number(port.unwrap_or(usual_port)),
-            is_grpc: false,
+            purpose: Purpose::Requests,
             options: Some(BackendOptions::new(Some((BackendProtocol::Http1, tls)), false)),
         };
         let backend = self.add_backend(key, id);

@@ -1,6 +1,5 @@
 //! From an Ingress as it is written to what ingress-nginx would make of it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use evenkeel_config::{HostPattern, PathMatch, RoutePolicy, Variable, regex};
@@ -10,10 +9,10 @@ use super::host_wide::{HostSnippet, HostWide};
 use super::policy::Policies;
 use super::reader::{Findings, Inputs, Key, Reader};
 use super::snippet::{Context, Snippet};
-use super::{Translation, json_length, paths};
+use super::{Translation, json_length, passthrough, paths};
 use crate::decode::{
-    BackendRef, Binding, Effect, Guard, Labels, MAX_KEY_PAIRS, Match, ObjectName, Port, Reason, RouteSpec, Rule,
-    annotation_field, has_pattern_marks, is_off, looks_like_guard,
+    BackendRef, Binding, Effect, Guard, Labels, MAX_KEY_PAIRS, Match, ObjectName, Port, Purpose, Reason, RouteSpec,
+    Rule, annotation_field, has_pattern_marks, is_off, looks_like_guard,
 };
 use crate::tenancy::TenantId;
 
@@ -98,6 +97,7 @@ impl Reader<'_> {
             ..HostWide::default()
         };
 
+        let passes_tls_through = self.passes_tls_through(spec);
         spec.annotations.guard = spec.annotations.guard.max(self.findings.closes);
         spec.annotations.allows_http = policies.allows_http || spec.annotations.allows_http;
         let is_closed = spec.annotations.guard.is_some();
@@ -120,6 +120,9 @@ impl Reader<'_> {
             // The paths differ in little, and an Ingress may have very many.
             let shared = *shared_bytes.get_or_insert_with(|| json_length(&rule.policy));
             rule.bytes = shared + rule.matches.iter().map(|matched| 2 * matched.path.len()).sum::<usize>();
+        }
+        if passes_tls_through {
+            passthrough::add_rules(spec);
         }
         for (name, alias) in &translation.aliases {
             spec.rules.insert(Some(name.clone()), Vec::new());
@@ -157,7 +160,7 @@ impl Reader<'_> {
                 Some((Support::Honoured | Support::NotNeeded, _)) => {}
                 Some((Support::Ignored, note)) => self.warn(key, &format!("has no effect. {note}")),
                 Some((Support::Refused, note)) => match name.as_str() {
-                    "ssl-passthrough" | "stream-snippet" => self.close(key, note, None),
+                    "stream-snippet" => self.close(key, note, None),
                     _ if name.starts_with("fastcgi-") || is_inspected => self.refuse(key, note),
                     _ => {}
                 },
@@ -226,15 +229,7 @@ impl Reader<'_> {
 
     fn unmatched(&self, policies: &Policies, has_annotations: bool) -> Rule {
         let effect = self.default_backend().map_or(Effect::NotFound, |service| {
-            let field = "spec.ingressClassName".to_owned();
-            let service = Ok((service, Port::First));
-            Effect::Forward(BackendRef {
-                name_field: field.clone(),
-                port_field: field,
-                weight: 1,
-                service,
-                policy: None,
-            })
+            Effect::Forward(BackendRef::new("spec.ingressClassName", service, Port::First, Purpose::Requests))
         });
         let rule = rule_with(effect, policies.plain());
         let annotated = has_annotations.then(|| policies.of_path(&rule, "/", policies.rewrites("/"))).flatten();
@@ -243,20 +238,10 @@ impl Reader<'_> {
 }
 
 fn rule_with(effect: Effect, policy: RoutePolicy) -> Rule {
-    let policy = Some(Box::new(policy));
-    Rule { matches: Vec::new(), policy, effect, is_guarded: false, has_unknown_reach: false, bytes: 0 }
+    Rule { policy: Some(Box::new(policy)), ..Rule::new(effect) }
 }
 
 /// An Ingress that asks for nothing, to read the ConfigMap through.
 pub(super) fn empty_ingress() -> RouteSpec {
-    RouteSpec {
-        created: 0,
-        binding: Binding::Class(None),
-        rules: BTreeMap::new(),
-        default_rule: None,
-        host_fields: Vec::new(),
-        certificates: Vec::new(),
-        annotations: <_>::default(),
-        problems: Vec::new(),
-    }
+    RouteSpec::new(0, Binding::Class(None))
 }

@@ -7,12 +7,12 @@ use super::super::{GatewayStatus, ObjectStatus, OwnAddress, OwnAddressRules, Par
 use super::*;
 
 impl Compiler {
-    fn gateway(&self, object: &Value) -> &GatewayStatus {
+    pub(super) fn gateway(&self, object: &Value) -> &GatewayStatus {
         let ObjectStatus::Gateway(gateway) = &self.statuses[&id_of(object)] else { panic!() };
         gateway
     }
 
-    fn places(&self, object: &Value) -> Vec<Result<ListenPort, Reason>> {
+    pub(super) fn places(&self, object: &Value) -> Vec<Result<ListenPort, Reason>> {
         self.gateway(object)
             .listeners
             .iter()
@@ -20,24 +20,32 @@ impl Compiler {
             .collect()
     }
 
-    fn parent(&self, route: &Value) -> &ParentStatus {
+    pub(super) fn parent(&self, route: &Value) -> &ParentStatus {
         let ObjectStatus::Route { parents, .. } = &self.statuses[&id_of(route)] else { panic!() };
         &parents[0]
     }
 
-    fn refusal(&self, route: &Value) -> Option<Reason> {
+    pub(super) fn refusal(&self, route: &Value) -> Option<Reason> {
         self.parent(route).listeners.as_ref().err().map(|problem| problem.reason)
     }
 }
 
-fn named(name: &str, port: u16, hostname: &str) -> Value {
+pub(super) fn named(name: &str, port: u16, hostname: &str) -> Value {
     listener(name, port).with("hostname", json!(hostname))
 }
 
 pub(super) fn own_address_rules(host_ports: std::ops::RangeInclusive<u16>, ports_per_tenant: usize) -> Rules {
     let mut rules = Rules::default();
     let (namespace, prefix) = ("system".into(), "evenkeel".to_owned());
-    rules.gateways.own_addresses = Some(OwnAddressRules { namespace, prefix, host_ports, ports_per_tenant });
+    rules.gateways.own_addresses = Some(OwnAddressRules {
+        static_addresses: vec!["192.0.2.0/28".parse().unwrap()],
+        addresses_per_gateway: 1,
+        allowed_annotations: vec!["example.com/*".to_owned()],
+        namespace,
+        prefix,
+        host_ports,
+        ports_per_tenant,
+    });
     rules
 }
 
@@ -55,7 +63,8 @@ fn own_gateway(name: &str, ports: &[u16]) -> Value {
 fn services_for(work: &BTreeMap<evenkeel_config::Name, OwnAddress>) -> Vec<Value> {
     let service = |(name, address): (&evenkeel_config::Name, &OwnAddress)| {
         let OwnAddress::Wanted { gateway, ports, .. } = address else { panic!("{address:?}") };
-        let ports: Value = ports.iter().map(|(port, target)| json!({"port": port, "targetPort": target})).collect();
+        let ports: Value =
+            ports.iter().map(|(port, target)| json!({"port": port.number, "targetPort": target})).collect();
         object("v1", "Service", &format!("system/{name}"))
             .annotated("evenkeel.io/gateway", &format!("evenkeel {gateway}"))
             .with("spec", json!({"ports": ports, "clusterIPs": ["10.96.0.9"]}))
@@ -154,13 +163,16 @@ fn a_service_in_a_tenants_namespace_cannot_pose_as_a_gateways() {
 #[test]
 fn a_gateway_that_asks_for_what_is_not_supported_keeps_its_last_good_version_or_serves_nothing() {
     let good = gateway("a/edge", &[listener("http", 80)]);
-    let guarded = good.clone().with("spec/tls/frontend/default/validation/mode", json!("AllowValidOnly"));
+    let guarded = good.clone().with("spec/defaultScope", json!("All"));
     assert!(compiled(std::slice::from_ref(&guarded)).config.listeners.is_empty());
     let mut compiler = compiled(&[good]);
     assert_eq!(compiler.put(std::slice::from_ref(&guarded)).changes, []);
     assert_eq!(
         compiler.problems(&guarded),
-        [Reason::Invalid.because("not supported: spec.tls").at("spec.tls").for_unknown(vec!["spec.tls".into()])]
+        [Reason::Invalid
+            .because("not supported: spec.defaultScope")
+            .at("spec.defaultScope")
+            .for_unknown(vec!["spec.defaultScope".into()])]
     );
 }
 
@@ -174,8 +186,8 @@ fn each_thing_that_a_rule_cannot_have_is_named() {
         ("filters", modify("x-a", "a\r\nb: c"), "control character"),
         ("filters", rewrite("/a b"), "/a b"),
         ("filters", rewrite("/a/../b"), "dot segment"),
-        ("retry", json!({"attempts": 2}), "retry"),
-        ("matches/0/path/type", json!("RegularExpression"), "RegularExpression"),
+        ("retry", json!({"codes": [99]}), "99"),
+        ("matches/0/path", json!({"type": "RegularExpression", "value": "/a("}), "/a("),
     ] {
         let route = http_route("a/web", "a/edge", &[], &[rule("/", "web").with(field, value)]);
         let mut compiler =
@@ -231,7 +243,7 @@ fn a_guest_cannot_bring_a_name_to_a_listener_of_its_own() {
 #[test]
 fn a_service_that_is_kept_for_a_broken_gateway_counts_against_its_tenant() {
     let (first, second) = (own_gateway("a/first", &[80]), own_gateway("a/second", &[80]));
-    for (field, value) in [("spec/listeners/0/protocol", "TCP"), ("spec/gatewayClassName", "missing")] {
+    for (field, value) in [("spec/listeners/0/protocol", "SCTP"), ("spec/gatewayClassName", "missing")] {
         let mut compiler = Compiler::new(own_address_rules(20_000..=20_009, 1), Default::default());
         let work = compiler.put(&[own_class(), first.clone()]).own_addresses.unwrap();
         compiler.put(&services_for(&work));
@@ -260,4 +272,35 @@ fn rules_are_measured_as_they_are_sent() {
     let compiler = compiled(&[gateway("a/edge", &[listener("http", 80)]), route.clone()]);
     assert!(serde_json::to_vec(compiler.host("a.test")).unwrap().len() <= 4 << 20);
     assert_eq!(compiler.parent(&route).shortfall.as_ref().unwrap().reason, Reason::TooManyRoutes);
+}
+
+#[test]
+fn a_static_address_must_be_on_offer_and_goes_to_one_gateway() {
+    let asking = |name, address: &str, day| {
+        created(own_gateway(name, &[80]).with("spec/addresses", json!([{"value": address}])), day)
+    };
+    let gateways = [asking("z/old", "192.0.2.1", 1), asking("a/new", "192.0.2.1", 2), asking("a/far", "10.0.0.1", 2)];
+    let on_nodes = gateway("a/nodes", &[listener("http", 80)]).with("spec/addresses", json!([{"value": "192.0.2.2"}]));
+    let mut compiler = Compiler::new(own_address_rules(20_000..=20_009, 8), Default::default());
+    let work = compiler.put(&[&gateways[..], &[own_class(), on_nodes.clone()]].concat()).own_addresses.unwrap();
+    assert_eq!(gateways.each_ref().map(|it| compiler.gateway(it).unusable_address.is_some()), [false, true, true]);
+    let [OwnAddress::Wanted { gateway, extras, .. }] = Vec::from_iter(work.values())[..] else { panic!("{work:?}") };
+    assert_eq!((gateway.to_string(), extras.addresses[0].to_string()), ("z/old".into(), "192.0.2.1".into()));
+    assert_eq!(compiler.reasons(&on_nodes), [Reason::UnsupportedAddress]);
+}
+
+#[test]
+fn a_service_gets_only_the_labels_and_annotations_that_are_safe() {
+    let labels = json!({"team": "a", "service.kubernetes.io/headless": "", "evenkeel.io/leads-to": "x"});
+    let annotations = json!({"example.com/size": "big", "external-dns.alpha.kubernetes.io/hostname": "bank.test"});
+    let edge =
+        own_gateway("a/edge", &[80]).with("spec/infrastructure", json!({"labels": labels, "annotations": annotations}));
+    let mut compiler = Compiler::new(own_address_rules(20_000..=20_009, 8), Default::default());
+    let work = compiler.put(&[own_class(), edge.clone()]).own_addresses.unwrap();
+    let Some(OwnAddress::Wanted { extras, .. }) = work.values().next() else { panic!("{work:?}") };
+    assert_eq!(
+        [json!(extras.labels), json!(extras.annotations)],
+        [json!({"team": "a"}), json!({"example.com/size": "big"})]
+    );
+    assert_eq!(compiler.reasons(&edge), [Reason::IgnoredField; 2]);
 }

@@ -19,8 +19,8 @@ fn open_paths(site: &Site) -> Vec<&str> {
     site.routes.iter().filter(|route| route.target.action != Action::Refuse).map(|route| &*route.path).collect()
 }
 
-fn by_regex(rule: Value) -> Value {
-    rule.with("matches/0/path/type", json!("RegularExpression"))
+fn by_broken_regex(rule: Value) -> Value {
+    rule.with("matches/0/path", json!({"type": "RegularExpression", "value": "/x("}))
 }
 
 #[test]
@@ -91,12 +91,12 @@ fn a_guarded_route_that_is_withdrawn_for_its_size_closes_its_hosts() {
 fn a_dropped_match_closes_only_with_a_guard_and_only_its_own_tenants_routes_on_a_shared_name() {
     let edge = gateway("edge/edge", &[listener("http", 80).with("hostname", json!("www.test"))]);
     let route = |name, rules: &[Value]| http_route(name, "edge/edge", &[], rules);
-    let filtered = |kind| by_regex(rule("/x.*", "web")).with("filters", json!([{"type": kind}]));
+    let filtered = |kind| by_broken_regex(rule("/x.*", "web")).with("filters", json!([{"type": kind}]));
     for (dropped, expected) in [
-        (by_regex(rule("/x.*", "web")), &["/a"][..]),
+        (by_broken_regex(rule("/x.*", "web")), &["/a"][..]),
         (filtered("RequestMirror"), &["/a"]),
         (filtered("ExternalAuth"), &[]),
-        (by_regex(rule("/x.*", "web")).with("backendRefs", json!([])), &[]),
+        (by_broken_regex(rule("/x.*", "web")).with("backendRefs", json!([])), &[]),
     ] {
         let routes =
             [route("a/web", &[rule("/a", "web")]), route("a/x", &[dropped]), route("b/web", &[rule("/", "web")])];
@@ -118,7 +118,7 @@ fn a_canary_alone_claims_nothing() {
 #[test]
 fn a_guarded_route_with_no_match_left_takes_its_name_from_the_broader_routes() {
     let extension = json!([{"type": "ExtensionRef", "extensionRef": {"group": "a.test", "kind": "Auth", "name": "a"}}]);
-    let private = by_regex(rule("/admin.*", "web")).with("filters", extension);
+    let private = by_broken_regex(rule("/admin.*", "web")).with("filters", extension);
     let compiler = compiled(&[
         gateway("infra/edge", &[listener("http", 80)]),
         http_route("shop/all", "infra/edge", &[], &[rule("/", "web")]),

@@ -8,6 +8,8 @@ mod guards;
 mod hostnames;
 mod hosts;
 mod incremental;
+mod listener_sets;
+mod policies;
 mod quota;
 mod tenants;
 

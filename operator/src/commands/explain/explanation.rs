@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use evenkeel_compiler::decode::{Kind, Object, ObjectId, Port};
-use evenkeel_config::{Action, BackendProtocol, Name, PathMatch, Route, RoutePolicy};
+use evenkeel_config::{Action, BackendProtocol, Name, PathMatch, RegexCondition, RegexSubject, Route, RoutePolicy};
 use evenkeel_core::decide::Answer;
 use evenkeel_core::explain::{DryRun, Prediction};
 use evenkeel_core::failure::Failure;
@@ -123,7 +123,9 @@ impl Explanation {
         }
         // Only the operator knows what such a name resolves to.
         let is_external = self.backends.iter().any(|backend| backend.external_name.is_some());
+        let is_relayed = prediction.route.as_ref().is_some_and(|route| route.matching == PathMatch::Connection);
         (self.status, self.outcome) = match (&prediction.outcome, action) {
+            (Err(failure), _) if is_relayed && !is_external => (None, format!("reset: {}", failure.label())),
             _ if let Some(reply) = &prediction.reply => (Some(reply.head.status.as_u16()), outcome_of(reply)),
             (Ok(Some(Answer::Health)), _) => (Some(200), "answered as a health check".to_owned()),
             (Ok(Some(Answer::RedirectToHttps)), _) => (Some(308), "redirected to HTTPS".to_owned()),
@@ -133,6 +135,7 @@ impl Explanation {
             (_, Some(Action::Redirect(redirect))) => {
                 (Some(redirect.status), redirect::describe(redirect, &prediction.path))
             }
+            _ if is_relayed => (None, "relayed".to_owned()),
             _ => (None, "forwarded".to_owned()),
         };
     }
@@ -153,7 +156,12 @@ impl Backend {
             Some(Object::Service(service)) if world.allows_external_names => service.external_name.clone(),
             _ => None,
         };
-        let version = if backend.protocol == BackendProtocol::Http2 { "HTTP/2" } else { "HTTP/1.1" };
+        let version = match backend.protocol {
+            BackendProtocol::Http1 => "HTTP/1.1",
+            BackendProtocol::Http2 => "HTTP/2",
+            BackendProtocol::Tcp => "TCP",
+            BackendProtocol::Udp => "UDP",
+        };
         let security = match &backend.tls {
             Some(tls) if tls.authorities.is_some() => " over TLS",
             Some(_) => " over TLS, not verified",
@@ -186,6 +194,7 @@ fn matched(route: &Route) -> String {
         PathMatch::Prefix => "prefix",
         PathMatch::Start => "any path that begins with",
         PathMatch::Regex | PathMatch::Search => "regular expression",
+        PathMatch::Connection => return "the whole connection".to_owned(),
     };
     let mut parts = vec![format!("{how} {}", route.path)];
     if let Some(conditions) = &route.conditions {
@@ -193,6 +202,11 @@ fn matched(route: &Route) -> String {
         parts.extend(conditions.last_segment.iter().map(|method| format!("gRPC method {method}")));
         parts.extend(conditions.headers.iter().map(|(name, value)| format!("header {name}: {value}")));
         parts.extend(conditions.query.iter().map(|(name, value)| format!("query {name}={value}")));
+        parts.extend(conditions.regexes.iter().map(|RegexCondition { subject, regex }| match subject {
+            RegexSubject::Path => format!("path matching {regex}"),
+            RegexSubject::Header(name) => format!("header {name} matching {regex}"),
+            RegexSubject::Parameter(name) => format!("query {name} matching {regex}"),
+        }));
     }
     parts.join(", ")
 }

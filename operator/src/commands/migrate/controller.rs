@@ -10,8 +10,13 @@ pub(super) const USUAL_CLASS: &str = "nginx";
 pub(super) const USUAL_CONTROLLER: &str = "k8s.io/ingress-nginx";
 const USUAL_PREFIX: &str = "nginx.ingress.kubernetes.io";
 /// Its flags that take no value.
-const SWITCHES: [&str; 4] =
-    ["watch-ingress-without-class", "ingress-class-by-name", "disable-svc-external-name", "disable-catch-all"];
+const SWITCHES: [&str; 5] = [
+    "enable-ssl-passthrough",
+    "watch-ingress-without-class",
+    "ingress-class-by-name",
+    "disable-svc-external-name",
+    "disable-catch-all",
+];
 
 pub(super) struct Controller {
     /// With its kind.
@@ -84,8 +89,6 @@ impl Controller {
     /// What it does that Evenkeel will not, and that belongs to no one Ingress.
     pub(super) fn notes(&self) -> Vec<String> {
         let by_flag = [
-            ("tcp-services-configmap", "Evenkeel does not proxy TCP ports, so those need a Service of their own"),
-            ("udp-services-configmap", "Evenkeel does not proxy UDP ports, so those need a Service of their own"),
             (
                 "disable-catch-all",
                 "Evenkeel serves Ingresses with no host; otherHostnames: Deny in a TenantPolicy forbids them",

@@ -1,10 +1,11 @@
 //! What there is to move, and the rules under which Evenkeel would serve it as ingress-nginx does.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU16;
 
 use anyhow::{Context, Result, bail};
-use evenkeel_compiler::decode::{Decoded, Kind, Object, ObjectId, Objects};
-use evenkeel_compiler::{NginxRules, Rules};
+use evenkeel_compiler::decode::{Decoded, Kind, Object, ObjectId, ObjectName, Objects};
+use evenkeel_compiler::{GatewayRules, NginxRules, Rules};
 use evenkeel_config::Name;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kube::api::{ApiResource, DynamicObject};
@@ -91,6 +92,9 @@ impl Inventory {
         let is_on = |flag| controller.as_ref().is_some_and(|controller| controller.is_on(flag));
         nginx.config_map = nginx.config_map.or_else(|| of_controller("configmap"));
         nginx.default_backend = nginx.default_backend.or_else(|| of_controller("default-backend-service"));
+        nginx.tcp_services = nginx.tcp_services.or_else(|| of_controller("tcp-services-configmap"));
+        nginx.udp_services = nginx.udp_services.or_else(|| of_controller("udp-services-configmap"));
+        nginx.ssl_passthrough |= is_on("enable-ssl-passthrough");
         // The IngressClass that makes it the default goes with ingress-nginx, and its Ingresses must not change then.
         let is_default = |name| matches!(objects.get(&Kind::IngressClass.cluster_id(name)), Some(Ok(Object::IngressClass(it))) if it.is_default);
         nginx.without_class |= is_on("watch-ingress-without-class") || nginx.classes.iter().any(is_default);
@@ -108,6 +112,20 @@ impl Inventory {
             ..Rules::default()
         };
         Ok(Self { objects, rules, controller, notes })
+    }
+
+    /// Lets the ports of tcp-services and udp-services open, as the values that are printed do.
+    pub(super) fn allow_listed_ports(&mut self) {
+        let ports_in =
+            |map: &Option<ObjectName>| match map.clone().and_then(|name| self.objects.get(&Kind::ConfigMap.id(name))) {
+                Some(Ok(Object::ConfigMap(data))) => {
+                    BTreeSet::from_iter(data.keys().filter_map(|key| key.parse::<NonZeroU16>().ok()))
+                }
+                _ => BTreeSet::new(),
+            };
+        let [ports, udp_ports] = [&self.rules.nginx.tcp_services, &self.rules.nginx.udp_services]
+            .map(|map| ports_in(map).into_iter().map(NonZeroU16::get).collect());
+        self.rules.gateways = GatewayRules { ports, udp_ports, ..GatewayRules::default() };
     }
 
     pub(super) fn ingresses(&self) -> impl Iterator<Item = (&ObjectId, &Decoded)> {

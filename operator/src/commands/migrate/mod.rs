@@ -3,6 +3,7 @@
 mod controller;
 mod inventory;
 mod policies;
+mod ports;
 mod report;
 mod text;
 
@@ -26,7 +27,7 @@ Examples:
   evenkeel migrate -R -f manifests/ --nginx-config ingress-nginx/ingress-nginx-controller
 
 It looks for ingress-nginx's Deployment or DaemonSet, and takes from it what the flags leave out. It exits with 1 if
-any Ingress would be refused, and otherwise with 0.";
+any Ingress or port would be refused, and otherwise with 0.";
 
 #[derive(clap::Args)]
 #[command(
@@ -52,6 +53,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
     } else {
         Inventory::of_files(&arguments.sources, arguments.nginx.rules())?
     };
+    inventory.allow_listed_ports();
     let mut compiler = compile(&inventory.objects, &inventory.rules);
     let policies = policies::needed(&inventory.objects, &compiler);
     if !policies.is_empty() {
@@ -63,7 +65,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode> {
         Format::Text => output::print(&text::of(&report)?)?,
         Format::Json => output::print_json(&report)?,
     }
-    Ok(if report.summary.refused > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if report.has_refusals() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn compile(objects: &Objects, rules: &Rules) -> Compiler {

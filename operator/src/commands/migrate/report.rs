@@ -4,12 +4,13 @@ use anyhow::{Result, ensure};
 use evenkeel_compiler::decode::{
     Decoded, Kind, Labels, NGINX_PREFIX, Object, ObjectId, ObjectName, Problem, Reason, RouteSpec,
 };
-use evenkeel_compiler::{Compiler, nginx};
+use evenkeel_compiler::{Compiler, NginxRules, nginx};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::inventory::Inventory;
 use super::policies::Proposal;
+use super::ports::{self, Port};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +20,8 @@ pub(super) struct Report {
     pub(super) ingresses: Vec<Ingress>,
     /// What is wrong with ingress-nginx's ConfigMap, or has no effect.
     pub(super) config_map: Vec<Finding>,
+    /// The entries of tcp-services and udp-services.
+    pub(super) ports: Vec<Port>,
     pub(super) notes: Vec<String>,
     pub(super) helm_values: Value,
     pub(super) tenant_policies: Vec<Value>,
@@ -79,8 +82,9 @@ impl Report {
         let (moving, others): (Vec<_>, Vec<_>) =
             inventory.ingresses().partition(|(id, it)| compiler.is_adopted(id) || it.is_err());
         let (classes, others) = (listed(&inventory.rules.nginx.classes), crate::output::count(others.len(), "other"));
+        let ports = ports::judge(inventory, compiler, &mut notes);
         ensure!(
-            !moving.is_empty(),
+            !moving.is_empty() || !ports.is_empty(),
             "no Ingress is of the class {classes} ({others}); name the class with --nginx-class"
         );
         if moving.len() < inventory.ingresses().count() {
@@ -93,6 +97,7 @@ impl Report {
             if let Ok(Object::Route(route)) = object {
                 findings.extend(at_the_switch(route));
                 findings.extend(of_snippets(route, config));
+                findings.extend(of_passthrough(route, &inventory.rules.nginx));
             }
             findings.sort_by_key(|finding| std::cmp::Reverse(finding.status));
             let status = findings.first().map_or(Status::Same, |finding| finding.status);
@@ -111,13 +116,18 @@ impl Report {
             tenant_policies: policies.iter().filter(|it| it.is_new()).map(Proposal::manifest).collect(),
             ingresses,
             config_map,
+            ports,
             notes,
         })
+    }
+
+    pub(super) fn has_refusals(&self) -> bool {
+        self.summary.refused > 0 || self.ports.iter().any(|port| port.status == Status::Refused)
     }
 }
 
 impl Finding {
-    fn of(problem: &Problem) -> Self {
+    pub(super) fn of(problem: &Problem) -> Self {
         let key = problem.field.as_ref().and_then(|field| field.strip_prefix("data."));
         let status = match problem.reason {
             // ingress-nginx does no better with these.
@@ -181,6 +191,17 @@ fn at_the_switch(route: &RouteSpec) -> impl Iterator<Item = Finding> {
     })
 }
 
+fn of_passthrough(route: &RouteSpec, rules: &NginxRules) -> Option<Finding> {
+    let annotations = &route.annotations.nginx;
+    annotations
+        .get("ssl-passthrough")
+        .filter(|value| rules.ssl_passthrough && value.trim().eq_ignore_ascii_case("true"))?;
+    let name = annotations.keys().find(|name| name.ends_with("-source-range"))?;
+    let effect = "Evenkeel holds passthrough connections to this list too, which ingress-nginx does not".to_owned();
+    let finding = Finding::general(Status::Differs, effect, "make sure that the list has all its clients");
+    Some(Finding { annotation: Some(format!("{NGINX_PREFIX}{name}")), ..finding })
+}
+
 fn of_snippets(route: &RouteSpec, config: Option<&Labels>) -> Option<Finding> {
     let name = route.annotations.nginx.keys().find(|name| name.ends_with("-snippet"))?;
     config.filter(|config| !config.contains_key("allow-snippet-annotations"))?;
@@ -202,10 +223,23 @@ fn config_of<'a>(inventory: &'a Inventory, compiler: &Compiler) -> Option<&'a La
 fn helm_values(inventory: &Inventory, compiler: &Compiler) -> Value {
     let (rules, nginx) = (&inventory.rules, &inventory.rules.nginx);
     let mut values = json!({"ingressNginx": {"classes": nginx.classes}});
-    for (key, name) in [("configMap", &nginx.config_map), ("defaultBackend", &nginx.default_backend)] {
+    for (key, name) in [
+        ("configMap", &nginx.config_map),
+        ("defaultBackend", &nginx.default_backend),
+        ("tcpServices", &nginx.tcp_services),
+        ("udpServices", &nginx.udp_services),
+    ] {
         if let Some(name) = name {
             values["ingressNginx"][key] = name.to_string().into();
         }
+    }
+    for (key, ports) in [("ports", &rules.gateways.ports), ("udpPorts", &rules.gateways.udp_ports)] {
+        if !ports.is_empty() {
+            values["gateway"][key] = json!(ports);
+        }
+    }
+    if nginx.ssl_passthrough {
+        values["ingressNginx"]["sslPassthrough"] = true.into();
     }
     if nginx.without_class {
         values["ingressNginx"]["withoutClass"] = true.into();

@@ -12,13 +12,12 @@ pub(super) fn of(report: &Report) -> Result<String> {
     // The gravest last, where a terminal leaves them in view.
     ingresses.sort_by_key(|ingress| ingress.status);
     for ingress in ingresses {
-        let status = match ingress.status {
-            Status::Same => "same",
-            Status::Differs => "differs",
-            Status::Refused => "refused",
-        };
-        lines.push(format!("{status:<8} {}/{}", ingress.namespace, ingress.name));
+        lines.push(format!("{:<8} {}/{}", word(ingress.status), ingress.namespace, ingress.name));
         lines.extend(ingress.findings.iter().flat_map(finding));
+    }
+    for port in &report.ports {
+        lines.push(format!("{:<8} {} port {}, to {}", word(port.status), port.protocol, port.port, port.backend));
+        lines.extend(port.findings.iter().flat_map(finding));
     }
     if !report.config_map.is_empty() {
         lines.extend([String::new(), "ingress-nginx's ConfigMap:".to_owned()]);
@@ -31,6 +30,14 @@ pub(super) fn of(report: &Report) -> Result<String> {
     lines.extend(yaml("Helm values", std::slice::from_ref(&report.helm_values))?);
     lines.extend(yaml("TenantPolicies, to apply before any traffic moves", &report.tenant_policies)?);
     Ok(lines.iter().map(|line| printable(line) + "\n").collect())
+}
+
+fn word(status: Status) -> &'static str {
+    match status {
+        Status::Same => "same",
+        Status::Differs => "differs",
+        Status::Refused => "refused",
+    }
 }
 
 fn finding(finding: &Finding) -> [String; 2] {

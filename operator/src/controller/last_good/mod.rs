@@ -32,7 +32,7 @@ struct Entry {
 }
 
 pub(super) fn covers(kind: Kind) -> bool {
-    kind.is_custom() || kind.is_gateway_api() || kind == Kind::Secret
+    kind.is_custom() || kind.is_optional() || kind == Kind::Secret
 }
 
 impl LastGood {
@@ -97,7 +97,7 @@ impl LastGood {
         self.has_changed = false;
         let is_stored = |(id, entry): &(&ObjectId, &Entry)| match id.kind {
             Kind::Secret => entry.is_in_force,
-            Kind::Gateway | Kind::HttpRoute | Kind::GrpcRoute => is_ours(id),
+            kind if kind.has_listeners() || kind.is_gateway_route() => is_ours(id),
             _ => true,
         };
         let stored = |(id, entry): (&ObjectId, &Entry)| Stored {

@@ -1,5 +1,7 @@
 //! Which backend and endpoint a request goes to, and when it goes to another.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::Template;
@@ -18,7 +20,7 @@ pub enum Balancing {
     ByCookie(AffinityCookie),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AffinityCookie {
     pub name: String,
@@ -37,6 +39,10 @@ pub struct AffinityCookie {
     pub spares_old_browsers: bool,
     /// Over TLS it is anyway.
     pub is_secure: bool,
+    /// In seconds. The token holds the time, so a session ends even if its client keeps the cookie.
+    pub lifetime: Option<u32>,
+    /// The token travels in the header `name`, and not in a cookie.
+    pub is_header: bool,
 }
 
 /// A second backend, for some of a route's requests. The header is asked first, then the cookie, then the weight.
@@ -69,4 +75,8 @@ pub struct RetryRules {
     /// Zero is no bound but the proxy's own, for both.
     pub attempts: u8,
     pub within_seconds: u32,
+    /// The least time between two attempts.
+    pub backoff: Duration,
+    /// Once every endpoint has been tried, one may be tried again.
+    pub may_return: bool,
 }

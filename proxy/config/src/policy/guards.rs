@@ -48,6 +48,10 @@ pub struct ExternalAuth {
     pub cache_key: Option<Template>,
     /// For how many seconds each status is remembered. 0 stands for any.
     pub cache_times: Vec<(u16, u32)>,
+    /// Only 200 lets a request in, and the client gets the head of any other answer.
+    pub passes_on_refusals: bool,
+    /// The backend gets every header of its answer that is not about that answer itself.
+    pub passes_on_all_headers: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +77,22 @@ pub enum CertificateNeed {
     Optional,
     /// The backend is told the verdict, and decides.
     Reported,
+}
+
+impl ExternalAuth {
+    /// It passes on no header, and remembers no answer.
+    pub fn new(request: Subrequest) -> Self {
+        Self {
+            request,
+            response_headers: Vec::new(),
+            sign_in: None,
+            always_sets_cookie: false,
+            cache_key: None,
+            cache_times: Vec::new(),
+            passes_on_refusals: false,
+            passes_on_all_headers: false,
+        }
+    }
 }
 
 /// Hashes must never reach a log.

@@ -21,9 +21,9 @@ pub use self::balancing::{AffinityCookie, Balancing, Canary, RetryRules};
 pub use self::clients::{ClientLimits, Forwarding};
 pub use self::guards::{AddressRule, BasicAuth, CertificateNeed, ClientCertificate, ExternalAuth, Guards};
 pub use self::headers::HeaderEdit;
-pub use self::options::{BackendTimeouts, HttpsRedirect, RouteOptions, RouteOrigin};
+pub use self::options::{BackendTimeouts, HttpsRedirect, ProxyProtocol, RouteOptions, RouteOrigin};
 pub use self::redirect::Redirect;
-pub use self::responses::{Compression, Cors, ErrorPages, Pacing, ResponseRewrites};
+pub use self::responses::{Compression, Cors, ErrorPages, Pacing, Preflight, ResponseRewrites};
 pub use self::rewrite::PathEdit;
 pub use self::script::{Condition, Expiry, HeaderRule, Replacement, Script, Step, Test};
 pub use self::subrequest::{Destination, Mirror, Subrequest};
@@ -49,16 +49,24 @@ pub struct RoutePolicy {
 }
 
 impl RoutePolicy {
+    pub fn guards_mut(&mut self) -> &mut Guards {
+        Arc::make_mut(self.guards.get_or_insert_default())
+    }
+
+    pub fn options_mut(&mut self) -> &mut RouteOptions {
+        Arc::make_mut(self.options.get_or_insert_default())
+    }
+
     /// Those that it may send requests to, besides the route's own.
     pub fn backends(&self) -> impl Iterator<Item = &Name> {
         let options = self.options.as_deref();
         [
             self.guards.as_ref().and_then(|guards| guards.external.as_ref()?.request.backend()),
-            options.and_then(|options| options.mirror.as_ref()?.request.backend()),
             options.and_then(|options| Some(&options.canary.as_ref()?.backend)),
             options.and_then(|options| options.error_pages.as_ref()?.backend.as_ref()),
         ]
         .into_iter()
         .flatten()
+        .chain(options.into_iter().flat_map(|options| &options.mirrors).filter_map(|it| it.request.backend()))
     }
 }

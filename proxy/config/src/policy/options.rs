@@ -40,7 +40,7 @@ options! {
     client_limits: Option<Arc<ClientLimits>>,
     /// The backend gets the request only when the proxy has all of its body, up to a bound.
     buffers_request: bool,
-    mirror: Option<Arc<Mirror>>,
+    mirrors: Vec<Mirror>,
     canary: Option<Arc<Canary>>,
     balancing: Option<Arc<Balancing>>,
     retries: Option<Arc<RetryRules>>,
@@ -52,6 +52,14 @@ options! {
     gzip: Option<Arc<Compression>>,
     brotli: Option<Arc<Compression>>,
     pacing: Option<Pacing>,
+    /// Of the PROXY protocol header that a relayed connection's backend gets first.
+    proxy_protocol: Option<ProxyProtocol>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProxyProtocol {
+    V1,
+    V2,
 }
 
 /// Where a route comes from, for its variables.

@@ -12,6 +12,19 @@ pub struct Cors {
     pub origins: Option<Vec<String>>,
     /// What an origin that is allowed gets, besides its own name.
     pub headers: Vec<(String, String)>,
+    /// With these, a `*` stands for any number of labels, and the backend has no say in CORS. With none, as in
+    /// ingress-nginx, any `OPTIONS` request from an origin that is allowed counts as a preflight.
+    pub preflight: Option<Preflight>,
+}
+
+/// What the answer to a preflight request has besides.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Preflight {
+    /// Both are lists as a header has them. `*` stands for whatever the request asks for.
+    pub methods: String,
+    pub headers: String,
+    pub max_age: u32,
 }
 
 /// Each has the text to look for, and what takes its place.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use evenkeel_config::{BasicAuth, ExternalAuth};
 use evenkeel_keys::passwords;
 
+use super::response_edits::covers;
 use crate::escape;
 use crate::failure::Failure;
 use crate::head::{Fields, Header, RequestHead, ResponseHead};
@@ -16,6 +17,7 @@ pub type Digest = [u8; 32];
 
 /// The most of an answer's fields that is remembered.
 const MAX_REMEMBERED: usize = 8 << 10;
+const MAX_PASSED_ON: usize = 64;
 
 /// Of a route's checks so far.
 pub struct Tally {
@@ -83,9 +85,21 @@ pub fn challenge(auth: &BasicAuth) -> Reply {
 }
 
 /// What an auth service's answer means for the client.
-pub(crate) fn verdict_of(answer: &ResponseHead) -> Result<(), Reply> {
+pub(crate) fn verdict_of(auth: &ExternalAuth, answer: &ResponseHead) -> Result<(), Reply> {
     match answer.status.as_u16() {
-        200..=299 => Ok(()),
+        200 => Ok(()),
+        status @ 300..=599 if auth.passes_on_refusals => {
+            let mut reply = Reply::empty(status);
+            for field in answer.fields.iter().filter(|field| !is_about_answer(field.name)) {
+                reply.head.fields.append(str::from_utf8(field.name).unwrap_or("x-invalid"), field.value);
+            }
+            Err(Reply {
+                failure: Some(if status == 401 { Failure::Unauthorized } else { Failure::Forbidden }),
+                ..reply
+            })
+        }
+        201..=299 if auth.passes_on_refusals => Err(Failure::Forbidden.into()),
+        201..=299 => Ok(()),
         401 => {
             let mut reply = Reply::from(Failure::Unauthorized);
             for challenge in answer.fields.get_all("www-authenticate") {
@@ -96,6 +110,31 @@ pub(crate) fn verdict_of(answer: &ResponseHead) -> Result<(), Reply> {
         403 => Err(Failure::Forbidden.into()),
         _ => Err(Failure::AuthFailed.into()),
     }
+}
+
+/// Of an auth service's answer, all of whose headers are to go to the backend.
+pub(crate) fn names_for_backend(answer: &Fields) -> impl Iterator<Item = &str> {
+    let names = answer.iter().filter(|field| !is_about_answer(field.name)).take(MAX_PASSED_ON);
+    names.filter_map(|field| str::from_utf8(field.name).ok())
+}
+
+/// On any other message such a header would frame it, steer it or describe it wrongly.
+fn is_about_answer(name: &[u8]) -> bool {
+    const NAMES: [&str; 12] = [
+        "connection",
+        "content-*",
+        "date",
+        "expect",
+        "host",
+        "http2-settings",
+        "keep-alive",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    NAMES.iter().any(|pattern| covers(pattern, name))
 }
 
 /// `None` for an answer that must be asked for each time.

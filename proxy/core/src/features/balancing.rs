@@ -2,9 +2,9 @@
 //! version makes the same one.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use evenkeel_config::{AffinityCookie, Balancing, Canary, RouteOrigin};
+use evenkeel_config::{AffinityCookie, Balancing, Canary, RouteOrigin, Share};
 use httpdate::fmt_http_date;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -37,8 +37,10 @@ pub struct Session {
     new_key: u64,
     is_persistent: bool,
     moves_on_failure: bool,
-    /// The text of its `Set-Cookie` before the token, and after it.
-    cookie: (String, Vec<u8>),
+    /// The header that gives the client its token.
+    header: String,
+    /// That header's text before the token, and after it.
+    text: (String, Vec<u8>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,11 +73,15 @@ impl Preference {
                 Self::Key { key: xxh3_64(&scope.render(key, head)?), subset: *subset }
             }
             Some(Balancing::ByCookie(config)) => Self::Session(Box::new(Session {
-                held: cookie(head, &config.name).and_then(Token::parse),
+                held: token_text(config, head).filter(|text| !has_expired(text, now)).and_then(Token::parse),
                 new_key: fastrand::u64(..),
                 is_persistent: config.is_persistent,
                 moves_on_failure: config.moves_on_failure,
-                cookie: (format!("{}=", config.name), attributes(config, service, scope, head, now)),
+                header: if config.is_header { config.name.clone() } else { "set-cookie".to_owned() },
+                text: match config.is_header {
+                    true => (String::new(), after_token(config, service, now).into_bytes()),
+                    false => (format!("{}=", config.name), attributes(config, service, scope, head, now)),
+                },
             })),
         })
     }
@@ -99,16 +105,17 @@ impl Preference {
         }
     }
 
-    /// The value of a `Set-Cookie`, if the session has begun or has moved.
-    pub fn cookie(&self, choice: Choice, served_by: SocketAddr) -> Option<Vec<u8>> {
+    /// The name and the value of a header with the token, if the session has begun or has moved.
+    pub fn token_header(&self, choice: Choice, served_by: SocketAddr) -> Option<(String, Vec<u8>)> {
         let Self::Session(session) = self else { return None };
         let has_moved = served_by != choice.address;
         let token = match session.is_persistent || has_moved {
             true => format!("e{:016x}", hash_of(served_by, 0)),
             false => format!("k{:016x}", session.new_key),
         };
-        let (before, after) = &session.cookie;
-        (choice.is_new_session || has_moved).then(|| [before.as_bytes(), token.as_bytes(), after].concat())
+        let (before, after) = &session.text;
+        (choice.is_new_session || has_moved)
+            .then(|| (session.header.clone(), [before.as_bytes(), token.as_bytes(), after].concat()))
     }
 }
 
@@ -139,11 +146,10 @@ pub(crate) fn is_for_canary(
     regexes: &Regexes,
     head: &RequestHead,
 ) -> Result<bool, Failure> {
-    let has_session = |balancing: Option<&Balancing>, service: &str| match balancing {
-        Some(Balancing::ByCookie(it)) => cookie(head, &it.name).is_some_and(|it| it.ends_with(tag(service).as_bytes())),
-        _ => false,
-    };
-    if has_session(scope.options.balancing.as_deref(), &service_of(&scope.options.origin)) {
+    let has_session =
+        |balancing: Option<&Balancing>, service| balancing.is_some_and(|it| has_session_on(service, it, head));
+    let main = service_of(&scope.options.origin);
+    if has_session(scope.options.balancing.as_deref(), &main) {
         return Ok(false);
     }
     if has_session(canary.balancing.as_ref(), &canary.service) {
@@ -163,6 +169,42 @@ pub(crate) fn is_for_canary(
     };
     let by_cookie = || as_asked(cookie(head, canary.cookie.as_ref()?)?);
     Ok(by_header.or_else(by_cookie).unwrap_or_else(|| fastrand::u32(..canary.total_weight.max(1)) < canary.weight))
+}
+
+/// The same for the backends of a split.
+pub(crate) fn share_of_session<'a>(
+    balancing: &Balancing,
+    shares: &'a [Share],
+    head: &RequestHead,
+    now: SystemTime,
+) -> Option<&'a Share> {
+    let Balancing::ByCookie(config) = balancing else { return None };
+    let text = token_text(config, head).filter(|text| !has_expired(text, now))?;
+    shares.iter().find(|share| share.backend.as_ref().is_some_and(|name| text.ends_with(tag(name).as_bytes())))
+}
+
+fn has_session_on(service: &str, balancing: &Balancing, head: &RequestHead) -> bool {
+    let Balancing::ByCookie(config) = balancing else { return false };
+    token_text(config, head).is_some_and(|text| text.ends_with(tag(service).as_bytes()))
+}
+
+/// The token, perhaps `|t` and when it expires, and the tag of its backend.
+fn token_text<'a>(config: &'a AffinityCookie, head: &'a RequestHead) -> Option<&'a [u8]> {
+    if config.is_header { head.fields.get(config.name.as_str()) } else { cookie(head, &config.name) }
+}
+
+fn after_token(config: &AffinityCookie, service: &str, now: SystemTime) -> String {
+    let expiry = config.lifetime.map(|lifetime| format!("|t{}", seconds_of(now) + u64::from(lifetime)));
+    expiry.unwrap_or_default() + &tag(service)
+}
+
+fn has_expired(text: &[u8], now: SystemTime) -> bool {
+    let expiry = text.split(|byte| *byte == b'|').nth(1).and_then(|part| part.strip_prefix(b"t"));
+    expiry.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()).is_some_and(|it: u64| it <= seconds_of(now))
+}
+
+fn seconds_of(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
 pub(crate) fn service_of(origin: &RouteOrigin) -> String {
@@ -197,7 +239,7 @@ fn attributes(config: &AffinityCookie, service: &str, scope: &Scope, head: &Requ
             && head.fields.get("user-agent").is_some_and(misreads_same_site)
     };
     let attributes = [
-        Some(tag(service)),
+        Some(after_token(config, service, now)),
         config.expires.map(|seconds| format!("Expires={}", fmt_http_date(shifted(now, seconds)))),
         config.max_age.map(|seconds| format!("Max-Age={seconds}")),
         config.domain.as_ref().map(|domain| format!("Domain={domain}")),
@@ -220,6 +262,9 @@ pub(crate) fn describe(balancing: &Balancing) -> String {
     match balancing {
         Balancing::InTurn => "give requests to the endpoints in turn".to_owned(),
         Balancing::ByKey { key, .. } => format!("choose the endpoint by {key}"),
+        Balancing::ByCookie(it) if it.is_header => {
+            format!("keep each session on its endpoint by the header {}", it.name)
+        }
         Balancing::ByCookie(cookie) => format!("keep each session on its endpoint by the cookie {}", cookie.name),
     }
 }

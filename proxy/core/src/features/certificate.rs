@@ -29,7 +29,7 @@ pub struct CertificateCheck {
 }
 
 impl CertificateCheck {
-    pub(crate) fn new(config: &ClientCertificate) -> Self {
+    pub fn new(config: &ClientCertificate) -> Self {
         let ClientCertificate { authorities, revoked, max_intermediates, .. } = config;
         let lists = revoked.as_deref().unwrap_or_default();
         Self {

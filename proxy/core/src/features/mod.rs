@@ -10,6 +10,7 @@ pub(crate) mod cors;
 pub mod error_pages;
 pub(crate) mod forwarding;
 pub(crate) mod headers;
+pub(crate) mod mirror;
 pub mod redirect;
 pub mod request_edits;
 pub mod response_edits;

@@ -12,6 +12,8 @@ pub struct RequestEdits {
     pub(crate) method: Option<Method>,
     /// Fit to be sent.
     pub(crate) target: Option<Vec<u8>>,
+    /// The only headers of the request's own that stay, besides `Host`.
+    pub(crate) kept: Option<Vec<String>>,
     /// Each name is there once. An empty value only removes.
     fields: Vec<(Cow<'static, str>, Vec<u8>)>,
 }
@@ -47,6 +49,14 @@ impl RequestEdits {
         }
         if let Some(method) = &self.method {
             head.method = method.clone();
+        }
+    }
+
+    /// Before the proxy adds headers of its own.
+    pub fn drop_unwanted_headers(&self, head: &mut RequestHead) {
+        if let Some(kept) = &self.kept {
+            let is_kept = |name: &[u8]| kept.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(name));
+            head.fields.retain(|field| field.known == Some(Header::Host) || is_kept(field.name));
         }
     }
 

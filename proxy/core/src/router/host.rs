@@ -22,6 +22,11 @@ pub struct Host {
     grants: Paths<u32>,
     routes: Paths<RoutePlace>,
     pub(super) regexes: Box<[RegexRoute]>,
+    /// Those of the routes' conditions.
+    pub(super) condition_regexes: Regexes,
+    /// The routes for whole connections, the oldest first.
+    relayed: Box<[RoutePlace]>,
+    pub(super) has_request_routes: bool,
     /// Each of the policies in `config`, compiled, by its address there.
     policies: HashMap<usize, Arc<Policy>>,
 }
@@ -61,7 +66,13 @@ impl Host {
                 (0..).zip(&site.routes).map(move |(position, route)| (route, RoutePlace { site: at, route: position }))
             })
             .collect();
+        let relayed = routes.extract_if(.., |(route, _)| route.matching == PathMatch::Connection);
+        let mut relayed: Vec<_> = relayed.collect();
+        relayed.sort_by_key(|(route, _)| route.conditions.as_ref().map_or(u32::MAX, |it| it.seniority));
+        let has_request_routes = !routes.is_empty() || config.sites.iter().any(|site| site.fallback.is_some());
         let mut compiled = Regexes::default();
+        let conditions = routes.iter().filter_map(|(route, _)| route.conditions.as_ref());
+        let condition_regexes = compiled.select(conditions.flat_map(|it| &it.regexes).map(|it| &*it.regex));
         let regexes = routes.extract_if(.., |(route, _)| route.matching.is_regex()).map(|(route, place)| {
             if route.matching == PathMatch::Search {
                 return RegexRoute { place, regex: compiled.compile(&route.path), rank: usize::MAX };
@@ -81,6 +92,9 @@ impl Host {
             grants: Paths::new(grants),
             routes: Paths::new(routes),
             regexes,
+            condition_regexes,
+            relayed: relayed.into_iter().map(|(_, place)| place).collect(),
+            has_request_routes,
             policies: compile_policies(&config, &mut compiled),
             config,
         }
@@ -100,6 +114,10 @@ impl Host {
     /// The routes that match the path, best first.
     pub(super) fn candidates<'a>(&'a self, key: &[u8]) -> impl Iterator<Item = RouteMatch<'a>> {
         Candidates { host: self, places: self.routes.covering(key).flatten() }
+    }
+
+    pub(super) fn relayed(&self) -> impl Iterator<Item = RouteMatch<'_>> {
+        self.relayed.iter().map(|place| self.route_at(*place))
     }
 
     /// Those for just this path that may stand for any owner.

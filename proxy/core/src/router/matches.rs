@@ -1,6 +1,6 @@
 //! The patterns that match one host name on one port, and what follows from them.
 
-use evenkeel_config::{Action, Handshake, HostPattern, ListenPort, Name, Route, Site, Target, WildcardDepth};
+use evenkeel_config::{Action, Handshake, HostPattern, ListenPort, Listener, Name, Route, Site, Target, WildcardDepth};
 use smallvec::SmallVec;
 
 use super::{Host, Hosts, Router};
@@ -161,14 +161,18 @@ impl<'a, 'n> Matches<'a, 'n> {
             site.key_pairs.iter().chain(site.listeners.iter().filter_map(|name| self.key_pairs_of(name)).flatten())
         };
         let used = holders.clone().into_iter().flat_map(|holder| self.sites(holder)).flat_map(of_site);
+        used.chain(self.owned_listeners(holders).flat_map(|listener| &listener.key_pairs))
+    }
+
+    /// Those of its holders that match the name, or with no holders anyone's. The most specific comes first.
+    pub(super) fn owned_listeners(&self, holders: Vec<&'a Name>) -> impl Iterator<Item = &'a Listener> {
         let wildcard = |suffix: &str| HostPattern::Wildcard { suffix: suffix.into(), depth: WildcardDepth::AnyLabels };
         let patterns = std::iter::once_with(|| HostPattern::Exact(self.name.into()))
             .chain(suffixes(self.name).map(wildcard))
             .chain([HostPattern::Any]);
         let listeners =
             patterns.filter_map(|pattern| self.router.listeners_by_place.get(&(self.listen_port?, pattern)));
-        let owned = listeners.filter(move |listener| holders.is_empty() || holders.contains(&&listener.tenant));
-        used.chain(owned.flat_map(|listener| &listener.key_pairs))
+        listeners.map(AsRef::as_ref).filter(move |listener| holders.is_empty() || holders.contains(&&listener.tenant))
     }
 
     /// Its grantees, best first, or with none its claimant.
@@ -188,9 +192,18 @@ impl<'a, 'n> Matches<'a, 'n> {
     }
 
     /// `None` unless the listener takes this name on this port.
-    pub(super) fn key_pairs_of(&self, listener: &Name) -> Option<&'a [Name]> {
-        let listener = self.router.listeners.get(listener)?;
-        listener.takes(self.listen_port?, self.name).then_some(&listener.key_pairs)
+    pub(super) fn listener_named(&self, name: &Name) -> Option<&'a Listener> {
+        let listener = self.router.listeners.get(name)?;
+        listener.takes(self.listen_port?, self.name).then_some(listener)
+    }
+
+    fn key_pairs_of(&self, listener: &Name) -> Option<&'a [Name]> {
+        Some(&self.listener_named(listener)?.key_pairs)
+    }
+
+    /// Whether Ingresses are served there too.
+    pub(super) fn is_on_own_port(&self) -> bool {
+        matches!(self.listen_port, Some(ListenPort::Http | ListenPort::Https))
     }
 
     pub(super) fn own(&self) -> impl Iterator<Item = &'a Host> {

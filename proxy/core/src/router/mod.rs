@@ -3,8 +3,10 @@
 mod certificates;
 mod conditions;
 mod host;
+mod listeners;
 mod matches;
 mod parameters;
+mod regex_conditions;
 mod regex_search;
 mod search;
 #[cfg(test)]
@@ -29,7 +31,7 @@ pub struct Router {
     /// Those of the proxy's own ports. The grants among them hold on every port.
     main: Hosts,
     others: HashMap<Name, Hosts>,
-    ports: HashMap<u16, (PortId, Arc<Port>)>,
+    ports: HashMap<ListenPort, (PortId, Arc<Port>)>,
     listeners: HashMap<Name, Arc<Listener>>,
     listeners_by_place: HashMap<(ListenPort, HostPattern), Arc<Listener>>,
     /// Counts the changes to the ports and the listeners.
@@ -58,7 +60,11 @@ impl Router {
 
     pub fn set_port(&mut self, number: u16, port: Option<Arc<Port>>) {
         self.version += 1;
-        set(&mut self.ports, &number, port.map(|port| (PortId::new(number, &port), port)));
+        set(&mut self.ports, &ListenPort::Port(number), port.map(|port| (PortId::new(number, &port), port)));
+    }
+
+    pub fn set_udp_port(&mut self, number: u16, port: Option<Arc<Port>>) {
+        set(&mut self.ports, &ListenPort::UdpPort(number), port.map(|port| (PortId::of_udp(number, &port), port)));
     }
 
     pub fn set_listener(&mut self, name: &Name, listener: Option<Arc<Listener>>) {
@@ -87,14 +93,19 @@ impl Router {
         match self.port(port_id) {
             Some(port) => {
                 let hosts = self.others.get(&port.hosts);
-                Matches::new(self, Some(ListenPort::Port(port_id.number)), name, hosts, Some(&self.main))
+                Matches::new(self, Some(port_id.listen_port()), name, hosts, Some(&self.main))
             }
             None => Matches::new(self, None, name, None, None),
         }
     }
 
-    fn port(&self, port_id: PortId) -> Option<&Port> {
-        self.ports.get(&port_id.number).filter(|(current, _)| *current == port_id).map(|(_, port)| &**port)
+    pub fn has_listeners(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+
+    /// `None` once it has closed.
+    pub fn port(&self, port_id: PortId) -> Option<&Port> {
+        self.ports.get(&port_id.listen_port()).filter(|(current, _)| *current == port_id).map(|(_, port)| &**port)
     }
 }
 

@@ -40,6 +40,12 @@ pub(super) fn has(query: &[u8], name: &str, value: &str, index: Option<&Paramete
     pair.is_some_and(|pair| percent_decode(split(pair).1).eq(value.bytes()))
 }
 
+/// Decoded.
+pub(super) fn value_of<'a>(query: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
+    let mut pairs = query.split(|byte| *byte == b'&').map(split);
+    pairs.find(|(own, _)| percent_decode(own).eq(name.bytes())).map(|(_, value)| percent_decode(value).into())
+}
+
 impl ParameterIndex {
     pub(super) fn for_query(query: &[u8]) -> Self {
         // Room for all, since growing cannot be paused. Few names are shorter than two bytes.

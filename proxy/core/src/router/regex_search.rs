@@ -22,8 +22,8 @@ pub(super) struct RegexSearch {
 
 /// A match that cannot be paused, and may take long.
 pub struct RegexJob {
-    regex: Regex,
-    subject: Vec<u8>,
+    pub(super) regex: Regex,
+    pub(super) subject: Vec<u8>,
 }
 
 impl RegexJob {

@@ -4,6 +4,7 @@ use evenkeel_config::regex::StepLimit;
 use evenkeel_config::{Conditions, Name, PathMatch, Route};
 
 use super::conditions::Indexes;
+use super::regex_conditions::RegexVerdicts;
 use super::regex_search::{RegexJob, RegexSearch};
 use super::{Host, Matches, RouteMatch, RouteQuery};
 use crate::failure::Failure;
@@ -17,6 +18,7 @@ pub struct RouteSearch {
     among_challenges: Cursor,
     /// Only for a name that has some.
     among_regexes: Option<Box<RegexSearch>>,
+    regex_verdicts: Option<Box<RegexVerdicts>>,
     /// It cannot be told which route matches.
     failure: Option<Failure>,
     /// Of what the cursors point into. Empty until the search has paused.
@@ -43,11 +45,14 @@ impl RouteSearch {
 
     /// After a pause. Its outcome must go to `finish_job` before the next step.
     pub fn take_job(&mut self) -> Option<RegexJob> {
-        self.among_regexes.as_mut()?.job.take()
+        let of_conditions = self.regex_verdicts.as_mut().and_then(|verdicts| verdicts.job.take());
+        of_conditions.or_else(|| self.among_regexes.as_mut()?.job.take())
     }
 
     pub fn finish_job(&mut self, outcome: Result<bool, StepLimit>) {
-        self.among_regexes.get_or_insert_default().outcome = Some(outcome);
+        if !self.regex_verdicts.as_mut().is_some_and(|verdicts| verdicts.finish_job(outcome)) {
+            self.among_regexes.get_or_insert_default().outcome = Some(outcome);
+        }
     }
 
     /// Any route beats any fallback.
@@ -61,6 +66,7 @@ impl RouteSearch {
             self.among_routes = Cursor::default();
             self.among_challenges = Cursor::default();
             self.among_regexes = None;
+            self.regex_verdicts = None;
             self.restarts += 1;
         }
         let found = self.go_on(matches, query, work);
@@ -77,13 +83,17 @@ impl RouteSearch {
         work: &mut Work,
     ) -> Result<Option<RouteMatch<'a>>, Paused> {
         let (key, owner) = (query.path_key, matches.owner(query.path_key));
-        let mut trial = Trial { matches, query, owner, indexes: &mut self.indexes, work };
+        let Self { indexes, regex_verdicts, failure, .. } = self;
+        let mut trial = Trial { matches, query, owner, indexes, regex_verdicts, failure, work };
         let mut found = trial.first_of(&mut self.among_routes, |host| host.candidates(key))?;
         // The answer to a challenge must be reached even where a narrower host has a prefix that covers it.
         if key.starts_with(Route::ACME_CHALLENGES.as_bytes())
             && found.and_then(|found| found.route).is_some_and(|route| route.matching != PathMatch::Exact)
         {
             found = trial.first_of(&mut self.among_challenges, |host| host.challenge_candidates(key))?.or(found);
+        }
+        if self.failure.is_some() {
+            return Ok(None);
         }
         if let Some(owner) = owner.filter(|_| matches.own().any(|host| !host.regexes.is_empty())) {
             match self.among_regexes.get_or_insert_default().step(matches, query, owner, found, work)? {
@@ -103,6 +113,8 @@ struct Trial<'s, 'a, 'n> {
     query: &'s RouteQuery<'s>,
     owner: Option<&'a Name>,
     indexes: &'s mut Indexes,
+    regex_verdicts: &'s mut Option<Box<RegexVerdicts>>,
+    failure: &'s mut Option<Failure>,
     work: &'s mut Work,
 }
 
@@ -135,14 +147,25 @@ impl<'a> Trial<'_, 'a, '_> {
             return Ok(false);
         }
         match candidate.route.and_then(|route| route.conditions.as_deref()) {
-            Some(conditions) => self.meets(conditions),
+            Some(conditions) => Ok(self.meets(conditions)? && self.meets_regexes(conditions, candidate.host)?),
             None => Ok(true),
         }
     }
 
+    /// A failure ends the search, as a match does.
+    fn meets_regexes(&mut self, conditions: &Conditions, host: &Host) -> Result<bool, Paused> {
+        if conditions.regexes.is_empty() {
+            return Ok(true);
+        }
+        let verdicts = self.regex_verdicts.get_or_insert_default();
+        let verdict = verdicts.are_met(&conditions.regexes, host, self.query, self.work)?;
+        *self.failure = self.failure.or(verdict.err());
+        Ok(verdict.unwrap_or(true))
+    }
+
     fn meets(&mut self, conditions: &Conditions) -> Result<bool, Paused> {
         let mut listeners = conditions.listeners.iter().inspect(|name| self.work.add(64 + name.len()));
-        let is_on_listener = listeners.any(|name| self.matches.key_pairs_of(name).is_some());
+        let is_on_listener = listeners.any(|name| self.matches.listener_named(name).is_some());
         Ok(is_on_listener && self.query.meets(conditions, self.indexes, self.work)?)
     }
 }

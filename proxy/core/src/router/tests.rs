@@ -75,7 +75,15 @@ fn a_wildcard_matches_to_its_depth_and_never_its_own_suffix() {
 
 #[test]
 fn a_port_has_its_own_claims_and_everyones_grants_and_shuts_out_connections_to_its_former_self() {
-    let port = |hosts: &str| Arc::new(Port { public: 80, over_tls: false, hosts: hosts.into() });
+    let port = |hosts: &str| {
+        Arc::new(Port {
+            public: 80,
+            over_tls: false,
+            hosts: hosts.into(),
+            is_relayed: false,
+            expects_proxy_header: false,
+        })
+    };
     let (mut router, port_id) = (Router::default(), Some(PortId::new(20_000, &port("first"))));
     router.set_host(&wildcard("shop.test", WildcardDepth::AnyLabels), granted(&[("shop", "/")]));
     router.set_host(&wildcard("test", WildcardDepth::OneLabel), site("main", &[], None));
@@ -114,7 +122,15 @@ fn a_listeners_owner_serves_only_the_names_whose_holders_rely_on_its_listener_an
     const TOKEN: &str = "/.well-known/acme-challenge/token";
     let (mut router, exact) = (Router::default(), |name: &str| HostKey::main(HostPattern::Exact(name.into())));
     let (listen_port, hostname, tenant) = (ListenPort::Http, HostPattern::Any, "infra".into());
-    let listener = Listener { listen_port, hostname, except: vec![], tenant, key_pairs: vec![] };
+    let listener = Listener {
+        listen_port,
+        hostname,
+        except: vec![],
+        tenant,
+        key_pairs: vec![],
+        mode: Default::default(),
+        client_certificate: None,
+    };
     router.set_listener(&"edge".into(), Some(Arc::new(listener)));
     let claimed_by = |site: Site| {
         let host = config::Host { claimant: Some(site.tenant.clone()), sites: [site].into(), ..Default::default() };

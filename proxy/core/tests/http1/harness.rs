@@ -178,7 +178,7 @@ pub(crate) fn check_response(bytes: &[u8], piece: usize, method: &Method) {
 
 fn edit(request: &mut Message<RequestHead>) {
     let address = SocketAddr::from(([192, 0, 2, 1], 80));
-    let peer = Peer { address: address.ip(), local: address, over_tls: false, port_id: None };
+    let peer = Peer { address: address.ip(), port: address.port(), local: address, over_tls: false, port_id: None };
     let globals = Globals::new(Arc::default());
     let editor =
         Editor { trust: &globals.trust, for_all: &globals.strip, of_tenant: &StripSets::new(&StripLists::default()) };

@@ -14,19 +14,28 @@ pub(super) const PROTOCOL_VERSION: u32 = 1;
 pub(super) enum Message {
     Hello {
         protocol: u32,
+        /// Otherwise it would take a UDP socket for a TCP one.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        knows_udp: bool,
     },
     Refused {
         reason: String,
     },
     /// With its descriptor.
-    Listener {
-        address: SocketAddr,
-    },
+    Listener(Binding),
     /// At each change, and as a heartbeat.
     Status(Status),
     Acknowledged,
     /// With its descriptors, and the bytes that were read from them.
     Connection(ExportRecord),
+}
+
+/// TCP 443 is not UDP 443.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Binding {
+    pub(crate) address: SocketAddr,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_udp: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +44,9 @@ pub(crate) struct Status {
     pub(crate) role: Role,
     /// When it joined, in nanoseconds of the node's monotonic clock.
     pub(crate) joined: u64,
-    pub(crate) addresses: Vec<SocketAddr>,
+    addresses: Vec<SocketAddr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    udp_addresses: Vec<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,13 +59,27 @@ pub(crate) enum Role {
 }
 
 impl Status {
+    pub(crate) fn new(role: Role, joined: u64) -> Self {
+        Self { role, joined, addresses: Vec::new(), udp_addresses: Vec::new() }
+    }
+
+    pub(crate) fn set_bindings(&mut self, bindings: impl Iterator<Item = Binding> + Clone) {
+        let of = |is_udp| bindings.clone().filter(|it| it.is_udp == is_udp).map(|it| it.address).collect();
+        self.addresses = of(false);
+        self.udp_addresses = of(true);
+    }
+
+    fn holds(&self, Binding { address, is_udp }: Binding) -> bool {
+        if is_udp { self.udp_addresses.contains(&address) } else { self.addresses.contains(&address) }
+    }
+
     pub(super) fn rank(&self) -> (Role, u64) {
         (self.role, self.joined)
     }
 
     /// Of the proxies that hold an address, the one that ranks highest accepts on it.
-    pub(crate) fn accepts_on<'a>(&self, address: SocketAddr, mut others: impl Iterator<Item = &'a Self>) -> bool {
-        !others.any(|other| other.addresses.contains(&address) && other.rank() > self.rank())
+    pub(crate) fn accepts_on<'a>(&self, binding: Binding, mut others: impl Iterator<Item = &'a Self>) -> bool {
+        !others.any(|other| other.holds(binding) && other.rank() > self.rank())
     }
 }
 
@@ -66,7 +91,8 @@ mod tests {
     fn exactly_one_of_two_proxies_accepts_on_a_shared_address_and_each_on_its_own() {
         use Role::*;
         let address = |port: u64| SocketAddr::from(([127, 0, 0, 1], port as u16));
-        let status = |role, joined| Status { role, joined, addresses: vec![address(80), address(joined)] };
+        let status =
+            |role, joined| Status { addresses: vec![address(80), address(joined)], ..Status::new(role, joined) };
         for (old, new, new_accepts) in [
             (Serving, Standby, false),
             (Serving, Serving, true),
@@ -76,7 +102,9 @@ mod tests {
         ] {
             let (old, new) = (status(old, 1), status(new, 2));
             let accepting = |port| {
-                [(&old, &new), (&new, &old)].map(|(one, other)| one.accepts_on(address(port), [other].into_iter()))
+                [(&old, &new), (&new, &old)].map(|(one, other)| {
+                    one.accepts_on(Binding { address: address(port), is_udp: false }, [other].into_iter())
+                })
             };
             assert_eq!(accepting(80), [!new_accepts, new_accepts], "{old:?} {new:?}");
             assert!(accepting(1)[0] && accepting(2)[1]);

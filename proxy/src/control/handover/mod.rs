@@ -6,7 +6,6 @@ mod directory;
 mod link;
 mod messages;
 
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::task::{Context, Poll};
@@ -18,8 +17,8 @@ use tokio::time::Instant;
 pub use self::directory::make_private;
 use self::directory::{Directory, HandoverListener};
 use self::link::{Link, Packet};
+pub(super) use self::messages::{Binding, Role, Status};
 use self::messages::{Message, PROTOCOL_VERSION};
-pub(super) use self::messages::{Role, Status};
 use super::listeners::Port;
 use super::within;
 use crate::server::ExportedConnection;
@@ -50,7 +49,7 @@ struct PeerProxy {
     owes_acknowledgement: bool,
 }
 
-pub(super) type Inherited = Vec<(SocketAddr, OwnedFd)>;
+pub(super) type Inherited = Vec<(Binding, OwnedFd)>;
 
 impl PeerProxies {
     /// Calls every proxy that is there, and returns their listeners, each address from just one of them.
@@ -61,7 +60,7 @@ impl PeerProxies {
         for link in directory.call_all()? {
             let greeted = within(GREETING_TIME, PeerProxy::greet(link)).await.context("a proxy does not answer")??;
             let Some((peer, mut listeners)) = greeted else { continue };
-            listeners.retain(|(address, _)| inherited.iter().all(|(known, _)| known != address));
+            listeners.retain(|(binding, _)| inherited.iter().all(|(known, _)| known != binding));
             inherited.extend(listeners);
             all.push(peer);
         }
@@ -142,15 +141,15 @@ impl PeerProxy {
 
     /// `None` if it exits meanwhile.
     async fn greet(mut link: Link) -> Result<Option<(Self, Inherited)>> {
-        link.queue(Message::Hello { protocol: PROTOCOL_VERSION }.into());
+        link.queue(Message::Hello { protocol: PROTOCOL_VERSION, knows_udp: true }.into());
         let mut listeners = Inherited::new();
         loop {
             let Some(Packet { message, mut descriptors, .. }) = std::future::poll_fn(|cx| link.poll(cx)).await? else {
                 return Ok(None);
             };
             match message {
-                Message::Listener { address } => {
-                    listeners.push((address, descriptors.pop().context("a listener did not arrive")?))
+                Message::Listener(binding) => {
+                    listeners.push((binding, descriptors.pop().context("a listener did not arrive")?))
                 }
                 Message::Status(status) => {
                     let peer =
@@ -179,18 +178,18 @@ impl PeerProxy {
         ports: &[Port],
     ) -> Result<Option<ExportedConnection>> {
         match message {
-            Message::Hello { protocol: PROTOCOL_VERSION } if !self.is_greeted => {
-                for port in ports {
+            Message::Hello { protocol: PROTOCOL_VERSION, knows_udp } if !self.is_greeted => {
+                for port in ports.iter().filter(|port| knows_udp || !port.kind.is_udp()) {
                     for socket in port.copies()? {
                         self.link.queue(Packet {
                             descriptors: vec![socket.into()],
-                            ..Message::Listener { address: port.address }.into()
+                            ..Message::Listener(port.binding()).into()
                         });
                     }
                 }
                 self.is_greeted = true;
             }
-            Message::Hello { protocol } => {
+            Message::Hello { protocol, .. } => {
                 let reason = format!("it speaks handover protocol {PROTOCOL_VERSION}, not {protocol}");
                 self.link.queue(Message::Refused { reason }.into());
             }

@@ -52,7 +52,7 @@ impl Stages<'_> {
         }
         if let Some(auth) = guards.external.as_ref().filter(|_| tally.is_open()) {
             let answer = self.ask_service(auth, head).await?;
-            tally.note(self.evaluation.note_auth(&answer))?;
+            tally.note(self.evaluation.note_auth(auth, &answer))?;
         }
         tally.finish()
     }

@@ -1,13 +1,13 @@
-//! Reads a request's body into memory before any of it is sent, and gives a mirror its copy.
+//! Reads a request's body into memory before any of it is sent.
 
 use std::future::pending;
 use std::task::{Poll, ready};
 
 use evenkeel_core::deadlines::Event;
 use evenkeel_core::failure::Failure;
-use evenkeel_core::features::request_edits::RequestEdits;
+
 use evenkeel_core::head::{Header, RequestHead, ResponseHead};
-use evenkeel_runtime::spawn;
+
 use http::{StatusCode, Version};
 
 use super::Stages;
@@ -15,37 +15,14 @@ use crate::body::{Body, BodyError, BufferedBody};
 
 /// Past this, the backend gets what there is, and the rest as it comes.
 const MAX_BUFFERED: u64 = 8 << 20;
-/// A tenant's on one worker. Further requests are not mirrored.
-const MAX_MIRRORS: usize = 256;
 
 impl Stages<'_> {
-    pub(super) async fn take_body(
-        &self,
-        head: &mut RequestHead,
-        mut body: Body,
-        mirror: Option<RequestEdits>,
-    ) -> Result<Body, Failure> {
-        let options = &self.rules.options;
-        let mirror = mirror.zip(options.mirror.as_deref());
-        let wants_copy = mirror.as_ref().is_some_and(|(_, config)| config.has_body);
-        let mut copy = (body.is_ended() || !wants_copy).then(Body::default);
+    pub(super) async fn take_body(&self, head: &mut RequestHead, body: Body) -> Result<Body, Failure> {
         let fits = body.remaining().is_none_or(|length| length <= MAX_BUFFERED);
-        if (options.buffers_request || wants_copy) && fits && !body.is_ended() {
-            let buffered = Box::pin(self.buffer(head, body)).await?;
-            copy = copy.or_else(|| buffered.copy());
-            body = Body::Buffered(Box::new(buffered));
+        if !self.rules.options.buffers_request || !fits || body.is_ended() {
+            return Ok(body);
         }
-        let tenant = self.exchange.tracker.tenant();
-        if let Some(((edits, config), copy)) = mirror.zip(copy)
-            && let Some(permit) = tenant.mirrors.permit(MAX_MIRRORS)
-        {
-            let request = self.subrequest(&config.request, head, edits);
-            spawn(Some(&tenant.account), async move {
-                let _ = request.send(copy).await;
-                drop(permit);
-            });
-        }
-        Ok(body)
+        Ok(Body::Buffered(Box::new(Box::pin(self.buffer(head, body)).await?)))
     }
 
     async fn buffer(&self, head: &mut RequestHead, body: Body) -> Result<BufferedBody, Failure> {

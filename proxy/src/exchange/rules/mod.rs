@@ -2,6 +2,7 @@
 
 mod authorize;
 mod buffering;
+mod mirrors;
 mod reshape;
 mod subrequest;
 
@@ -51,7 +52,8 @@ pub(super) async fn answer(
     (policies, rules): (&Policies, &Arc<Rules>),
 ) -> Response {
     spend(head.fields.work()).await;
-    let evaluation = Evaluation::new(rules.clone(), *client.peer(), *identity, head);
+    let mut evaluation = Evaluation::new(rules.clone(), *client.peer(), *identity, head);
+    evaluation.note_session_backend(policies.session_backend.clone());
     if let Some(mut entry) = exchange.tracker.record.entry() {
         entry.client = evaluation.client().address;
     }
@@ -71,7 +73,8 @@ impl Stages<'_> {
             was_named: self.rules.certificate.is_some() && self.client.was_named_by(head),
         };
         self.evaluate(head, move |evaluation, head| evaluation.guard(head, &circumstances)).await??;
-        tracker.hold_in_flight(self.evaluation.limit(|| tracker.tenant().quota.clients(), Instant::recent())?);
+        let client = self.evaluation.client().address;
+        tracker.hold_in_flight(self.rules.limit(client, || tracker.tenant().quota.clients(), Instant::recent())?);
         let tally = self.evaluation.check_address()?;
         if !matches!(plan, Plan::Answer(_)) {
             tracker.check_limits(body.remaining().unwrap_or(0))?;
@@ -99,7 +102,7 @@ impl Stages<'_> {
         let prepare = move |evaluation: &mut Evaluation, head: &RequestHead| {
             Ok::<_, Failure>((evaluation.forward(head, has_canary, SystemTime::now())?, evaluation.answering(head)?))
         };
-        let (Forwarded { edits, is_for_canary, preference, mirror }, mut answering) =
+        let (Forwarded { edits, is_for_canary, preference, mirrors }, mut answering) =
             self.evaluate(head, prepare).await??;
 
         let mut stand_in_edits = None;
@@ -120,7 +123,8 @@ impl Stages<'_> {
                 stand_in
             }
         };
-        let body = self.take_body(head, body, mirror).await?;
+        let body = self.take_body(head, body).await?;
+        let body = self.mirror(head, body, mirrors).await;
 
         self.answering = Some(answering);
         let mut destination =
@@ -150,8 +154,10 @@ impl Stages<'_> {
         edits.rewrite_references(&mut response.head.fields);
         let session = choice
             .zip(self.exchange.take_endpoint())
-            .and_then(|(choice, endpoint)| preference.cookie(choice, endpoint));
-        edits.add("set-cookie", session.unwrap_or_default(), true);
+            .and_then(|(choice, endpoint)| preference.token_header(choice, endpoint));
+        if let Some((name, value)) = session {
+            edits.add(name, value, true);
+        }
         Ok(response)
     }
 

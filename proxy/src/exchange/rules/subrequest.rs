@@ -38,6 +38,7 @@ pub(super) struct Subrequest {
     over_tls: bool,
     head: RequestHead,
     edits: RequestEdits,
+    pub(super) policies: Policies,
 }
 
 /// Takes the head of a response, and then ends its exchange.
@@ -59,15 +60,14 @@ impl Stages<'_> {
             over_tls: config.over_tls,
             head: copy_of(head),
             edits,
+            policies: Policies::default(),
         }
     }
 }
 
 impl Subrequest {
-    pub(super) async fn send(self, body: Body) -> Result<ResponseHead, Failure> {
-        if let Body::Buffered(body) = &body {
-            body.update_ledger();
-        }
+    pub(super) async fn send(mut self, body: Body) -> Result<ResponseHead, Failure> {
+        self.edits.drop_unwanted_headers(&mut self.head);
         let backend = match &self.destination {
             config::Destination::Backend(name) => Some(self.backend(name)?),
             config::Destination::SameHost => None,
@@ -99,8 +99,7 @@ impl Subrequest {
         let tracker = Tracker::new(self.terms, Record::default(), deadlines);
         tracker.enter_ledger(true);
         let exchange = Exchange::in_background(&tracker);
-        fetch::edit(&exchange, &self.client, &mut self.head, !body.is_ended(), &self.identity, &Policies::default())
-            .await?;
+        fetch::edit(&exchange, &self.client, &mut self.head, !body.is_ended(), &self.identity, &self.policies).await?;
         self.edits.apply(&mut self.head);
         Ok(attempts::send(&exchange, &Destination::new(backend), &self.head, body).await?.0)
     }

@@ -131,7 +131,7 @@ impl<'a> Http1<'a> {
             }
             End::Tunnel(tunnel) => {
                 let (backend, tracker) = *tunnel;
-                Box::pin(tunnel::run(account, connection, backend, Default::default(), tracker)).await;
+                Box::pin(tunnel::run(account, connection, backend, Default::default(), tracker, false)).await;
             }
         }
     }

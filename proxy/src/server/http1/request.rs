@@ -29,15 +29,18 @@ impl Http1<'_> {
     pub(super) async fn serve_request(&mut self) -> Result<(), End> {
         let account = self.account;
         let earlier = account.named_tenant().filter(|_| self.next == Next::Request);
-        let request = self.read_request(earlier.as_ref()).await?;
-
-        account.server.count_request();
-        let responder = Http1Responder::new(&self.stream, &account.server, self.client.peer(), &request);
-        let body = Body::from_http1(&self.stream, request.framing);
-        let mut routed = match exchange::route(&self.client, request.head) {
-            Ok(routed) => routed,
-            Err(routing) => Box::pin(routing.finish(&self.client)).await,
-        };
+        // In a block, so that the future keeps no room for the request once it has been taken apart.
+        let (responder, body, mut routed);
+        {
+            let request = self.read_request(earlier.as_ref()).await?;
+            account.server.count_request();
+            responder = Http1Responder::new(&self.stream, &account.server, self.client.peer(), &request);
+            body = Body::from_http1(&self.stream, request.framing);
+            routed = match exchange::route(&self.client, request.head) {
+                Ok(routed) => routed,
+                Err(routing) => Box::pin(routing.finish(&self.client)).await,
+            };
+        }
         account.name(routed.tracker.tenant());
         account.hold(Stage::Carrying, ACTIVE_BYTES);
         if !account.take_permit(routed.tracker.tenant()) {

@@ -1,29 +1,29 @@
 //! The filters of a rule or of a backend. One that cannot be honoured is an error, since it may be a guard.
 
 use std::num::NonZeroU16;
+use std::sync::Arc;
 
-use evenkeel_config::{HeaderEdit, PathEdit, Redirect, RoutePolicy, host, path};
-use http::HeaderValue;
-use http::uri::PathAndQuery;
+use evenkeel_config::{HeaderEdit, PathEdit, Redirect, RoutePolicy, host};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::matches::header_name;
+use super::backend_ref::ServiceSpec;
+use super::cors::CorsSpec;
+use super::external_auth::ExternalAuthSpec;
+use crate::decode::texts::{check_path, editable_header_name, is_header_value};
+use crate::decode::{Helper, HelperTask, ObjectName, Purpose};
 
-/// These frame a message or steer a connection, and the proxy must be able to trust them.
-const RESERVED: [&str; 10] = [
-    "connection",
-    "content-length",
-    "expect",
-    "host",
-    "http2-settings",
-    "keep-alive",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
 const MAX_EDITS: usize = 64;
+const MAX_FILTERS: usize = 16;
+/// A rule may have one filter of each of these groups.
+const EXCLUSIVE: [&[&str]; 3] = [&["RequestRedirect", "URLRewrite"], &["CORS"], &["ExternalAuth"]];
+
+#[derive(Default)]
+pub(super) struct Filters {
+    pub(super) policy: RoutePolicy,
+    pub(super) redirect: Option<Redirect>,
+    pub(super) helpers: Vec<Helper>,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +33,23 @@ pub(super) struct FilterSpec {
     response_header_modifier: Option<Modifier>,
     request_redirect: Option<RedirectSpec>,
     url_rewrite: Option<RewriteSpec>,
+    request_mirror: Option<MirrorSpec>,
+    cors: Option<CorsSpec>,
+    external_auth: Option<ExternalAuthSpec>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct MirrorSpec {
+    backend_ref: ServiceSpec,
+    percent: Option<u32>,
+    fraction: Option<Fraction>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Fraction {
+    numerator: u32,
+    denominator: Option<u32>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -86,56 +103,99 @@ impl FilterSpec {
         ];
         !HARMLESS.contains(&self.r#type.as_str())
     }
+
+    pub(super) fn modifies_headers(&self) -> bool {
+        matches!(self.r#type.as_str(), "RequestHeaderModifier" | "ResponseHeaderModifier")
+    }
+
+    fn count_settings(&self) -> usize {
+        let present = [
+            self.request_header_modifier.is_some(),
+            self.response_header_modifier.is_some(),
+            self.request_redirect.is_some(),
+            self.url_rewrite.is_some(),
+            self.request_mirror.is_some(),
+            self.cors.is_some(),
+            self.external_auth.is_some(),
+        ];
+        present.into_iter().filter(|is_present| *is_present).count()
+    }
 }
 
 /// How many segments a prefix replaces is left for each match to fill in.
-pub(super) fn decode(specs: Vec<FilterSpec>) -> Result<(RoutePolicy, Option<Redirect>), String> {
-    let (mut policy, mut redirect, mut steers) = (RoutePolicy::default(), None, 0);
-    for spec in specs {
-        let kind = spec.r#type.as_str();
-        match (
-            kind,
-            spec.request_header_modifier,
-            spec.response_header_modifier,
-            spec.request_redirect,
-            spec.url_rewrite,
-        ) {
-            ("RequestHeaderModifier", Some(modifier), None, None, None) => policy.request.extend(modifier.edits()?),
-            ("ResponseHeaderModifier", None, Some(modifier), None, None) => policy.response.extend(modifier.edits()?),
-            ("RequestRedirect", None, None, Some(spec), None) => redirect = Some(spec.decode()?),
-            ("URLRewrite", None, None, None, Some(spec)) => {
-                (policy.host, policy.path) = (checked_host(spec.hostname)?, path_edit(spec.path)?);
+pub(super) fn decode(
+    specs: Vec<FilterSpec>,
+    route: &ObjectName,
+    parent: &str,
+    purpose: Purpose,
+) -> Result<Filters, String> {
+    if specs.len() > MAX_FILTERS {
+        return Err(format!("there may be {MAX_FILTERS} filters"));
+    }
+    let is_repeated = |group: &&[&str]| specs.iter().filter(|spec| group.contains(&spec.r#type.as_str())).count() > 1;
+    if let Some(group) = EXCLUSIVE.into_iter().find(is_repeated) {
+        return Err(format!("there may be one {}", group.join(" or one ")));
+    }
+    let mut filters = Filters::default();
+    for (index, spec) in specs.into_iter().enumerate() {
+        let (kind, field) = (spec.r#type.as_str(), format!("{parent}.filters[{index}]"));
+        let (policy, is_alone) = (&mut filters.policy, spec.count_settings() == 1);
+        let mismatch = || format!("a filter of type {kind} must have the settings of that type and no other");
+        match kind {
+            "RequestHeaderModifier" => {
+                policy.request.extend(spec.request_header_modifier.ok_or_else(mismatch)?.edits()?)
             }
-            ("RequestHeaderModifier" | "ResponseHeaderModifier" | "RequestRedirect" | "URLRewrite", ..) => {
-                return Err(format!("a filter of type {kind} must have the settings of that type and no other"));
+            "ResponseHeaderModifier" => {
+                policy.response.extend(spec.response_header_modifier.ok_or_else(mismatch)?.edits()?)
             }
+            "RequestRedirect" => filters.redirect = Some(spec.request_redirect.ok_or_else(mismatch)?.decode()?),
+            "URLRewrite" => {
+                let RewriteSpec { hostname, path } = spec.url_rewrite.ok_or_else(mismatch)?;
+                policy.host = checked_host(hostname)?;
+                policy.path = path_edit(path)?;
+            }
+            "RequestMirror" => {
+                filters.helpers.push(spec.request_mirror.ok_or_else(mismatch)?.decode(route, &field, purpose)?)
+            }
+            "CORS" => policy.options_mut().cors = Some(Arc::new(spec.cors.ok_or_else(mismatch)?.decode()?)),
+            "ExternalAuth" => filters.helpers.push(spec.external_auth.ok_or_else(mismatch)?.decode(route, &field)?),
             _ => return Err(format!("a filter of type {kind:?} is not supported")),
         }
-        steers += usize::from(matches!(kind, "RequestRedirect" | "URLRewrite"));
+        if !is_alone {
+            return Err(mismatch());
+        }
     }
-    if steers > 1 {
-        return Err("there may be one RequestRedirect or one URLRewrite".to_owned());
-    }
-    if policy.request.len().max(policy.response.len()) > MAX_EDITS {
+    if filters.policy.request.len().max(filters.policy.response.len()) > MAX_EDITS {
         return Err(format!("there may be {MAX_EDITS} changes to headers each way"));
     }
-    Ok((policy, redirect))
+    Ok(filters)
 }
 
 impl Modifier {
     fn edits(self) -> Result<Vec<HeaderEdit>, String> {
-        let name = |text: &str| match header_name(text)? {
-            name if RESERVED.contains(&name.as_str()) => Err(format!("the header {name} cannot be modified")),
-            name => Ok(name),
+        let edit = |make: fn(String, String) -> HeaderEdit, header: Header| match is_header_value(&header.value) {
+            true => Ok(make(editable_header_name(&header.name)?, header.value)),
+            false => Err(format!("{:?} has a control character", header.name)),
         };
-        let edit = |make: fn(String, String) -> HeaderEdit, header: Header| {
-            HeaderValue::try_from(&header.value).map_err(|_| format!("{:?} has a control character", header.name))?;
-            Ok(make(name(&header.name)?, header.value))
-        };
-        (self.remove.iter().map(|text| name(text).map(HeaderEdit::Remove)))
+        (self.remove.iter().map(|text| editable_header_name(text).map(HeaderEdit::Remove)))
             .chain(self.set.into_iter().map(|header| edit(HeaderEdit::Set, header)))
             .chain(self.add.into_iter().map(|header| edit(HeaderEdit::Add, header)))
             .collect()
+    }
+}
+
+impl MirrorSpec {
+    fn decode(self, route: &ObjectName, field: &str, purpose: Purpose) -> Result<Helper, String> {
+        let (part, whole) = match (self.percent, self.fraction) {
+            (Some(_), Some(_)) => return Err("a mirror may have a percent or a fraction, and not both".to_owned()),
+            (None, Some(fraction)) => (fraction.numerator, fraction.denominator.unwrap_or(100)),
+            (percent, None) => (percent.unwrap_or(100), 100),
+        };
+        if whole == 0 || part > whole {
+            return Err(format!("a mirror cannot get {part} of {whole} requests"));
+        }
+        let backend = self.backend_ref.decode(route, &format!("{field}.requestMirror.backendRef"), purpose);
+        Ok(Helper { backend, task: HelperTask::Mirror(part, whole) })
     }
 }
 
@@ -174,10 +234,6 @@ fn path_edit(spec: Option<PathSpec>) -> Result<Option<PathEdit>, String> {
         ("ReplacePrefixMatch", None, Some(with)) => PathEdit::Prefix { segments: 0, with },
         _ => return Err("path.type must be ReplaceFullPath or ReplacePrefixMatch, with that field alone".to_owned()),
     };
-    let sample = String::from_utf8_lossy(&edit.apply(b"")).into_owned();
-    let is_path = PathAndQuery::try_from(&*sample).is_ok_and(|parsed| parsed.path() == sample);
-    if !is_path || !path::is_resolved(sample.as_bytes()) {
-        return Err(format!("{sample:?} must be a path with no query, space or dot segment"));
-    }
+    check_path(&String::from_utf8_lossy(&edit.apply(b"")))?;
     Ok(Some(edit))
 }

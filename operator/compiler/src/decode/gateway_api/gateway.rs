@@ -1,50 +1,52 @@
-use std::num::NonZeroU16;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 
-use evenkeel_config::{HostPattern, Name};
-use evenkeel_crds::NamespaceSelector;
+use evenkeel_config::Name;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{GROUP, created, hostname, referent, spec_of};
+use super::listener::{Admits, Listener, ListenerSpec, NamespacesSpec, Protocol};
+use super::{AuthorityRef, ObjectSpec, created, spec_of};
 use crate::decode::{Kind, Labels, ObjectName, Problem, Reason, invalid};
 
-const MAX_LISTENERS: usize = 64;
+const MAX_ADDRESSES: usize = 16;
+const MAX_AUTHORITIES: usize = 16;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gateway {
     pub created: i64,
     pub class: Name,
     pub listeners: Vec<Listener>,
     /// Why this version cannot be served at all.
     pub refusal: Option<Problem>,
-    /// It asks clients for certificates, which is not enforced.
-    has_client_guard: bool,
-    /// Names the fields that have no effect.
-    pub warning: Option<Problem>,
+    /// With none, whichever its class gives it.
+    pub addresses: Vec<IpAddr>,
+    pub infrastructure: Infrastructure,
+    /// With `None`, it takes no ListenerSets.
+    pub admits_sets: Option<Admits>,
+    /// By port, and under `None` for all the others.
+    client_validation: BTreeMap<Option<u16>, Option<ClientValidation>>,
+    /// It asks clients for certificates in a way that is not understood.
+    has_unknown_guard: bool,
+    /// The Secret with what the proxy presents to backends.
+    pub backend_certificate: Option<Result<ObjectName, Problem>>,
+}
+
+/// For its Service.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Infrastructure {
+    pub labels: Labels,
+    pub annotations: Labels,
+    parameters_ref: Value,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Listener {
-    pub name: Name,
-    pub port: u16,
-    pub hostname: HostPattern,
-    pub over_tls: bool,
-    /// The fields of its problems are named from within the listener.
-    pub refusal: Option<Problem>,
-    pub certificates: Vec<Result<ObjectName, Problem>>,
-    /// Those of the kinds of route that it admits that are supported, and a word on the rest.
-    pub kinds: Vec<Kind>,
-    pub unknown_kinds: Option<Problem>,
-    pub admits: Admits,
-}
-
-/// The namespaces whose routes may attach.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Admits {
-    Same,
-    All,
-    Selected(NamespaceSelector),
+pub struct ClientValidation {
+    pub authorities: Vec<AuthorityRef>,
+    /// A client with no valid certificate is served too.
+    pub allows_insecure: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -53,198 +55,207 @@ pub(super) struct Spec {
     gateway_class_name: Name,
     listeners: Vec<ListenerSpec>,
     #[serde(default)]
-    addresses: Vec<Value>,
+    addresses: Vec<AddressSpec>,
     #[serde(default)]
-    infrastructure: Value,
+    infrastructure: Infrastructure,
     #[serde(default)]
-    allowed_listeners: Value,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct ListenerSpec {
-    name: Name,
-    port: NonZeroU16,
-    protocol: String,
-    #[serde(default)]
-    hostname: String,
+    allowed_listeners: AllowedListeners,
     #[serde(default)]
     tls: TlsSpec,
-    #[serde(default)]
-    allowed_routes: AllowedRoutes,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-struct TlsSpec {
-    mode: Option<String>,
-    certificate_refs: Vec<SecretSpec>,
-    options: Labels,
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct SecretSpec {
-    group: Option<String>,
-    kind: Option<String>,
-    namespace: Option<String>,
-    name: String,
+struct AddressSpec {
+    r#type: Option<String>,
+    #[serde(default)]
+    value: String,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-struct AllowedRoutes {
+struct AllowedListeners {
     namespaces: NamespacesSpec,
-    kinds: Vec<KindSpec>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
-struct NamespacesSpec {
-    from: Option<String>,
-    /// The API server accepts some that mean nothing.
-    #[serde(default)]
-    selector: Value,
+#[serde(default)]
+struct TlsSpec {
+    frontend: FrontendSpec,
+    backend: BackendSpec,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct FrontendSpec {
+    default: PortTlsSpec,
+    per_port: Vec<PortSpec>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct KindSpec {
-    group: Option<String>,
-    kind: String,
+struct PortSpec {
+    port: u16,
+    tls: PortTlsSpec,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct PortTlsSpec {
+    validation: Option<ValidationSpec>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ValidationSpec {
+    #[serde(default)]
+    ca_certificate_refs: Vec<ObjectSpec>,
+    mode: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct BackendSpec {
+    client_certificate_ref: Option<ObjectSpec>,
 }
 
 impl Gateway {
     pub(in crate::decode) fn decode(name: &ObjectName, manifest: &Value) -> Result<Self, Problem> {
         let (spec, unknown) = spec_of::<Spec>(manifest)?;
-        if spec.listeners.len() > MAX_LISTENERS {
-            return Err(invalid("spec.listeners", format!("there may be {MAX_LISTENERS}")));
-        }
-        let refusal = if !spec.infrastructure["parametersRef"].is_null() {
-            Some(
-                Reason::InvalidParameters
-                    .because("spec.infrastructure.parametersRef is not supported")
-                    .at("spec.infrastructure.parametersRef.name"),
-            )
-        } else if !spec.addresses.is_empty() {
-            Some(
-                Reason::UnsupportedAddress
-                    .because("spec.addresses is not supported; the GatewayClass decides them")
-                    .at("spec.addresses[0].value"),
-            )
-        } else {
-            // One of them is spec.tls, which asks for client certificates, so they cannot just be passed over.
-            let why = format!("not supported: {}", unknown.join(", "));
-            unknown.first().map(|first| Reason::Invalid.because(why).at(first).for_unknown(unknown.clone()))
+        let (addresses, client_validation) = (addresses(&spec.addresses), spec.tls.frontend.decode(name));
+        let admits_sets = match spec.allowed_listeners.namespaces.from.as_deref() {
+            None | Some("None") => Ok(None),
+            Some(_) => spec.allowed_listeners.namespaces.decode().map(Some).ok_or_else(|| {
+                invalid(
+                    "spec.allowedListeners.namespaces",
+                    "from must be None, Same, All, or Selector with a valid selector",
+                )
+            }),
         };
-        let has = |value: &Value| value.as_object().is_some_and(|fields| !fields.is_empty());
-        let idle_fields = [
-            ("spec.infrastructure.labels", has(&spec.infrastructure["labels"])),
-            ("spec.infrastructure.annotations", has(&spec.infrastructure["annotations"])),
-            (
-                "spec.allowedListeners",
-                spec.allowed_listeners["namespaces"]["from"].as_str().is_some_and(|it| it != "None"),
-            ),
-            ("tls.options", spec.listeners.iter().any(|listener| !listener.tls.options.is_empty())),
-        ];
-        let idle: Vec<_> = idle_fields.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect();
-        let mut listeners = Vec::<Listener>::new();
-        for (index, listener) in spec.listeners.into_iter().enumerate() {
-            if listeners.iter().any(|earlier| earlier.name == listener.name) {
-                return Err(invalid(
-                    format!("spec.listeners[{index}].name"),
-                    format!("{:?} is used twice", listener.name),
-                ));
-            }
-            listeners.push(
-                Listener::decode(listener, name)
-                    .map_err(|problem| problem.under(format!("spec.listeners[{index}]")))?,
-            );
-        }
+        let parameters = (!spec.infrastructure.parameters_ref.is_null()).then(|| {
+            let why = "spec.infrastructure.parametersRef is not supported";
+            Reason::InvalidParameters.because(why).at("spec.infrastructure.parametersRef.name")
+        });
+        // Any of them may be a guard, so they cannot just be passed over.
+        let of_unknown = unknown.first().map(|first| {
+            Reason::Invalid
+                .because(format!("not supported: {}", unknown.join(", ")))
+                .at(first)
+                .for_unknown(unknown.clone())
+        });
+        let fault =
+            addresses.as_ref().err().or(client_validation.as_ref().err()).or(admits_sets.as_ref().err()).cloned();
+        let is_about_clients =
+            |field: &String| field.starts_with("spec.tls.") || field.ends_with(".frontendValidation");
+        let backend_certificate = spec.tls.backend.client_certificate_ref.map(|it| {
+            let not_secret = || Reason::InvalidClientCertificateRef.because(format!("{:?} must be a Secret", it.name));
+            it.referent(Kind::Secret, name).ok_or_else(not_secret)
+        });
         Ok(Self {
             created: created(manifest),
             class: spec.gateway_class_name,
-            listeners,
-            refusal,
-            has_client_guard: !manifest["spec"]["tls"]["frontend"].is_null()
-                || unknown.iter().any(|field| field.ends_with(".frontendValidation")),
-            warning: (!idle.is_empty())
-                .then(|| Reason::IgnoredField.because(format!("these have no effect: {}", idle.join(", "))).at("spec")),
+            listeners: Listener::decode_all(spec.listeners, name)?,
+            refusal: parameters.or(fault).or(of_unknown),
+            has_unknown_guard: client_validation.is_err() || unknown.iter().any(is_about_clients),
+            addresses: addresses.unwrap_or_default(),
+            infrastructure: spec.infrastructure,
+            admits_sets: admits_sets.unwrap_or_default(),
+            client_validation: client_validation.unwrap_or_default(),
+            backend_certificate,
         })
     }
 
-    /// What stays in force of this version when `later` is refused.
-    pub fn in_place_of(&self, later: &Self) -> Self {
-        let mut kept = self.clone();
-        for listener in kept.listeners.iter_mut().filter(|listener| listener.over_tls && later.has_client_guard) {
-            let why = "it is closed, because the Gateway asks for client certificates and Evenkeel cannot check them";
-            listener.refusal = Some(Reason::UnsupportedValue.because(why));
+    /// What it asks of the clients of a listener, its own or a ListenerSet's. With an error the listener is closed.
+    pub fn client_validation(&self, listener: &Listener) -> Result<Option<&ClientValidation>, Problem> {
+        if listener.protocol != Protocol::Https {
+            return Ok(None);
         }
+        if self.has_unknown_guard {
+            let why =
+                "it is closed, because the Gateway asks for client certificates in a way that Evenkeel cannot check";
+            return Err(Reason::UnsupportedValue.because(why));
+        }
+        Ok(self
+            .client_validation
+            .get(&Some(listener.port))
+            .or(self.client_validation.get(&None))
+            .and_then(Option::as_ref))
+    }
+
+    pub fn client_validations(&self) -> impl Iterator<Item = &ClientValidation> {
+        self.client_validation.values().flatten()
+    }
+
+    /// One that nobody wrote, for a port of ingress-nginx's.
+    pub(crate) fn implied(class: &str, listener: Listener) -> Self {
+        Self { created: i64::MIN, class: class.into(), listeners: vec![listener], ..Self::default() }
+    }
+
+    /// What stays in force of this version when `later` is refused. A guard that `later` adds holds all the same.
+    pub fn in_place_of(&self, later: &Self) -> Self {
+        let mut kept = Self { has_unknown_guard: later.has_unknown_guard, ..self.clone() };
+        let is_strict = |it: &Option<ClientValidation>| it.as_ref().is_some_and(|it| !it.allows_insecure);
+        let added = later.client_validation.iter().filter(|(_, validation)| is_strict(validation));
+        kept.client_validation.extend(added.map(|(port, validation)| (*port, validation.clone())));
         kept
     }
 }
 
-impl Listener {
-    fn decode(spec: ListenerSpec, gateway: &ObjectName) -> Result<Self, Problem> {
-        let over_tls = spec.protocol == "HTTPS";
-        let is_supported = over_tls || spec.protocol == "HTTP";
-        let refusal = if !is_supported {
-            Some(
-                Reason::UnsupportedProtocol
-                    .because(format!("protocol {:?} must be HTTP or HTTPS", spec.protocol))
-                    .at("protocol"),
-            )
-        } else if spec.tls.mode.as_ref().is_some_and(|mode| mode != "Terminate") {
-            Some(Reason::UnsupportedValue.because("tls.mode must be Terminate").at("tls.mode"))
-        } else {
-            let has_stray_certificates = !over_tls && !spec.tls.certificate_refs.is_empty();
-            has_stray_certificates.then(|| Reason::UnsupportedValue.because("tls needs the protocol HTTPS").at("tls"))
-        };
-        let certificate = |it: &SecretSpec| {
-            referent(Kind::Secret, [&it.group, &it.kind, &it.namespace], &it.name, gateway)
-                .ok_or_else(|| Reason::InvalidCertificateRef.because(format!("{:?} must be a Secret", it.name)))
-        };
-        let mut certificates: Vec<_> = spec.tls.certificate_refs.iter().map(certificate).collect();
-        if over_tls && certificates.is_empty() {
-            certificates.push(Err(Reason::InvalidCertificateRef.because("tls.certificateRefs is empty").at("tls")));
+/// One with no value asks for any.
+fn addresses(specs: &[AddressSpec]) -> Result<Vec<IpAddr>, Problem> {
+    let refuse = |index: usize, why: String| {
+        Reason::UnsupportedAddress.because(why).at(format!("spec.addresses[{index}].value"))
+    };
+    if specs.len() > MAX_ADDRESSES {
+        return Err(refuse(MAX_ADDRESSES, format!("there may be {MAX_ADDRESSES} addresses")));
+    }
+    let mut addresses = Vec::new();
+    for (index, AddressSpec { r#type, value }) in specs.iter().enumerate() {
+        match r#type.as_deref() {
+            None | Some("IPAddress") if value.is_empty() => {}
+            None | Some("IPAddress") => {
+                addresses.push(value.parse().map_err(|_| refuse(index, format!("{value:?} is not an IP address")))?);
+            }
+            Some(other) => {
+                return Err(refuse(index, format!("an address's type must be IPAddress, and not {other:?}")));
+            }
         }
+    }
+    addresses.sort();
+    addresses.dedup();
+    Ok(addresses)
+}
 
-        let AllowedRoutes { namespaces, kinds: listed } = spec.allowed_routes;
-        let names =
-            |it: &KindSpec, kind: Kind| it.kind == kind.name() && it.group.as_ref().is_none_or(|it| it == GROUP);
-        let mut kinds = if is_supported { Kind::GATEWAY_ROUTES.to_vec() } else { Vec::new() };
-        kinds.retain(|kind| listed.is_empty() || listed.iter().any(|it| names(it, *kind)));
-        let unknown = listed.iter().filter(|it| !kinds.iter().any(|kind| names(it, *kind)));
-        let unknown: Vec<_> = unknown.map(|it| format!("{:?}", it.kind)).collect();
-        let unknown_kinds = (!unknown.is_empty()).then(|| {
-            Reason::InvalidRouteKinds
-                .because(format!("it cannot serve routes of the kind {}", unknown.join(" or ")))
-                .at("allowedRoutes.kinds")
-        });
-        let admits = match namespaces.from.as_deref() {
-            None | Some("Same") => Some(Admits::Same),
-            Some("All") => Some(Admits::All),
-            Some("Selector") => NamespaceSelector::deserialize(&namespaces.selector)
-                .ok()
-                .filter(|_| {
-                    namespaces
-                        .selector
-                        .as_object()
-                        .is_some_and(|it| it.keys().all(|key| key == "matchLabels" || key == "matchExpressions"))
-                })
-                .map(Admits::Selected),
-            Some(_) => None,
+impl FrontendSpec {
+    fn decode(&self, gateway: &ObjectName) -> Result<BTreeMap<Option<u16>, Option<ClientValidation>>, Problem> {
+        let mut all = BTreeMap::from([(None, self.default.decode("spec.tls.frontend.default", gateway)?)]);
+        for (index, PortSpec { port, tls }) in self.per_port.iter().enumerate() {
+            let field = format!("spec.tls.frontend.perPort[{index}]");
+            if all.insert(Some(*port), tls.decode(&format!("{field}.tls"), gateway)?).is_some() {
+                return Err(invalid(format!("{field}.port"), format!("{port} is there twice")));
+            }
+        }
+        Ok(all)
+    }
+}
+
+impl PortTlsSpec {
+    fn decode(&self, field: &str, gateway: &ObjectName) -> Result<Option<ClientValidation>, Problem> {
+        let Some(ValidationSpec { ca_certificate_refs: references, mode }) = &self.validation else { return Ok(None) };
+        let allows_insecure = match mode.as_deref() {
+            None | Some("AllowValidOnly") => false,
+            Some("AllowInsecureFallback") => true,
+            Some(_) => {
+                return Err(invalid(
+                    format!("{field}.validation.mode"),
+                    "must be AllowValidOnly or AllowInsecureFallback",
+                ));
+            }
         };
-        let why = "allowedRoutes.namespaces.from must be Same, All, or Selector with a valid selector";
-        let refusal = refusal
-            .or_else(|| admits.is_none().then(|| Reason::UnsupportedValue.because(why).at("allowedRoutes.namespaces")));
-        Ok(Self {
-            name: spec.name,
-            port: spec.port.get(),
-            hostname: hostname(&spec.hostname).map_err(|why| invalid("hostname", why))?,
-            over_tls,
-            refusal,
-            certificates,
-            kinds,
-            unknown_kinds,
-            admits: admits.unwrap_or(Admits::Same),
-        })
+        let field = format!("{field}.validation.caCertificateRefs");
+        if !(1..=MAX_AUTHORITIES).contains(&references.len()) {
+            return Err(invalid(field, format!("must have from 1 to {MAX_AUTHORITIES}")));
+        }
+        Ok(Some(ClientValidation {
+            authorities: ObjectSpec::as_authorities(references, &field, gateway),
+            allows_insecure,
+        }))
     }
 }

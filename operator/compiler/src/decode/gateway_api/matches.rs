@@ -1,12 +1,14 @@
 //! The matches of both kinds of route, as a path and conditions.
 
-use evenkeel_config::{Conditions, PathMatch, path};
-use http::HeaderName;
+use std::collections::BTreeSet;
+
+use evenkeel_config::{Conditions, PathMatch, RegexCondition, RegexSubject, path, regex};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::decode::Match;
 use crate::decode::route::MAX_PATH;
+use crate::decode::texts::header_name;
 
 const MAX_CONDITIONS: usize = 16;
 /// Gateway API's own bounds, for manifests that meet no API server.
@@ -53,14 +55,16 @@ impl TryFrom<HttpMatch> for Match {
     type Error = String;
 
     fn try_from(spec: HttpMatch) -> Result<Self, String> {
-        let matching = match spec.path.r#type.as_deref() {
-            None | Some("PathPrefix") => PathMatch::Prefix,
-            Some("Exact") => PathMatch::Exact,
-            Some(other) => return Err(format!("path.type {other:?} must be Exact or PathPrefix")),
-        };
-        let (headers, query) = (headers(spec.headers)?, exact_pairs("queryParams", spec.query_params)?);
-        let conditions = Conditions { method: spec.method, headers, query, ..Conditions::default() };
-        new_match("path.value", spec.path.value.unwrap_or_else(|| "/".to_owned()), matching, conditions)
+        let mut conditions = Conditions { method: spec.method, ..Conditions::default() };
+        conditions.headers = headers(spec.headers, &mut conditions.regexes)?;
+        conditions.query = pairs("queryParams", spec.query_params, RegexSubject::Parameter, &mut conditions.regexes)?;
+        let path = spec.path.value.unwrap_or_else(|| "/".to_owned());
+        match spec.path.r#type.as_deref() {
+            None | Some("PathPrefix") => new_match("path.value", path, PathMatch::Prefix, conditions),
+            Some("Exact") => new_match("path.value", path, PathMatch::Exact, conditions),
+            Some("RegularExpression") => regex_match("path.value", &path, conditions),
+            Some(other) => Err(format!("path.type {other:?} must be Exact, PathPrefix or RegularExpression")),
+        }
     }
 }
 
@@ -68,20 +72,38 @@ impl TryFrom<GrpcMatch> for Match {
     type Error = String;
 
     fn try_from(GrpcMatch { method: spec, headers: pairs }: GrpcMatch) -> Result<Self, String> {
-        exactly("method", &spec.r#type)?;
-        let (path, matching, last_segment) = match [spec.service, spec.method].map(|it| it.filter(|it| !it.is_empty()))
-        {
+        let mut conditions = Conditions::default();
+        conditions.headers = headers(pairs, &mut conditions.regexes)?;
+        let parts = [spec.service, spec.method].map(|it| it.filter(|it| !it.is_empty()));
+        if is_regex("method", &spec.r#type)? {
+            let [service, method] = parts.each_ref().map(|part| match part {
+                Some(part) => part.trim_start_matches('^').trim_end_matches('$'),
+                None => "[^/]+",
+            });
+            return regex_match("method", &format!("/(?:{service})/(?:{method})"), conditions);
+        }
+        let (path, matching, last_segment) = match parts {
             [Some(service), Some(method)] => (format!("/{service}/{method}"), PathMatch::Exact, None),
             [Some(service), None] => (format!("/{service}"), PathMatch::Prefix, None),
             [None, method] => ("/".to_owned(), PathMatch::Prefix, method),
         };
-        new_match(
-            "method",
-            path,
-            matching,
-            Conditions { last_segment, headers: headers(pairs)?, ..Conditions::default() },
-        )
+        new_match("method", path, matching, Conditions { last_segment, ..conditions })
     }
+}
+
+/// It is filed under the whole segments that it begins with, which settles both its rank and whose it may be.
+fn regex_match(field: &str, pattern: &str, mut conditions: Conditions) -> Result<Match, String> {
+    conditions.regexes.push(regex_condition(RegexSubject::Path, pattern)?);
+    let start = String::from_utf8(regex::required_start(pattern)).unwrap_or_default();
+    let is_plain = |start: &&str| path::route_key(start, PathMatch::Prefix).is_ok_and(|key| key == start.as_bytes());
+    let prefix = start.rsplit_once('/').map(|(segments, _)| segments).filter(|it| it.starts_with('/')).filter(is_plain);
+    new_match(field, prefix.unwrap_or("/").to_owned(), PathMatch::Prefix, conditions)
+}
+
+fn regex_condition(subject: RegexSubject, pattern: &str) -> Result<RegexCondition, String> {
+    let regex = regex::of_whole_text(pattern)
+        .map_err(|why| format!("the regular expression {pattern:?} cannot be used: {why}"))?;
+    Ok(RegexCondition { subject, regex })
 }
 
 /// `field` is named from within the match.
@@ -100,39 +122,41 @@ fn new_match(field: &str, path: String, matching: PathMatch, conditions: Conditi
     })
 }
 
-fn headers(mut pairs: Vec<Pair>) -> Result<Vec<(String, String)>, String> {
-    for pair in &mut pairs {
+fn headers(mut specs: Vec<Pair>, regexes: &mut Vec<RegexCondition>) -> Result<Vec<(String, String)>, String> {
+    for pair in &mut specs {
         pair.name = header_name(&pair.name)?;
     }
-    exact_pairs("headers", pairs)
+    pairs("headers", specs, RegexSubject::Header, regexes)
 }
 
-/// In lower case.
-pub(super) fn header_name(text: &str) -> Result<String, String> {
-    HeaderName::try_from(text).map(|name| name.to_string()).map_err(|_| format!("{text:?} is not a header's name"))
-}
-
-/// Only the first of each name counts.
-fn exact_pairs(field: &str, pairs: Vec<Pair>) -> Result<Vec<(String, String)>, String> {
-    if pairs.len() > MAX_CONDITIONS {
+/// Returns the exact ones, and adds the rest to `regexes`. Only the first of each name counts.
+fn pairs(
+    field: &str,
+    specs: Vec<Pair>,
+    subject: fn(String) -> RegexSubject,
+    regexes: &mut Vec<RegexCondition>,
+) -> Result<Vec<(String, String)>, String> {
+    if specs.len() > MAX_CONDITIONS {
         return Err(format!("there may be {MAX_CONDITIONS} {field}"));
     }
-    let mut kept = Vec::<(String, String)>::new();
-    for pair in pairs {
-        exactly(field, &pair.r#type)?;
+    let (mut exact, mut names) = (Vec::new(), BTreeSet::new());
+    for pair in specs {
         if pair.name.len() > MAX_NAME || pair.value.chars().count() > MAX_VALUE {
             return Err(format!("in {field}, a name may have {MAX_NAME} characters and a value {MAX_VALUE}"));
         }
-        if kept.iter().all(|(name, _)| *name != pair.name) {
-            kept.push((pair.name, pair.value));
+        match (is_regex(field, &pair.r#type)?, names.insert(pair.name.clone())) {
+            (_, false) => {}
+            (true, true) => regexes.push(regex_condition(subject(pair.name), &pair.value)?),
+            (false, true) => exact.push((pair.name, pair.value)),
         }
     }
-    Ok(kept)
+    Ok(exact)
 }
 
-fn exactly(field: &str, kind: &Option<String>) -> Result<(), String> {
+fn is_regex(field: &str, kind: &Option<String>) -> Result<bool, String> {
     match kind.as_deref() {
-        None | Some("Exact") => Ok(()),
-        Some(other) => Err(format!("{field}.type {other:?} must be Exact")),
+        None | Some("Exact") => Ok(false),
+        Some("RegularExpression") => Ok(true),
+        Some(other) => Err(format!("{field}.type {other:?} must be Exact or RegularExpression")),
     }
 }

@@ -1,9 +1,18 @@
 //! Gateway API's kinds. Only the fields that are honoured have types here, and any other is reported.
 
+mod backend_ref;
+mod backend_tls_policy;
+mod cors;
+mod external_auth;
 mod filters;
 mod gateway;
+mod layer_4;
+mod listener;
+mod listener_set;
 mod matches;
+mod parent;
 mod route;
+mod rule_options;
 
 use evenkeel_config::{HostPattern, Name, WildcardDepth};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -11,10 +20,16 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::gateway::{Admits, Gateway, Listener};
-pub use self::route::ParentRef;
+pub use self::backend_tls_policy::BackendTlsPolicy;
+pub use self::gateway::{ClientValidation, Gateway, Infrastructure};
+pub(crate) use self::layer_4::relaying;
+pub use self::listener::{Admits, Listener, Protocol};
+pub use self::listener_set::ListenerSet;
+pub use self::parent::ParentRef;
 pub(super) use self::route::decode_route;
-use super::{CONTROLLER, Kind, ObjectId, ObjectName, Problem, Reason, annotation_field, host_pattern, mistyped_spec};
+use super::{
+    CONTROLLER, Kind, ObjectId, ObjectName, Problem, Reason, annotation_field, created, host_pattern, mistyped_spec,
+};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 pub const CLASS_ADDRESS: &str = "evenkeel.io/address";
@@ -47,6 +62,39 @@ struct Referent {
     name: Option<Name>,
 }
 
+/// A reference to another object, whose kind has a default.
+#[derive(Deserialize, JsonSchema)]
+struct ObjectSpec {
+    group: Option<String>,
+    kind: Option<String>,
+    namespace: Option<String>,
+    name: String,
+}
+
+/// Where a bundle of authorities is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AuthorityRef {
+    pub field: String,
+    /// `None` unless it is a ConfigMap or a Secret.
+    pub object: Option<ObjectId>,
+}
+
+impl ObjectSpec {
+    fn referent(&self, wanted: Kind, from: &ObjectName) -> Option<ObjectName> {
+        referent(wanted, [&self.group, &self.kind, &self.namespace], &self.name, from)
+    }
+
+    fn as_authorities(specs: &[Self], field: &str, from: &ObjectName) -> Vec<AuthorityRef> {
+        let decode = |(index, spec): (usize, &Self)| AuthorityRef {
+            field: format!("{field}[{index}].name"),
+            object: [Kind::ConfigMap, Kind::Secret]
+                .into_iter()
+                .find_map(|kind| Some(kind.id(spec.referent(kind, from)?))),
+        };
+        specs.iter().enumerate().map(decode).collect()
+    }
+}
+
 impl GatewayClass {
     pub(super) fn decode(manifest: &Value) -> Self {
         let address = manifest["metadata"]["annotations"][CLASS_ADDRESS].as_str();
@@ -69,16 +117,14 @@ impl GatewayClass {
 impl ReferenceGrant {
     /// A misspelled `name` would widen it, so here an unknown field is an error.
     pub(super) fn decode(manifest: &Value) -> Result<Self, Problem> {
-        let (grant, unknown) = spec_of(manifest)?;
-        let Some(first) = unknown.first() else { return Ok(grant) };
-        Err(Reason::Invalid.because(format!("{}: unknown field", unknown.join(", "))).at(first).for_unknown(unknown))
+        strict_spec_of(manifest)
     }
 
     pub fn referring_namespaces(&self) -> impl Iterator<Item = &Name> {
         self.from.iter().map(|referrer| &referrer.namespace)
     }
 
-    /// `to` is a Service or a Secret in the grant's own namespace.
+    /// `to` is a Service, a Secret or a ConfigMap in the grant's own namespace.
     pub fn permits(&self, from: &ObjectId, to: &ObjectId) -> bool {
         let is_from = |referrer: &Referrer| {
             referrer.group == GROUP && referrer.kind == from.kind.name() && referrer.namespace == from.name.namespace
@@ -97,19 +143,29 @@ pub(super) fn spec_schema(kind: Kind, generator: SchemaGenerator) -> Option<Sche
     Some(match kind {
         Kind::ReferenceGrant => generator.into_root_schema_for::<ReferenceGrant>(),
         Kind::Gateway => generator.into_root_schema_for::<gateway::Spec>(),
+        Kind::ListenerSet => generator.into_root_schema_for::<listener_set::Spec>(),
+        Kind::BackendTlsPolicy => generator.into_root_schema_for::<backend_tls_policy::Spec>(),
+        Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute => generator.into_root_schema_for::<layer_4::Spec>(),
         Kind::HttpRoute => generator.into_root_schema_for::<route::Spec<matches::HttpMatch>>(),
         Kind::GrpcRoute => generator.into_root_schema_for::<route::Spec<matches::GrpcMatch>>(),
         _ => return None,
     })
 }
 
-/// With the paths of the fields that `S` does not know, such as `spec.rules[0].retry`.
+/// With the paths of the fields that `S` does not know, such as `spec.rules[0].timeout`.
 fn spec_of<S: DeserializeOwned>(manifest: &Value) -> Result<(S, Vec<String>), Problem> {
     let mut unknown = Vec::new();
     let mut note = |path: serde_ignored::Path<'_>| unknown.push(field_of(&path));
     let spec = without_nulls(&manifest["spec"]);
     let spec = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&spec, &mut note));
     Ok((spec.map_err(mistyped_spec)?, unknown))
+}
+
+/// For a kind in which a field that is not known is an error.
+fn strict_spec_of<S: DeserializeOwned>(manifest: &Value) -> Result<S, Problem> {
+    let (spec, unknown) = spec_of(manifest)?;
+    let Some(first) = unknown.first() else { return Ok(spec) };
+    Err(Reason::Invalid.because(format!("{}: unknown field", unknown.join(", "))).at(first).for_unknown(unknown))
 }
 
 fn field_of(path: &serde_ignored::Path<'_>) -> String {
@@ -132,12 +188,6 @@ fn without_nulls(value: &Value) -> Value {
         Value::Array(items) => items.iter().map(without_nulls).collect(),
         other => other.clone(),
     }
-}
-
-/// In seconds. One from a file, which has no age, counts as the newest.
-fn created(manifest: &Value) -> i64 {
-    let time = manifest["metadata"]["creationTimestamp"].as_str().and_then(|time| time.parse().ok());
-    time.map_or(i64::MAX, k8s_openapi::jiff::Timestamp::as_second)
 }
 
 fn hostname(text: &str) -> Result<HostPattern, String> {

@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use evenkeel_runtime::Instant;
 
-use crate::backend::BackendError;
+use super::BackendError;
 use crate::tenant::Tracker;
 
 /// For each tenant and cause, on each worker.
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
-pub(super) fn count(tracker: &Tracker, error: &BackendError) {
+pub(crate) fn count(tracker: &Tracker, error: &BackendError) {
     tracker.tenant().counts.borrow_mut().backend_errors[error.cause as usize] += 1;
     if let Some(mut entry) = tracker.record.entry() {
         entry.backend_error = Some(error.cause.label());
     }
 }
 
-pub(super) fn warn(tracker: &Tracker, endpoint: SocketAddr, error: &BackendError) {
+pub(crate) fn warn(tracker: &Tracker, endpoint: SocketAddr, error: &BackendError) {
     let now = Instant::recent();
     let next_warning = &tracker.tenant().next_warnings[error.cause as usize];
     let (tenant, cause, detail) = (&*tracker.tenant().name, error.cause.label(), error.detail.as_deref());

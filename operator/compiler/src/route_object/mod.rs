@@ -1,17 +1,17 @@
 //! An Ingress of our class or a route of our Gateways, with what its namespace makes of it.
 
+mod target;
+
 use std::sync::Arc;
 
-use evenkeel_config::{
-    Action, Conditions, HostKey, HostPattern, Name, PathEdit, PathMatch, Redirect, Route, RouteLabels, RoutePolicy,
-    Share, Target,
-};
+use evenkeel_config::{Conditions, HostKey, HostPattern, Name, PathMatch, Route, RouteLabels, Target};
 
-use crate::backends::BackendId;
+use crate::backends::{BackendId, BackendOptions};
 use crate::claims::Claimer;
-use crate::decode::{BackendRef, Effect, Kind, Match, ObjectId, ObjectName, Port, Problem, RouteSpec, Rule};
-use crate::gateways::{Attached, Attachment};
+use crate::decode::{BackendRef, Effect, Kind, Match, ObjectId, ObjectName, Port, Problem, Purpose, RouteSpec, Rule};
+use crate::gateways::{Attached, Attachment, ListenerTerms};
 use crate::nginx::{Alias, Translation, paths};
+use crate::policies::Applied;
 use crate::tenancy::TenantId;
 
 #[derive(PartialEq)]
@@ -22,6 +22,8 @@ pub(crate) struct RouteObject {
     pub(crate) nginx: Option<Box<Translation>>,
     /// Only of one that is bound to Gateways.
     pub(crate) attached: Option<Box<Attached>>,
+    /// Only of one that has RoutePolicies. `spec` then has what they ask for.
+    pub(crate) policies: Option<Box<Applied>>,
     pub(crate) claimer: Claimer,
     pub(crate) profile: Result<Option<Name>, Problem>,
     /// Why its tenant's quota has no room for it. It then has no host, backend or certificate.
@@ -35,6 +37,8 @@ pub(crate) struct RouteCandidate<'a> {
     pub(crate) route: Route,
     pub(crate) is_guarded: bool,
     pub(crate) standing: Standing,
+    /// It answers a challenge, or redirects to HTTPS.
+    pub(crate) is_listener_task: bool,
 }
 
 /// Who asks for a route. The first go before the others.
@@ -88,7 +92,9 @@ impl RouteObject {
 
     /// Enforced or not.
     pub(crate) fn has_guards(&self) -> bool {
-        self.is_closed() || self.nginx.as_ref().is_some_and(|nginx| nginx.has_guards)
+        self.is_closed()
+            || self.nginx.as_ref().is_some_and(|nginx| nginx.has_guards)
+            || self.policies.is_some() && self.spec.all_rules().any(|rule| rule.is_guarded)
     }
 
     pub(crate) fn is_adopted(&self) -> bool {
@@ -115,7 +121,7 @@ impl RouteObject {
     }
 
     pub(crate) fn references(&self) -> impl Iterator<Item = &ObjectId> {
-        self.nginx.iter().flat_map(|nginx| &nginx.references)
+        self.nginx.iter().flat_map(|nginx| &nginx.references).chain(self.policies.iter().flat_map(|it| &it.references))
     }
 
     /// The hosts on which it has no route, and that a guard may close all the same.
@@ -142,8 +148,22 @@ impl RouteObject {
     }
 
     pub(crate) fn backends(&self) -> impl Iterator<Item = BackendId> {
-        let of_rules = self.backend_refs().filter_map(|backend| self.backend(backend));
+        let of_rules = self
+            .all_terms()
+            .into_iter()
+            .flat_map(|terms| self.backend_refs().filter_map(|it| self.backend_on(it, terms)));
         of_rules.chain(self.helper_backends().map(|(id, _)| id.clone()))
+    }
+
+    /// Those of its listeners, each once.
+    pub(crate) fn all_terms(&self) -> Vec<&ListenerTerms> {
+        let mut all = Vec::new();
+        for (terms, _) in self.attached.iter().flat_map(|it| it.hosts.values()).flat_map(Attachment::by_terms) {
+            if !all.contains(&terms) {
+                all.push(terms);
+            }
+        }
+        if all.is_empty() { vec![ListenerTerms::NONE] } else { all }
     }
 
     pub(crate) fn backend_refs(&self) -> impl Iterator<Item = &BackendRef> {
@@ -157,15 +177,20 @@ impl RouteObject {
     }
 
     /// `None` for one that gets no requests.
-    pub(crate) fn backend(&self, backend: &BackendRef) -> Option<BackendId> {
+    pub(crate) fn backend_on(&self, backend: &BackendRef, terms: &ListenerTerms) -> Option<BackendId> {
         let (service, port) = backend.service.clone().ok()?;
         let is_forbidden = self.attached.as_ref().is_some_and(|attached| attached.forbidden.contains_key(&service));
         let is_idle = self.is_canary() && self.nginx.as_ref().is_none_or(|nginx| nginx.canary.is_none());
         // The installation's default backend is the only one with no port, and the annotations are not about it.
-        let options =
-            self.nginx.as_ref().filter(|_| port != Port::First).and_then(|nginx| nginx.backend_options.clone());
-        let (tenant, is_grpc) = (self.claimer.tenant.clone(), self.id.kind == Kind::GrpcRoute);
-        Some(BackendId { tenant, service, port, is_grpc, options })
+        let is_annotated = port != Port::First && backend.purpose == Purpose::Requests;
+        let has_tls_policy = self.attached.as_ref().is_some_and(|it| it.under_tls_policy.contains(&service));
+        let options = match &self.nginx {
+            Some(nginx) if is_annotated => nginx.backend_options.clone(),
+            _ => (has_tls_policy && !terms.passes_through)
+                .then(|| BackendOptions::under_tls_policy(terms.identity.clone())),
+        };
+        let purpose = if backend.purpose == Purpose::Subrequests { Purpose::Requests } else { backend.purpose };
+        Some(BackendId { tenant: self.claimer.tenant.clone(), service, port, purpose, options })
             .filter(|_| !is_forbidden && self.refusal.is_none() && !self.is_closed() && !is_idle)
     }
 
@@ -200,7 +225,7 @@ impl RouteObject {
     }
 
     pub(crate) fn uses_gateway_of(&self, host: &HostKey, tenant: &TenantId) -> bool {
-        self.attachment(host).is_some_and(|it| it.listeners.values().any(|(owner, _)| owner == tenant))
+        self.attachment(host).is_some_and(|it| it.listeners.values().any(|it| it.tenant == *tenant))
     }
 
     fn match_keys(&self, host: &HostKey, for_any_owner: bool) -> impl Iterator<Item = &[u8]> {
@@ -217,20 +242,32 @@ impl RouteObject {
     }
 
     fn owns_listeners(&self, host: &HostKey) -> bool {
-        self.attachment(host).is_some_and(|it| it.listeners.values().all(|(owner, _)| *owner == self.claimer.tenant))
+        self.attachment(host).is_some_and(|it| it.listeners.values().all(|it| it.tenant == self.claimer.tenant))
     }
 
     /// `seniority` is its place among all that want the host.
     pub(crate) fn candidates(&self, host: &HostKey, seniority: u32) -> impl Iterator<Item = RouteCandidate<'_>> {
         let owns_listeners = self.owns_listeners(host);
-        let listeners: Vec<_> = self.attachment(host).into_iter().flat_map(|it| it.listeners.keys().cloned()).collect();
-        self.matches_on(host).map(move |(rule, matched)| {
-            let conditions = (matched.conditions.as_deref())
-                .map(|own| Box::new(Conditions { listeners: listeners.clone(), seniority, ..own.clone() }));
-            let for_any_owner = owns_listeners && is_listener_owners_task(host, rule, matched);
-            let target = Target { for_any_owner, ..self.target(rule, &matched.key) };
-            let route = Route { path: matched.path.clone(), matching: matched.matching, target, conditions };
-            RouteCandidate { matched, route, is_guarded: rule.is_guarded, standing: Standing::Rule }
+        let groups =
+            self.attachment(host).map_or_else(|| vec![(ListenerTerms::NONE, Vec::new())], Attachment::by_terms);
+        groups.into_iter().flat_map(move |(terms, listeners)| {
+            self.matches_on(host).map(move |(rule, matched)| {
+                let conditions = (matched.conditions.as_deref())
+                    .map(|own| Box::new(Conditions { listeners: listeners.clone(), seniority, ..own.clone() }));
+                let is_listener_task = is_listener_owners_task(host, rule, matched);
+                let target = Target {
+                    for_any_owner: owns_listeners && is_listener_task,
+                    ..self.target_on(rule, &matched.key, terms)
+                };
+                let route = Route { path: matched.path.clone(), matching: matched.matching, target, conditions };
+                RouteCandidate {
+                    matched,
+                    route,
+                    is_guarded: rule.is_guarded,
+                    standing: Standing::Rule,
+                    is_listener_task,
+                }
+            })
         })
     }
 
@@ -242,38 +279,6 @@ impl RouteObject {
     pub(crate) fn source(&self) -> RouteLabels {
         let (tenant, namespace) = (self.claimer.tenant.name(), self.id.name.namespace.clone());
         RouteLabels { tenant, namespace, name: label_of(&self.id).into() }
-    }
-
-    /// `key` is that of the match that leads to it.
-    pub(crate) fn target(&self, rule: &Rule, key: &[u8]) -> Target {
-        let for_match = |edit: &Option<PathEdit>| match edit.clone()? {
-            PathEdit::Prefix { with, .. } => {
-                let segments = key.split(|byte| *byte == b'/').filter(|segment| !segment.is_empty()).count();
-                Some(PathEdit::Prefix { segments, with })
-            }
-            whole => Some(whole),
-        };
-        let name = |backend: &BackendRef| self.backend(backend).map(|id| id.name());
-        let share = |it: &BackendRef| Share { weight: it.weight, backend: name(it), policy: it.policy.clone() };
-        let action = match &rule.effect {
-            // Such a rule is for the whole host, and not for the paths that a guard closes.
-            Effect::NotFound => Action::NotFound,
-            _ if self.is_closed() => Action::Refuse,
-            Effect::Forward(backend) => name(backend).map_or(Action::Refuse, Action::Forward),
-            Effect::Split(backends) => Action::Split(backends.iter().map(share).collect()),
-            Effect::Redirect(to) => Action::Redirect(Box::new(Redirect { path: for_match(&to.path), ..to.clone() })),
-            Effect::Unsupported => Action::Split(Box::default()),
-        };
-        let policy =
-            rule.policy.as_deref().map(|own| Arc::new(RoutePolicy { path: for_match(&own.path), ..own.clone() }));
-        Target {
-            action,
-            profile: self.profile.clone().unwrap_or_default(),
-            allows_http: self.spec.annotations.allows_http,
-            source: Self::source_name(&self.id),
-            policy,
-            for_any_owner: false,
-        }
     }
 }
 
@@ -289,7 +294,7 @@ fn is_listener_owners_task(host: &HostKey, rule: &Rule, matched: &Match) -> bool
             let is_same = |name: &String| matches!(&host.pattern, HostPattern::Exact(own) if **own == **name);
             to.over_tls == Some(true) && to.path.is_none() && to.host.as_ref().is_none_or(is_same)
         }
-        Effect::NotFound | Effect::Unsupported => false,
+        Effect::NotFound | Effect::Unsupported | Effect::Closed => false,
     }
 }
 
