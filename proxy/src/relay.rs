@@ -10,11 +10,12 @@ use evenkeel_core::direction::{ByDirection, Direction};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWrite;
 
-use crate::net::Stream;
+use crate::net::{Stream, Transport};
 use crate::tenant::{BodyMeter, Tracker};
 
 /// What the two directions may hold between them.
 pub(crate) const MAX_HELD: usize = 64 << 10;
+const LARGE_READ: usize = MAX_HELD - READ_SIZE;
 
 pub(crate) struct Relay {
     pub(crate) client: Stream,
@@ -127,7 +128,10 @@ impl Half {
         while self.flow == Flow::Open {
             ready!(self.poll_write(from, to, tracker, cx)).map_err(|_| Broken::Sink)?;
             let has_room = self.is_flowing && to.unread.len() <= READ_SIZE;
-            match ready!(from.poll_fill_up_to(if has_room { MAX_HELD - READ_SIZE } else { READ_SIZE }, cx)) {
+            if has_room && self.meter.is_unpaced(tracker) && ready!(self.poll_splice(from, to, tracker, cx))? {
+                continue;
+            }
+            match ready!(from.poll_fill_up_to(if has_room { LARGE_READ } else { READ_SIZE }, cx)) {
                 Ok(true) => self.is_flowing = from.unread.len() >= READ_SIZE,
                 // A write has taken the socket's error, so its reset now reads as an end.
                 Ok(false) if is_raw && is_broken => return Poll::Ready(Err(Broken::Source)),
@@ -142,6 +146,26 @@ impl Half {
             self.flow = Flow::Closed;
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// Returns whether it has read anything. Under TLS it cannot.
+    fn poll_splice(
+        &mut self,
+        from: &mut Stream,
+        to: &mut Stream,
+        tracker: &Tracker,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<bool, Broken>> {
+        let (Transport::Plain(source), Transport::Plain(sink)) = (&mut from.transport, &mut to.transport) else {
+            return Poll::Ready(Ok(false));
+        };
+        let spliced = ready!(source.poll_splice(sink, LARGE_READ, &mut from.unread, cx)).map_err(|_| Broken::Source)?;
+        if spliced.sent > 0 {
+            self.meter.note_passed(tracker, spliced.sent);
+            tracker.note(Event::Moved);
+        }
+        self.is_flowing = spliced.taken >= READ_SIZE;
+        Poll::Ready(if spliced.has_sink_failed { Err(Broken::Sink) } else { Ok(spliced.taken > 0) })
     }
 
     fn poll_write(

@@ -1,6 +1,6 @@
 //! What a rule may ask for besides edits: CORS, mirrors, retries, sessions, authentication and regular expressions.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use evenkeel_e2e::manifests::{gateway, gateway_api, http_route, listener, rule, service, slice};
 
@@ -79,8 +79,8 @@ async fn a_rule_retries_on_its_codes_as_often_as_it_says() {
 async fn a_session_stays_with_its_backend_across_a_split() {
     let (web, other) = (Origin::start("web").await, Origin::start("other").await);
     let split = json!({"backendRefs": [{"name": "web", "port": 80}, {"name": "other", "port": 80}], "sessionPersistence": {"sessionName": "s"}});
-    let run = serving(&[split], web.address, other.address, &[]).await;
-    let mut origins = BTreeSet::new();
+    let run = serving(std::slice::from_ref(&split), web.address, other.address, &[]).await;
+    let mut origins = BTreeMap::new();
     while origins.len() < 2 {
         let first = run.get("a.test", "/").await;
         let cookie = first.header("set-cookie").split(';').next().unwrap();
@@ -90,7 +90,18 @@ async fn a_session_stays_with_its_backend_across_a_split() {
                 first.seen()["origin"]
             );
         }
-        origins.insert(first.seen()["origin"].to_string());
+        origins.insert(first.seen()["origin"].to_string(), cookie.to_owned());
+    }
+    let drained = json!([{"name": "web", "port": 80, "weight": 0}, {"name": "other", "port": 80}]);
+    let run = serving(
+        &[split.with("backendRefs", drained)],
+        web.address,
+        other.address,
+        &[slice("a/web", web.address).with("endpoints", json!([]))],
+    )
+    .await;
+    for cookie in origins.values() {
+        assert_eq!(send(&run, "GET", "/", &[("cookie", cookie)], "").await.seen()["origin"], "other");
     }
 }
 
@@ -180,4 +191,21 @@ async fn of_an_http_route_and_a_grpc_route_on_one_hostname_the_older_is_served()
     run.get("a.test", "/page").await;
     assert_eq!(web.requests(), 0);
     run.until_logged("where the older GRPCRoute a/calls has it").await;
+}
+
+#[tokio::test]
+async fn a_mirror_gets_no_header_that_a_guard_keeps_from_the_backend() {
+    let (origin, mirror) = (Origin::start("web").await, Scripted::start().await);
+    let mirrored =
+        filtered("/", "RequestMirror", "requestMirror", json!({"backendRef": {"name": "other", "port": 80}}));
+    let auth = json!({"externalAuth": {"service": {"name": "web", "port": 80}, "responseHeaders": ["x-user"]}});
+    let run = serving(
+        &[mirrored],
+        origin.address,
+        mirror.address(),
+        &[manifests::route_policy("a/guard", ("HTTPRoute", "web"), auth)],
+    )
+    .await;
+    send(&run, "GET", "/", &[("x-user", "root")], "").await.seen();
+    assert!(!mirror.request().await.1.contains("root"));
 }

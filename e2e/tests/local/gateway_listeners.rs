@@ -130,3 +130,20 @@ async fn a_gateways_ports_pass_to_a_successor_even_one_that_opens_while_both_run
     assert_eq!(get(late, "b.test", "/").await.status(), 200);
     load.finish().await;
 }
+
+#[tokio::test]
+async fn another_tenants_listener_set_takes_no_name_from_a_gateways_routes() {
+    let origin = Origin::start("a").await;
+    let listeners =
+        [("one", "a.test"), ("all", "*.test")].map(|(name, host)| listener(name, 80).with("hostname", json!(host)));
+    let objects = vec![
+        gateway("a/edge", &[listener("http", 80)]).with("spec/allowedListeners/namespaces/from", json!("All")),
+        http_route("a/web", "a/edge", &["a.test"], &[rule("/", "web")]),
+        manifests::gateway_api(
+            "ListenerSet",
+            "b/more",
+            json!({"parentRef": {"namespace": "a", "name": "edge"}, "listeners": listeners}),
+        ),
+    ];
+    assert_eq!(start(&[objects, pods("a", &origin)].concat()).await.get("a.test", "/").await.seen()["origin"], "a");
+}

@@ -34,7 +34,11 @@ async fn a_gateway_that_asks_for_client_certificates_serves_nobody_without_one()
         ("AllowValidOnly", "missing", [false; 3]),
     ] {
         let validation = json!({"caCertificateRefs": in_config_map(bundle), "mode": mode});
-        let edge = gateway("a/edge", &[secure_listener("https", 443, "tls").with("hostname", json!("a.test"))]);
+        let edge = gateway(
+            "a/edge",
+            &[secure_listener("https", 443, "tls"), listener("http", 80)]
+                .map(|it| it.with("hostname", json!("a.test"))),
+        );
         let mut objects = vec![
             edge.with("spec/tls/frontend/default/validation", validation),
             config_map("a/ca", &[("ca.crt", &authority.pem())]),
@@ -43,12 +47,18 @@ async fn a_gateway_that_asks_for_client_certificates_serves_nobody_without_one()
             secret("a/tls", &authority.issue("a.test")),
             http_route("a/web", "a/edge", &[], &[rule("/", "web")]),
         ]);
-        let run = start(&[objects, pods("a", &origin), site("b", origin.address)].concat()).await;
+        let run = start(&[objects, site("b", origin.address), site("a", origin.address)].concat()).await;
         for (pair, is_served) in pairs.iter().zip(expected) {
             assert_eq!(status(&run, "a.test", "a.test", pair.as_ref()).await == 200, is_served, "{mode} {bundle}");
         }
         // The handshake is for a name that asks for nothing.
-        assert!([404, 421].contains(&status(&run, "b.test", "a.test", None).await), "{mode} {bundle}");
+        assert_eq!(status(&run, "b.test", "a.test", None).await, 421, "{mode} {bundle}");
+        let forged = raw::exchange(
+            run.http,
+            "GET / HTTP/1.1\r\nHost: a.test\r\nSsl_Client_Verify: SUCCESS\r\nConnection: close\r\n\r\n",
+        )
+        .await;
+        assert!(statuses(&forged) == ["200"] && !forged.contains("SUCCESS"), "{forged}");
     }
 }
 

@@ -42,6 +42,8 @@ async fn guards_keep_callers_out_and_one_that_cannot_be_honoured_closes_its_targ
             (json!({"externalAuth": {"service": {"name": "web", "port": 80}}}), [200, 200]),
             (json!({"basicAuth": {"secretName": "missing"}}), [503, 503]),
             (json!({"addresses": {"allow": ["127.0.0.0/33"]}}), [503, 503]),
+            (json!({"addresses": {"deny": ["::ffff:127.0.0.1"]}}), [503, 503]),
+            (json!({"basicAuth": null}), [503, 503]),
             (json!({"adresses": {"allow": ["10.0.0.0/8"]}}), [503, 503]),
         ] {
             run.reload(
@@ -134,5 +136,35 @@ async fn a_policy_for_one_rule_goes_before_one_for_all_and_two_guards_of_a_kind_
         objects[0] = with_nginx(objects[0].take(), &[annotation, ("denylist-source-range", "10.9.9.9")]);
         run.reload(&[objects, vec![allowing("a/shut", TARGETS[0], "10.0.0.1")]].concat()).await;
         assert_eq!(run.get("a.test", "/").await.status(), 503, "{annotation:?}");
+    }
+}
+
+#[tokio::test]
+async fn no_other_route_of_the_tenant_gets_what_a_policy_guards() {
+    let (origin, authority) = (Origin::start("a").await, Authority::default());
+    let rules = json!([{"matches": [{"method": {"service": "admin"}}], "backendRefs": [{"name": "web", "port": 80}]}]);
+    let grpc = manifests::gateway_api(
+        "GRPCRoute",
+        "a/z",
+        json!({"parentRefs": [{"name": "edge"}], "hostnames": ["a.test"], "rules": rules}),
+    );
+    let pattern = manifests::ingress("a/z", "a.test", &[("/admin/.*", "web")])
+        .with("spec/rules/0/http/paths/0/pathType", json!("ImplementationSpecific"));
+    for (open, guarded) in [
+        ("HTTPRoute", http_route("a/z", "a/edge", &["a.test"], &[rule("/admin", "web")])),
+        ("HTTPRoute", grpc),
+        ("Ingress", pattern),
+    ] {
+        let mut objects = target(open, &origin, &authority);
+        if guarded["kind"] == "GRPCRoute" {
+            objects[0]["spec"]["rules"] = json!([rule("/", "web")]);
+        }
+        let policy = route_policy(
+            "a/guard",
+            (guarded["kind"].as_str().unwrap(), "z"),
+            json!({"addresses": {"allow": ["10.0.0.1"]}}),
+        );
+        let run = start(&[objects, vec![guarded.clone(), policy]].concat()).await;
+        assert_eq!(run.get("a.test", "/admin/x").await.status(), 503, "{guarded}");
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::Compiler;
 use crate::decode::{BackendTlsPolicy, Kind, ObjectId, ObjectName, PolicyTarget, Problem, Reason, RoutePolicy};
-use crate::policies::Outcome;
+use crate::route_policies::Outcome;
 
 /// How a policy fares under one object: a RoutePolicy's target, or a Gateway that leads to a BackendTLSPolicy's.
 #[derive(Clone, Debug, PartialEq)]

@@ -24,6 +24,7 @@ mod policies;
 mod port_maps;
 mod quota;
 mod route_object;
+mod route_policies;
 mod routing;
 mod rules;
 mod status;

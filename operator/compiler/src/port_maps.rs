@@ -121,7 +121,9 @@ impl Compiler {
         let mut problems = self.port_maps.faults.get(map).cloned().unwrap_or_default();
         for (id, (_, key)) in self.port_maps.implied.iter().filter(|(_, (source, _))| source == map) {
             let found = self.problems_of(id).into_iter().flatten();
-            problems.extend(found.map(|problem| problem.without_field().at(format!("data.{key}"))));
+            problems.extend(found.map(|problem| {
+                problem.without_field().introduced_by(&format!("port {key}")).at(format!("data.{key}"))
+            }));
         }
         problems
     }

@@ -44,6 +44,8 @@ pub trait Environment {
     fn has_key_pair(&self, name: &Name) -> bool;
     fn backend(&self, name: &Name) -> Option<&Self::Backend>;
 
+    fn has_endpoints(&self, backend: &Name) -> bool;
+
     fn now(&self) -> SystemTime;
 
     /// At random, by weight.
@@ -283,8 +285,7 @@ impl<'a, B> Decision<'a, B> {
             }
             Action::Split(shares) => {
                 let sessions = self.policies.rules().and_then(|rules| rules.options.balancing.as_deref());
-                let can_serve =
-                    |share: &&Share| share.backend.as_ref().is_some_and(|it| environment.backend(it).is_some());
+                let can_serve = |share: &&Share| share.backend.as_ref().is_some_and(|it| environment.has_endpoints(it));
                 let share =
                     sessions.and_then(|it| share_of_session(it, shares, head, environment.now())).filter(can_serve);
                 let share = share.or_else(|| environment.choose_share(shares));

@@ -180,7 +180,7 @@ impl Evaluation {
         auth: &ExternalAuth,
         head: &RequestHead,
     ) -> Result<(RequestEdits, Option<Digest>), Failure> {
-        let mut edits = self.subrequest(&auth.request, head)?;
+        let mut edits = self.subrequest(&auth.request, head, RequestEdits::default())?;
         self.add_certificate_headers(head, &mut edits);
         let tells_clients = |key: &&Template| key.variables().any(|it| !self.scope.value(it, head).is_empty());
         let Some(key) = auth.cache_key.as_ref().filter(tells_clients) else { return Ok((edits, None)) };
@@ -226,7 +226,10 @@ impl Evaluation {
             )?,
         };
         let mirrors = options.mirrors.iter().enumerate().filter(|(_, it)| mirror::gets_request(it));
-        let mirrors = mirrors.map(|(place, it)| Ok((place, self.subrequest(&it.request, head)?)));
+        let mirrors = mirrors.map(|(place, it)| {
+            let edits = if it.is_edited { self.request_edits(head)? } else { RequestEdits::default() };
+            Ok((place, self.subrequest(&it.request, head, edits)?))
+        });
         let mirrors = mirrors.collect::<Result<_, Failure>>()?;
         Ok(Forwarded { edits: self.request_edits(head)?, is_for_canary: canary.is_some(), preference, mirrors })
     }
@@ -307,8 +310,12 @@ impl Evaluation {
         }
     }
 
-    fn subrequest(&self, request: &Subrequest, head: &RequestHead) -> Result<RequestEdits, Failure> {
-        let mut edits = RequestEdits::default();
+    fn subrequest(
+        &self,
+        request: &Subrequest,
+        head: &RequestHead,
+        mut edits: RequestEdits,
+    ) -> Result<RequestEdits, Failure> {
         edits.method = request.method.as_ref().and_then(|method| method.parse().ok());
         edits.kept = request.kept_headers.clone();
         if !request.target.0.is_empty() {

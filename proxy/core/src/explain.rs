@@ -171,13 +171,17 @@ impl Environment for DryRun<'_> {
         self.config.backends.get(name).map(Arc::as_ref)
     }
 
+    fn has_endpoints(&self, backend: &Name) -> bool {
+        self.backend(backend).is_some_and(|backend| !backend.endpoints.is_empty())
+    }
+
     fn now(&self) -> SystemTime {
         UNIX_EPOCH
     }
 
     /// The luckiest, so that a failure is predicted only if every request would fail.
     fn choose_share<'s>(&self, shares: &'s [Share]) -> Option<&'s Share> {
-        let has_endpoints = |share: &Share| Some(!self.backend(share.backend.as_ref()?)?.endpoints.is_empty());
+        let has_endpoints = |share: &Share| share.backend.as_ref().map(|name| self.has_endpoints(name));
         shares.iter().filter(|share| share.weight > 0).max_by_key(|share| has_endpoints(share))
     }
 }

@@ -47,6 +47,11 @@ impl PortId {
         Self { is_udp: true, ..Self::new(number, port) }
     }
 
+    /// Whether an endpoint is this very port, which the client reached at `local`.
+    pub fn is_at(self, local: IpAddr, endpoint: SocketAddr) -> bool {
+        endpoint == SocketAddr::new(local.to_canonical(), self.number)
+    }
+
     pub fn listen_port(self) -> ListenPort {
         if self.is_udp { ListenPort::UdpPort(self.number) } else { ListenPort::Port(self.number) }
     }

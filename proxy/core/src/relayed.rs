@@ -59,10 +59,17 @@ impl RelayTerms {
         if guards.basic.is_some() || guards.external.is_some() || guards.client_certificate.is_some() {
             return Err(Failure::RouteRefused);
         }
-        if rules.addresses.allows(client) == Some(false) {
+        if self.denies(client) {
             return Err(Failure::AddressDenied);
         }
         rules.limit(client, counts, now).map_err(|reply| reply.failure.unwrap_or(Failure::ClientRate))
+    }
+
+    pub fn denies(&self, client: IpAddr) -> bool {
+        self.0
+            .as_ref()
+            .and_then(|policy| policy.rules.as_ref())
+            .is_some_and(|rules| rules.addresses.allows(client) == Some(false))
     }
 
     pub fn proxy_protocol(&self) -> Option<ProxyProtocol> {

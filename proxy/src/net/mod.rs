@@ -2,6 +2,7 @@
 
 mod linger;
 mod listener;
+mod pipe;
 pub(crate) mod pressure;
 mod socket;
 mod stream;

@@ -8,12 +8,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use evenkeel_core::buffer::Buffer;
 use evenkeel_runtime::{Interest, Registration, poll_gather, poll_operation};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, sendmsg, shutdown};
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::pipe::{self, Spliced};
 use super::pressure::Descriptor;
 use crate::sys;
 
@@ -86,6 +88,19 @@ impl Socket {
         self.watched().is_ok_and(|(descriptor, registration)| {
             registration.poll_io(Interest::Read, cx, || Ok(recv(descriptor, &mut [0], RecvFlags::PEEK)?)).is_pending()
         })
+    }
+
+    /// What `to` does not take at once is added to `rest`.
+    pub(crate) fn poll_splice(
+        &mut self,
+        to: &mut Self,
+        most: usize,
+        rest: &mut Buffer,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<Spliced>> {
+        let ((source, registration), (sink, _)) = (self.watched()?, to.watched()?);
+        ready!(registration.poll_ready(Interest::Read, cx));
+        poll_operation(cx, |_| Poll::Ready(pipe::pass(source, sink, most, rest)))
     }
 
     /// Tells the peer that no more is coming, under any TLS and whatever that has yet to send.

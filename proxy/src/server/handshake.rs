@@ -209,7 +209,7 @@ fn choose(server: &Server, peer: &Peer, hello: &Accepted) -> Option<Choice> {
     let mut work = Work::default();
     let listener = config.router.has_listeners().then(|| matches.listener(&mut work)).flatten();
     count_work(work.take());
-    if listener.is_some_and(|listener| !matches.may_speak_http(listener)) {
+    if !matches.may_speak_http(listener) {
         return None;
     }
     let client_certificate = listener.and_then(|listener| listener.client_certificate.clone());

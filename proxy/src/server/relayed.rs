@@ -1,10 +1,11 @@
 //! What TCP, TLS and UDP routes have in common: finding one, and admitting a connection or a session to it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
-use evenkeel_config::BackendTimeouts;
+use evenkeel_config::{Action, BackendTimeouts, Name};
 use evenkeel_core::deadlines::{Deadlines, RouteTimeouts};
+use evenkeel_core::decide::Environment;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::relayed::{RelayTerms, decide_relay};
 use evenkeel_core::router::Matches;
@@ -50,6 +51,27 @@ impl RelayedRoute {
         }
         let (terminates, policy, backend) = (decision.terminates, decision.terms, decision.backend.cloned());
         Some(Self { terminates, policy, protocol, client, terms, record, backend })
+    }
+
+    /// Whether the name's route would still let this client of this tenant reach the endpoint.
+    pub(super) fn still_leads<'a>(
+        config: &'a WorkerConfig,
+        matches: &Matches<'a, '_>,
+        (client, tenant): (IpAddr, &Rc<Tenant>),
+        endpoint: SocketAddr,
+    ) -> bool {
+        let mut work = Work::default();
+        let decision = decide_relay(config, matches, &mut work);
+        count_work(work.take());
+        let has_it = |name: &Name| config.backend(name).is_some_and(|backend| backend.pick_at(endpoint).is_some());
+        decision.is_some_and(|it| {
+            let leads_there = match &it.target.action {
+                Action::Forward(name) => has_it(name),
+                Action::Split(shares) => shares.iter().filter_map(|share| share.backend.as_ref()).any(has_it),
+                Action::Refuse | Action::Redirect(_) | Action::NotFound => false,
+            };
+            leads_there && Rc::ptr_eq(config.tenant_or_unrouted(Some(it.tenant)), tenant) && !it.terms.denies(client)
+        })
     }
 
     pub(super) fn tenant(&self) -> &Rc<Tenant> {

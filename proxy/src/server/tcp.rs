@@ -8,6 +8,7 @@ use std::task::Poll;
 use evenkeel_core::cause::Cause;
 use evenkeel_core::deadlines::Event;
 use evenkeel_core::failure::Failure;
+use evenkeel_core::peer::Peer;
 use evenkeel_core::proxy_protocol::{self, Addresses};
 use evenkeel_runtime::join;
 
@@ -49,7 +50,7 @@ pub(super) async fn serve(account: &ConnectionAccount, mut connection: Connectio
     let preamble = route.policy.proxy_protocol().map(|version| proxy_protocol::encode(version, addresses));
     let Some((tracker, backend)) = route.admit() else { return };
     tracker.enter_ledger(true);
-    let (stream, _pick) = match connect(&tracker, &backend, &preamble.unwrap_or_default()).await {
+    let (stream, _pick) = match connect(&tracker, &peer, &backend, &preamble.unwrap_or_default()).await {
         Ok(connected) => connected,
         Err(failure) => return tracker.note_failure(failure),
     };
@@ -64,11 +65,19 @@ fn refuse(account: &ConnectionAccount, mut connection: Connection, failure: Fail
 }
 
 /// The pick counts towards its endpoint's load for as long as it is held.
-async fn connect(tracker: &Tracker, backend: &Backend, preamble: &[u8]) -> Result<(Stream, EndpointPick), Failure> {
+async fn connect(
+    tracker: &Tracker,
+    peer: &Peer,
+    backend: &Backend,
+    preamble: &[u8],
+) -> Result<(Stream, EndpointPick), Failure> {
     let (mut tried, mut failure) = (Vec::new(), Failure::NoEndpoints);
     while let Some(pick) = backend.pick(&tried).filter(|_| tried.len() < MAX_ENDPOINTS_TRIED) {
         tracker.note(Event::Connecting);
         tracker.record.note_attempt(pick.address());
+        if peer.port_id.is_some_and(|port| port.is_at(peer.local.ip(), pick.address())) {
+            return Err(Failure::LoopDetected);
+        }
         let outcome = {
             let mut opening = pin!(pick.open_for_relay(tracker.tenant(), preamble));
             poll_fn(|cx| match opening.as_mut().poll(cx) {

@@ -27,6 +27,8 @@ const MAX_SESSIONS: usize = 4096;
 const SESSION_WORK: usize = 10_000;
 /// Once its port has closed or gone to a successor, a session passes answers on for this long.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
+/// How often a busy session is held against the configuration. Nothing else would ever end it.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 struct Port {
     server: Rc<Server>,
@@ -41,6 +43,7 @@ struct Session {
     backend: ConnectedSocket,
     pick: EndpointPick,
     tracker: Tracker,
+    checked: Cell<Instant>,
     task: Cell<Option<Task>>,
     /// Given up at once when it makes way for another.
     permits: Cell<Option<(Permit, ConnectionPermit)>>,
@@ -59,7 +62,7 @@ pub(crate) async fn serve_udp(server: Rc<Server>, socket: ListeningSocket, id: P
     loop {
         let Ok((ends, datagram)) = poll_fn(|cx| port.socket.poll_receive(cx)).await else { continue };
         let known = port.sessions.borrow_mut().get(&ends).cloned();
-        let session = match known {
+        let session = match known.filter(|session| port.keeps(ends, session)) {
             Some(session) => session,
             None if let Some(session) = port.begin_session(ends).await => session,
             None => continue,
@@ -76,6 +79,23 @@ pub(crate) async fn serve_udp(server: Rc<Server>, socket: ListeningSocket, id: P
 }
 
 impl Port {
+    /// Ends a session whose endpoint, route or tenant has gone, so that the datagram begins another.
+    fn keeps(&self, ends: Ends, session: &Session) -> bool {
+        if Instant::recent().since(session.checked.get()) < CHECK_EVERY {
+            return true;
+        }
+        session.checked.set(Instant::recent());
+        let config = self.server.config();
+        let (matches, client) = (config.router.matches(Some(self.id), false, ""), ends.client.ip().to_canonical());
+        let is_kept =
+            RelayedRoute::still_leads(&config, &matches, (client, session.tracker.tenant()), session.pick.address());
+        if !is_kept {
+            self.sessions.borrow_mut().pop(&ends);
+            session.end();
+        }
+        is_kept
+    }
+
     async fn begin_session(&self, ends: Ends) -> Option<Rc<Session>> {
         let route = {
             let config = self.server.config();
@@ -93,12 +113,21 @@ impl Port {
         let opened = self.make_room(&tenant).and_then(|permits| {
             let pick = backend.pick(&[]).ok_or(Failure::NoEndpoints)?;
             tracker.record.note_attempt(pick.address());
+            if self.id.is_at(ends.local, pick.address()) {
+                return Err(Failure::LoopDetected);
+            }
             Ok((ConnectedSocket::new(pick.address()).map_err(|_| Failure::ConnectFailed)?, pick, permits))
         });
         let (backend, pick, permits) = opened.inspect_err(|failure| tracker.note_failure(*failure)).ok()?;
         tracker.note(Event::Tunnelling);
-        let session =
-            Rc::new(Session { backend, pick, tracker, task: Cell::new(None), permits: Cell::new(Some(permits)) });
+        let session = Rc::new(Session {
+            backend,
+            pick,
+            tracker,
+            checked: Cell::new(Instant::recent()),
+            task: Cell::new(None),
+            permits: Cell::new(Some(permits)),
+        });
         let (socket, sessions) = (self.socket.clone(), Rc::downgrade(&self.sessions));
         let answers = Answers { session: session.clone(), ends, socket, sessions };
         session.task.set(Some(spawn(Some(&tenant.account), answers.pass_on())));

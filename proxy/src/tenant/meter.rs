@@ -31,11 +31,20 @@ impl BodyMeter {
         tracker.note_backlog(self.direction, if is_backed_up { self.max_backlog } else { 0 });
     }
 
+    /// For bytes that did not have to ask, since it was unpaced.
+    pub(crate) fn note_passed(&self, tracker: &Tracker, bytes: usize) {
+        tracker.note_bytes(self.direction, bytes);
+    }
+
+    pub(crate) fn is_unpaced(&self, tracker: &Tracker) -> bool {
+        self.pacer.is_none() && tracker.tenant().limits().bytes_per_second == 0
+    }
+
     /// How many of `wanted` bytes may pass now. If none, the current task is woken when some may.
     pub(crate) fn poll_pass(&mut self, tracker: &Tracker, wanted: usize) -> Poll<usize> {
         let tenant = tracker.tenant();
         let mut passed = wanted;
-        if self.pacer.is_some() || tenant.limits().bytes_per_second > 0 {
+        if !self.is_unpaced(tracker) {
             let pacer = self.pacer.get_or_insert_with(|| Box::new(Pacer::new(tenant.clone(), self.direction)));
             let outcome = pacer.take(wanted);
             tracker.note(Event::Paced(self.direction, outcome.err()));

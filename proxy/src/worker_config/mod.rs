@@ -147,6 +147,10 @@ impl Environment for WorkerConfig {
         self.https_port
     }
 
+    fn has_endpoints(&self, backend: &Name) -> bool {
+        self.backend(backend).is_some_and(|backend| backend.count() > 0)
+    }
+
     fn now(&self) -> SystemTime {
         SystemTime::now()
     }

@@ -91,3 +91,26 @@ async fn a_passthrough_connection_moves_to_a_successor() {
     evenkeel_e2e::client::assert_alive(&mut events).await;
     assert_eq!((client.get("/").await.status(), origin.accepted()), (200, 1));
 }
+
+#[tokio::test]
+async fn passthrough_gets_past_no_guard_of_an_ingress_and_takes_no_client_that_names_no_host() {
+    let (ours, theirs) = (Authority::default(), Authority::default());
+    let (plain, own) = (Origin::start("a").await, with_own_tls(&theirs, "b.test").await);
+    let mut objects = [secured(site("a", plain.address), &ours), pods("b", &own)].concat();
+    objects.extend([
+        gateway("edge/edge", &[passthrough()]),
+        layer_4_route("TLSRoute", "b/all", "edge/edge", "web"),
+        with_nginx(ingress("b/web", "b.test", &[("/", "web")]), &[("ssl-passthrough", "true")]),
+    ]);
+    let run = start(&objects).await;
+    let url = format!("https://{}/", run.https);
+    let answer = evenkeel_e2e::command("curl", &["-sk", "-H", "host: a.test", &url], "").await.unwrap();
+    assert!(answer.contains(r#""origin": "a""#), "{answer}");
+    assert!(theirs.connect(run.https, "b.test", Protocol::Http1).await.is_ok());
+    objects.push(with_nginx(
+        ingress("b/admin", "b.test", &[("/admin", "web")]),
+        &[("allowlist-source-range", "10.0.0.0/8")],
+    ));
+    run.reload(&objects).await;
+    assert!(theirs.connect(run.https, "b.test", Protocol::Http1).await.is_err());
+}

@@ -103,3 +103,27 @@ async fn a_port_of_udp_services_passes_to_a_successor() {
     ask(&client(port).await, b"after").await;
     assert!(new.metric("evenkeel_tenant_relays_total", &["UDP"]).await >= 1.0);
 }
+
+#[tokio::test]
+async fn a_busy_session_leaves_an_endpoint_that_is_gone_and_never_loops() {
+    let (port, old) = (spare_port().1, UdpSocket::bind("127.0.0.1:0").await.unwrap());
+    let run = start_on(port, &relaying("UDP", port, old.local_addr().unwrap()), &[]).await;
+    let socket = client(port).await;
+    socket.send(b"x").await.unwrap();
+    patiently(old.recv(&mut [0; 8])).await.unwrap();
+    run.reload(&relaying("UDP", port, echo().await)).await;
+    until("the new endpoint answers", async || socket.send(b"x").await.is_ok() && socket.try_recv(&mut [0; 8]).is_ok())
+        .await;
+
+    run.reload(&relaying("UDP", port, port)).await;
+    client(port).await.send(b"x").await.unwrap();
+    until("it is refused", async || {
+        evenkeel_e2e::client::get(run.metrics, "metrics", "/metrics")
+            .await
+            .text()
+            .lines()
+            .any(|line| line.contains("loop_detected") && line.ends_with(" 1"))
+    })
+    .await;
+    assert_eq!(run.metric("evenkeel_tenant_relays_total", &[]).await, 3.0);
+}

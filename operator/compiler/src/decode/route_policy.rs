@@ -107,7 +107,7 @@ impl PolicySettings {
             let task = HelperTask::ErrorPages(statuses.into_iter().map(|status| status.get() as u16).collect());
             Ok(helper(name, pages.service, task))
         });
-        Ok(Self {
+        let settings = Self {
             addresses: spec.addresses.map(address_rules).transpose()?,
             basic_auth,
             external_auth: spec.external_auth.map(|auth| external_auth(name, auth)).transpose()?,
@@ -115,7 +115,13 @@ impl PolicySettings {
             hsts: spec.hsts.map(hsts),
             compression: spec.compression.map(compression).transpose()?,
             error_pages: error_pages.transpose()?,
-        })
+        };
+        // A guard that is left empty arrives as nothing.
+        if settings.fields().next().is_none() {
+            Err(invalid("spec", "must set something besides targetRefs"))
+        } else {
+            Ok(settings)
+        }
     }
 
     /// The fields that it sets.
@@ -146,7 +152,12 @@ fn ranges(field: &str, texts: Option<Vec<String>>) -> Result<Vec<IpNet>, Problem
         let range = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         let range = range
             .map_err(|_| invalid(format!("{field}[{index}]"), format!("{text:?} must be an address or a CIDR range")));
-        range.map(|range| range.trunc())
+        match range? {
+            IpNet::V6(range) if range.addr().to_ipv4_mapped().is_some() => {
+                Err(invalid(format!("{field}[{index}]"), format!("{text:?} must be written as IPv4")))
+            }
+            range => Ok(range.trunc()),
+        }
     };
     bounded(field, texts.unwrap_or_default(), MAX_RANGES)?.into_iter().enumerate().map(parse).collect()
 }

@@ -23,6 +23,8 @@ pub(crate) struct Attached {
     pub(crate) closed_hosts: Vec<HostKey>,
     /// The Services that it names and may not use.
     pub(crate) forbidden: BTreeMap<ObjectName, Problem>,
+    /// One of its listeners checks client certificates.
+    pub(crate) asks_for_certificates: bool,
     /// Those that have a BackendTLSPolicy.
     pub(crate) under_tls_policy: BTreeSet<ObjectName>,
 }
@@ -80,6 +82,7 @@ impl Gateways {
             closed_hosts: Vec::new(),
             forbidden: forbidden.collect(),
             under_tls_policy: BTreeSet::new(),
+            asks_for_certificates: false,
         };
         for reference in route.parents() {
             if let Some(gateway) = self.layout_of(&reference.parent) {
@@ -144,8 +147,8 @@ impl Attached {
             let patterns = intersection(&spec.hostname, route);
             listeners.extend((!patterns.is_empty()).then(|| name.clone()));
             let Ok(place) = place else { continue };
-            // No proxy has a listener that is closed, so the route only keeps its names there.
-            let terms = terms.clone().unwrap_or_default();
+
+            self.asks_for_certificates |= terms.client_certificate.is_some() && !patterns.is_empty();
             for pattern in patterns {
                 let is_lent = pattern == spec.hostname && owner.may_claim && owner.tenant != claimer.tenant;
                 for key in keys(&place.hosts, pattern) {

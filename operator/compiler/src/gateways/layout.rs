@@ -56,8 +56,9 @@ pub(crate) struct Placed {
     pub(super) created: i64,
     pub(crate) owner: Claimer,
     pub(crate) place: Result<Place, Problem>,
-    /// With an error it keeps its place, and serves nobody.
-    pub(crate) terms: Result<Arc<ListenerTerms>, Problem>,
+    pub(crate) terms: Arc<ListenerTerms>,
+    /// Why its terms let nobody in. It keeps its place, so that its names do not fall to an open listener or an Ingress.
+    closure: Option<Problem>,
     pub(crate) unresolved: Vec<Problem>,
     /// It needs no certificate, or has one that is known to be good.
     pub(crate) can_serve: bool,
@@ -162,12 +163,20 @@ impl Layout {
             created,
             owner,
             place: refusal.map_or_else(|| Ok(Place::new(spec, spec.port, None)), Err),
-            terms,
+            closure: terms.as_ref().err().cloned(),
+            terms: Arc::new(terms.unwrap_or_else(|_| ListenerTerms::closed())),
             unresolved: Vec::from_iter(spec.unknown_kinds.clone()),
             can_serve: !spec.protocol.needs_certificate(),
             key_pairs: Vec::new(),
             secrets: Vec::new(),
         };
+        if spec.protocol == Protocol::TlsTerminate && self.gateway.client_validations().next().is_some() {
+            let why = "its clients need no certificate, since spec.tls.frontend holds only for HTTPS listeners";
+            placed.spec.warning = Some(Problem {
+                fix: "use Passthrough, and check them in the backend",
+                ..Reason::IgnoredField.because(why)
+            });
+        }
         placed.add_certificates(all, inputs);
         placed.unresolved.extend(unresolved);
         self.listeners.push(placed);
@@ -179,8 +188,7 @@ impl Layout {
 
     /// Those that go in the configuration. A proxy may still have a pair for a Secret that is broken now.
     pub(super) fn open_listeners(&self) -> impl Iterator<Item = (&Placed, &Place)> {
-        let is_usable =
-            |it: &&Placed| it.terms.is_ok() && (!it.spec.protocol.needs_certificate() || !it.key_pairs.is_empty());
+        let is_usable = |it: &&Placed| !it.spec.protocol.needs_certificate() || !it.key_pairs.is_empty();
         self.listeners.iter().filter(is_usable).filter_map(|placed| Some((placed, placed.place.as_ref().ok()?)))
     }
 
@@ -221,7 +229,7 @@ impl Placed {
     /// Or why it is not accepted.
     pub(crate) fn listen_port(&self) -> Result<ListenPort, &Problem> {
         let place = self.place.as_ref()?;
-        self.terms.as_ref().map(|_| place.listen_port)
+        self.closure.as_ref().map_or(Ok(place.listen_port), Err)
     }
 
     /// For another listener that wants the same.

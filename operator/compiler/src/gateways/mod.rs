@@ -151,8 +151,11 @@ impl Gateways {
                 let is_narrower = |other: &HostPattern| *other != spec.hostname && covers(&spec.hostname, other);
                 // Nothing is narrower than one name, and most listeners have one.
                 let others = (!matches!(spec.hostname, HostPattern::Exact(_))).then(open).into_iter().flatten();
-                let siblings = others
-                    .filter(|(other, at)| at.listen_port == place.listen_port && is_narrower(&other.spec.hostname));
+                let siblings = others.filter(|(other, at)| {
+                    // Another tenant's ListenerSet takes a name only as another Gateway would: by holding it.
+                    let may_take = other.parent.kind == Kind::Gateway || other.owner.tenant == listener.owner.tenant;
+                    at.listen_port == place.listen_port && is_narrower(&other.spec.hostname) && may_take
+                });
                 let configured = config::Listener {
                     listen_port: place.listen_port,
                     hostname: spec.hostname.clone(),
@@ -164,7 +167,7 @@ impl Gateways {
                         Protocol::TlsTerminate => ListenerMode::Terminate,
                         Protocol::TlsPassthrough | Protocol::Tcp | Protocol::Udp => ListenerMode::Passthrough,
                     },
-                    client_certificate: listener.terms.as_ref().ok().and_then(|terms| terms.client_certificate.clone()),
+                    client_certificate: listener.terms.client_certificate.clone(),
                 };
                 wanted.listeners.insert(listener.name.clone(), Arc::new(configured));
                 let port = Arc::new(config::Port {

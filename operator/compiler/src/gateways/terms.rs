@@ -11,7 +11,7 @@ use crate::decode::{ClientValidation, Gateway, Kind, Listener, ObjectId, Problem
 const MAX_INTERMEDIATES: u8 = 6;
 
 /// What a listener adds to its routes.
-#[derive(Default, PartialEq)]
+#[derive(PartialEq)]
 pub(crate) struct ListenerTerms {
     pub(crate) client_certificate: Option<Arc<ClientCertificate>>,
     /// For backends that have a BackendTLSPolicy.
@@ -22,6 +22,27 @@ pub(crate) struct ListenerTerms {
 
 impl ListenerTerms {
     pub(crate) const NONE: &'static Self = &Self { client_certificate: None, identity: None, passes_through: false };
+
+    /// No certificate passes where there is no authority.
+    pub(super) fn closed() -> Self {
+        Self {
+            client_certificate: Some(certificate_by(String::new(), CertificateNeed::Required)),
+            identity: None,
+            passes_through: false,
+        }
+    }
+}
+
+fn certificate_by(authorities: String, need: CertificateNeed) -> Arc<ClientCertificate> {
+    Arc::new(ClientCertificate {
+        authorities,
+        revoked: None,
+        max_intermediates: MAX_INTERMEDIATES,
+        need,
+        subject: None,
+        error_page: None,
+        is_passed_on: false,
+    })
 }
 
 #[derive(Default, PartialEq)]
@@ -52,17 +73,8 @@ impl GatewayTls {
             let named = spec.authorities.iter().filter_map(|it| it.object.clone());
             tls.references.extend(named.filter(|id| permits(id).is_ok()));
             let authorities = store.gather(&spec.authorities, &permits);
-            let certificate = authorities.bundle.map(|authorities| {
-                Arc::new(ClientCertificate {
-                    authorities,
-                    revoked: None,
-                    max_intermediates: MAX_INTERMEDIATES,
-                    need: if spec.allows_insecure { CertificateNeed::Reported } else { CertificateNeed::Required },
-                    subject: None,
-                    error_page: None,
-                    is_passed_on: false,
-                })
-            });
+            let need = if spec.allows_insecure { CertificateNeed::Reported } else { CertificateNeed::Required };
+            let certificate = authorities.bundle.map(|authorities| certificate_by(authorities, need));
             tls.validations.push(Validation { spec: spec.clone(), certificate, unresolved: authorities.unresolved });
         }
         if let Some(named) = gateway.backend_certificate.clone() {
@@ -86,7 +98,7 @@ impl GatewayTls {
         &self,
         gateway: &Gateway,
         listener: &Listener,
-    ) -> (Result<Arc<ListenerTerms>, Problem>, Vec<Problem>) {
+    ) -> (Result<ListenerTerms, Problem>, Vec<Problem>) {
         let validation = match gateway.client_validation(listener) {
             Ok(spec) => self.validations.iter().find(|it| Some(&it.spec) == spec),
             Err(problem) => return (Err(problem), Vec::new()),
@@ -94,8 +106,8 @@ impl GatewayTls {
         let passes_through = listener.protocol.is_nameless() || listener.protocol == Protocol::TlsPassthrough;
         let identity = self.identity.clone().filter(|_| !passes_through);
         let certificate = validation.map(|it| it.certificate.clone()).transpose();
-        let terms = certificate
-            .map(|client_certificate| Arc::new(ListenerTerms { client_certificate, identity, passes_through }));
+        let terms =
+            certificate.map(|client_certificate| ListenerTerms { client_certificate, identity, passes_through });
         // Their fields are the Gateway's, and these are told of the listener.
         let unresolved = validation.iter().flat_map(|it| &it.unresolved).map(|it| it.clone().without_field());
         (terms.map_err(Problem::without_field), unresolved.collect())

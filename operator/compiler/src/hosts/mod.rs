@@ -3,10 +3,11 @@
 mod aliases;
 mod canaries;
 mod certificates;
-mod kinds;
+mod overlaps;
 mod routes;
 mod shared;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use evenkeel_config::{Action, Grant, Host, HostKey, HostPattern, Name, PathMatch, Route, Site, Target};
@@ -14,12 +15,15 @@ use evenkeel_config::{Action, Grant, Host, HostKey, HostPattern, Name, PathMatch
 use super::backends::BackendId;
 use super::closures::Closure;
 use super::ownership::Ownership;
-use super::route_object::RouteObject;
+use super::route_object::{RouteCandidate, RouteObject};
 use super::tenancy::TenantId;
 use crate::decode::{ObjectId, Problem, Reason};
 
 /// Of all tenants' on one host, which must fit in one message to a proxy.
 const MAX_HOST_BYTES: usize = 16 << 20;
+
+/// A match key, or a regular expression, and how it is matched.
+type PathId<'a> = (Cow<'a, [u8]>, PathMatch);
 
 pub(super) type Rejections = BTreeMap<ObjectId, Rejection>;
 
@@ -253,4 +257,16 @@ fn for_all_paths(target: Target) -> Route {
 
 fn is_challenge(route: &Route) -> bool {
     Closure::spares(route.path.as_bytes(), route)
+}
+
+fn path_id<'a>(RouteCandidate { matched, route, .. }: &RouteCandidate<'a>) -> PathId<'a> {
+    let key = match route.matching {
+        matching if matching.is_regex() => Cow::Owned(route.path.clone().into_bytes()),
+        // The redirect to a path that ends in a slash, or the exact path `/` read as a prefix.
+        _ if route.path != matched.path || route.matching != matched.matching => {
+            Cow::Borrowed(matched.key.strip_suffix(b"/").unwrap_or(&matched.key))
+        }
+        _ => Cow::Borrowed(&matched.key[..]),
+    };
+    (key, route.matching)
 }

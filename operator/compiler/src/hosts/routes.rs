@@ -1,14 +1,13 @@
 //! One tenant's routes on a host. The oldest object gets each contested path, and a guard closes it whoever has it.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use evenkeel_config::{Action, HostPattern, PathMatch, Route};
 
 use super::canaries::Canaries;
-use super::kinds::FirstRoutes;
+use super::overlaps::FirstRoutes;
 use super::shared::Shared;
-use super::{MAX_HOST_BYTES, Merge};
+use super::{MAX_HOST_BYTES, Merge, PathId, path_id};
 use crate::closures::{Cause, Closure};
 use crate::decode::{ObjectId, Problem, Reason};
 use crate::gateways::MAX_BYTES;
@@ -20,9 +19,6 @@ const MAX_ROUTES: usize = 5000;
 const MAX_PER_PATH: usize = 256;
 /// So may it those of a host.
 const MAX_REGEXES: usize = 512;
-
-/// A match key, or a regular expression, and how it is matched.
-type PathId<'a> = (Cow<'a, [u8]>, PathMatch);
 
 /// The routes that a tenant has been given so far.
 #[derive(Default)]
@@ -55,7 +51,7 @@ impl Merge<'_> {
         candidates.sort_by_key(|(_, candidate)| candidate.standing);
 
         let (mut table, mut guarded_paths) = (Table::default(), BTreeMap::new());
-        let mut first_routes = FirstRoutes::default();
+        let (mut first_routes, mut outranked) = (FirstRoutes::default(), BTreeSet::new());
         let mut canaries = Canaries::among(self.key, own.iter().map(|(_, served)| *served));
         for (served, mut candidate) in candidates {
             let (standing, is_guarded) = (candidate.standing, candidate.is_guarded);
@@ -65,7 +61,13 @@ impl Merge<'_> {
                 }
                 continue;
             }
+            let whole = candidate.route.conditions.clone().filter(|_| is_guarded);
             if let Some(problem) = first_routes.narrow(&self.key.pattern, &served.id, &mut candidate) {
+                if whole.is_some() && problem.reason == Reason::RouteKindConflict {
+                    // What it guards must not fall to another route.
+                    (candidate.route.conditions, candidate.route.target.action) = (whole, Action::Refuse);
+                    outranked.insert(&served.id);
+                }
                 self.reject(served, problem);
                 if candidate.route.conditions.as_ref().is_some_and(|conditions| conditions.listeners.is_empty()) {
                     continue;
@@ -99,6 +101,7 @@ impl Merge<'_> {
         self.report_canaries(canaries, shared.handshake().asks_for_certificate);
         table.entries.sort_by_cached_key(|(_, candidate)| paths::precedence(&candidate.route));
 
+        self.close_overlaps(&mut table.entries);
         let closed_host = closures.first().map(|closure| closure.problem(self.key));
         let (mut routes, mut serving) = (Vec::new(), BTreeSet::new());
         for (served, candidate) in table.entries {
@@ -114,7 +117,7 @@ impl Merge<'_> {
             if let Some(problem) = closed_host.cloned().or(closed_path.filter(|_| !route.target.for_any_owner)) {
                 route.target.action = Action::Refuse;
                 self.reject(served, problem);
-            } else {
+            } else if !outranked.contains(&served.id) {
                 serving.insert(&served.id);
             }
             routes.push(route);
@@ -231,16 +234,4 @@ impl Merge<'_> {
         table.entries.push((served, candidate));
         Ok(())
     }
-}
-
-fn path_id<'a>(RouteCandidate { matched, route, .. }: &RouteCandidate<'a>) -> PathId<'a> {
-    let key = match route.matching {
-        matching if matching.is_regex() => Cow::Owned(route.path.clone().into_bytes()),
-        // The redirect to a path that ends in a slash, or the exact path `/` read as a prefix.
-        _ if route.path != matched.path || route.matching != matched.matching => {
-            Cow::Borrowed(matched.key.strip_suffix(b"/").unwrap_or(&matched.key))
-        }
-        _ => Cow::Borrowed(&matched.key[..]),
-    };
-    (key, route.matching)
 }

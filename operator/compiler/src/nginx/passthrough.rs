@@ -24,6 +24,18 @@ impl Reader<'_> {
         for guard in ["auth-type", "auth-url", "auth-tls-secret"] {
             self.stray(guard, "the requests, which ssl-passthrough hides");
         }
+        let for_requests = [
+            "limit-connections",
+            "limit-rpm",
+            "limit-rps",
+            "permanent-redirect",
+            "temporal-redirect",
+            "configuration-snippet",
+            "server-snippet",
+        ];
+        for key in Vec::from_iter(for_requests.into_iter().filter_map(|name| self.source(name))) {
+            self.warn(key, "has no effect on the connections that ssl-passthrough relays");
+        }
         for (host, _) in spec.rules.iter().filter(|(host, rules)| root_of(host.as_ref(), rules).is_none()) {
             let why = format!("{} needs a host name and the path /", host.as_ref().unwrap_or(&HostPattern::Any));
             // The backend may count on checking its clients' certificates itself.

@@ -1,12 +1,10 @@
 //! The policies that attach to other objects: RoutePolicy and BackendTLSPolicy.
 
 mod backend_tls;
-mod routes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use self::routes::{Applied, Outcome};
 use crate::decode::{BackendTlsPolicy, ObjectId, ObjectName, PolicyTarget, RoutePolicy};
 use crate::index::{Index, replace};
 

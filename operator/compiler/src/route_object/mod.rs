@@ -11,7 +11,7 @@ use crate::claims::Claimer;
 use crate::decode::{BackendRef, Effect, Kind, Match, ObjectId, ObjectName, Port, Problem, Purpose, RouteSpec, Rule};
 use crate::gateways::{Attached, Attachment, ListenerTerms};
 use crate::nginx::{Alias, Translation, paths};
-use crate::policies::Applied;
+use crate::route_policies::Applied;
 use crate::tenancy::TenantId;
 
 #[derive(PartialEq)]

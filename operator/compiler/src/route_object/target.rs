@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use evenkeel_config::{
-    Action, Destination, ErrorPages, Mirror, PathEdit, Redirect, RoutePolicy, Share, Subrequest, Target, Template,
+    Action, ClientCertificate, Destination, ErrorPages, HeaderRule, Mirror, PathEdit, Redirect, RoutePolicy, Script,
+    Share, Subrequest, Target, Template,
 };
 
 use super::RouteObject;
@@ -32,6 +33,13 @@ impl RouteObject {
         }
         if let Some(certificate) = &terms.client_certificate {
             policy.get_or_insert_default().guards_mut().client_certificate = Some(certificate.clone());
+        } else if self.attached.as_ref().is_some_and(|attached| attached.asks_for_certificates) {
+            // Its backend believes these, and must not get a client's own by a listener that checks none.
+            let headers = ClientCertificate::HEADERS
+                .map(|name| HeaderRule::SetRequest(name.to_owned(), Template::default()))
+                .into();
+            policy.get_or_insert_default().options_mut().script =
+                Some(Arc::new(Script { headers, ..Script::default() }));
         }
 
         let name = |backend: &BackendRef| self.backend_on(backend, terms).map(|id| id.name());

@@ -155,7 +155,9 @@ fn a_gateway_that_asks_for_client_certificates_closes_its_https_listeners() {
     compiler.put(&[good.clone().with("spec/addresses", json!([{"value": "192.0.2.1"}]))]);
     assert_eq!(compiler.config.listeners.len(), 2);
     compiler.put(&[good.clone().with("spec/tls/frontend/default/validation/mode", json!("AllowValidOnly"))]);
-    assert_eq!(Vec::from_iter(compiler.config.listeners.keys().map(AsRef::as_ref)), ["a/edge/http"]);
+    let authorities =
+        compiler.config.listeners.values().map(|it| it.client_certificate.as_ref().map(|it| it.authorities.as_str()));
+    assert_eq!(Vec::from_iter(authorities), [None, Some("")]);
     compiler.put(&[good]);
     assert_eq!(compiler.config.listeners.len(), 2);
 }

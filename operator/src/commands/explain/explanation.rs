@@ -91,11 +91,14 @@ impl Explanation {
         if let Some((name, tenant)) = prediction.tenant.as_ref().and_then(|name| config.tenants.get_key_value(name)) {
             let (terms, target) = (Terms::new(world, name, tenant), prediction.target.as_ref());
             explanation.policy = terms.of_policies();
-            explanation.timeouts = terms.timeouts(
-                target.and_then(|target| target.profile.as_deref()),
-                target.and_then(|target| target.policy.as_deref()),
-                explanation.route.as_deref().unwrap_or_default(),
-            );
+            // Those that it lists are for requests.
+            if !is_relayed(&prediction) {
+                explanation.timeouts = terms.timeouts(
+                    target.and_then(|target| target.profile.as_deref()),
+                    target.and_then(|target| target.policy.as_deref()),
+                    explanation.route.as_deref().unwrap_or_default(),
+                );
+            }
         }
         Ok(explanation)
     }
@@ -123,7 +126,7 @@ impl Explanation {
         }
         // Only the operator knows what such a name resolves to.
         let is_external = self.backends.iter().any(|backend| backend.external_name.is_some());
-        let is_relayed = prediction.route.as_ref().is_some_and(|route| route.matching == PathMatch::Connection);
+        let is_relayed = is_relayed(prediction);
         (self.status, self.outcome) = match (&prediction.outcome, action) {
             (Err(failure), _) if is_relayed && !is_external => (None, format!("reset: {}", failure.label())),
             _ if let Some(reply) = &prediction.reply => (Some(reply.head.status.as_u16()), outcome_of(reply)),
@@ -170,6 +173,10 @@ impl Backend {
         let (protocol, endpoints) = (Some(format!("{version}{security}")), backend.endpoints.clone());
         Self { service, share, protocol, endpoints, external_name, filters }
     }
+}
+
+fn is_relayed(prediction: &Prediction) -> bool {
+    prediction.route.as_ref().is_some_and(|route| route.matching == PathMatch::Connection)
 }
 
 fn outcome_of(reply: &Reply) -> String {

@@ -123,8 +123,9 @@ impl Inventory {
                 }
                 _ => BTreeSet::new(),
             };
-        let [ports, udp_ports] = [&self.rules.nginx.tcp_services, &self.rules.nginx.udp_services]
+        let [mut ports, udp_ports]: [Vec<_>; 2] = [&self.rules.nginx.tcp_services, &self.rules.nginx.udp_services]
             .map(|map| ports_in(map).into_iter().map(NonZeroU16::get).collect());
+        ports.retain(|port| ![80, 443].contains(port));
         self.rules.gateways = GatewayRules { ports, udp_ports, ..GatewayRules::default() };
     }
 

@@ -17,7 +17,12 @@ pub(super) struct Port {
     pub(super) findings: Vec<Finding>,
 }
 
-pub(super) fn judge(inventory: &Inventory, compiler: &Compiler, notes: &mut Vec<String>) -> Vec<Port> {
+pub(super) fn judge(
+    inventory: &Inventory,
+    compiler: &Compiler,
+    config_map: &[Finding],
+    notes: &mut Vec<String>,
+) -> Vec<Port> {
     let mut ports = Vec::new();
     for (name, protocol) in inventory.rules.nginx.port_maps() {
         let id = Kind::ConfigMap.id(name.clone());
@@ -30,7 +35,10 @@ pub(super) fn judge(inventory: &Inventory, compiler: &Compiler, notes: &mut Vec<
             let field = format!("data.{port}");
             let own =
                 problems.iter().filter(|problem| problem.field.as_ref().is_some_and(|it| *it == field || it == "data"));
-            let findings: Vec<_> = own.map(Finding::of).collect();
+            let is_for_streams =
+                |finding: &&Finding| finding.field.as_ref().is_some_and(|it| it.starts_with("data.proxy-stream-"));
+            let findings: Vec<_> =
+                own.map(Finding::of).chain(config_map.iter().filter(is_for_streams).cloned()).collect();
             let status = findings.iter().map(|finding| finding.status).max().unwrap_or(Status::Same);
             ports.push(Port {
                 protocol: protocol.name(),

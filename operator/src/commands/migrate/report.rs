@@ -50,7 +50,7 @@ pub(super) enum Status {
     Refused,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(super) struct Finding {
     /// With `same`, it is only worth knowing.
     pub(super) status: Status,
@@ -82,7 +82,7 @@ impl Report {
         let (moving, others): (Vec<_>, Vec<_>) =
             inventory.ingresses().partition(|(id, it)| compiler.is_adopted(id) || it.is_err());
         let (classes, others) = (listed(&inventory.rules.nginx.classes), crate::output::count(others.len(), "other"));
-        let ports = ports::judge(inventory, compiler, &mut notes);
+        let ports = ports::judge(inventory, compiler, &config_map, &mut notes);
         ensure!(
             !moving.is_empty() || !ports.is_empty(),
             "no Ingress is of the class {classes} ({others}); name the class with --nginx-class"

@@ -27,6 +27,11 @@ pub(super) fn of(report: &Report) -> Result<String> {
     lines.extend(report.notes.iter().map(|note| format!("Note: {note}.")));
     let summary = &report.summary;
     lines.push(format!("{} same, {} differ, {} refused.", summary.same, summary.differs, summary.refused));
+    if !report.ports.is_empty() {
+        let [same, differ, refused] = [Status::Same, Status::Differs, Status::Refused]
+            .map(|status| report.ports.iter().filter(|port| port.status == status).count());
+        lines.push(format!("Of the ports, {same} same, {differ} differ, {refused} refused."));
+    }
     lines.extend(yaml("Helm values", std::slice::from_ref(&report.helm_values))?);
     lines.extend(yaml("TenantPolicies, to apply before any traffic moves", &report.tenant_policies)?);
     Ok(lines.iter().map(|line| printable(line) + "\n").collect())

@@ -79,6 +79,12 @@ pub enum CertificateNeed {
     Reported,
 }
 
+impl ClientCertificate {
+    /// The backend is told the verdict, the subject, the issuer and the certificate in these.
+    pub const HEADERS: [&str; 4] =
+        ["ssl-client-verify", "ssl-client-subject-dn", "ssl-client-issuer-dn", "ssl-client-cert"];
+}
+
 impl ExternalAuth {
     /// It passes on no header, and remembers no answer.
     pub fn new(request: Subrequest) -> Self {

@@ -14,10 +14,10 @@ use crate::variables::CertificateReport;
 
 /// The backend gets these, and never the client's own.
 pub(crate) const HEADERS: [(&str, Variable); 4] = [
-    ("ssl-client-verify", Variable::CertificateVerdict),
-    ("ssl-client-subject-dn", Variable::CertificateSubject),
-    ("ssl-client-issuer-dn", Variable::CertificateIssuer),
-    ("ssl-client-cert", Variable::EscapedCertificate),
+    (ClientCertificate::HEADERS[0], Variable::CertificateVerdict),
+    (ClientCertificate::HEADERS[1], Variable::CertificateSubject),
+    (ClientCertificate::HEADERS[2], Variable::CertificateIssuer),
+    (ClientCertificate::HEADERS[3], Variable::EscapedCertificate),
 ];
 
 #[derive(Clone)]

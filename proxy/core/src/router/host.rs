@@ -26,7 +26,6 @@ pub struct Host {
     pub(super) condition_regexes: Regexes,
     /// The routes for whole connections, the oldest first.
     relayed: Box<[RoutePlace]>,
-    pub(super) has_request_routes: bool,
     /// Each of the policies in `config`, compiled, by its address there.
     policies: HashMap<usize, Arc<Policy>>,
 }
@@ -69,7 +68,6 @@ impl Host {
         let relayed = routes.extract_if(.., |(route, _)| route.matching == PathMatch::Connection);
         let mut relayed: Vec<_> = relayed.collect();
         relayed.sort_by_key(|(route, _)| route.conditions.as_ref().map_or(u32::MAX, |it| it.seniority));
-        let has_request_routes = !routes.is_empty() || config.sites.iter().any(|site| site.fallback.is_some());
         let mut compiled = Regexes::default();
         let conditions = routes.iter().filter_map(|(route, _)| route.conditions.as_ref());
         let condition_regexes = compiled.select(conditions.flat_map(|it| &it.regexes).map(|it| &*it.regex));
@@ -94,7 +92,6 @@ impl Host {
             regexes,
             condition_regexes,
             relayed: relayed.into_iter().map(|(_, place)| place).collect(),
-            has_request_routes,
             policies: compile_policies(&config, &mut compiled),
             config,
         }

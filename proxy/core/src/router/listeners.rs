@@ -22,6 +22,10 @@ impl<'a> Matches<'a, '_> {
     /// The route that takes the name's connections whole, with what its listener does about their TLS.
     pub fn relayed_route(&self, work: &mut Work) -> Option<(RouteMatch<'a>, ListenerMode)> {
         self.own().find(|host| host.relayed().next().is_some())?;
+        // A client that names no host may be after any tenant's.
+        if self.name.is_empty() && self.may_speak_http(None) {
+            return None;
+        }
         let owner = self.owner(b"")?;
         // Such a route would take the paths of the name that are granted to others too.
         if self.holders().iter().any(|holder| *holder != owner) {
@@ -32,7 +36,9 @@ impl<'a> Matches<'a, '_> {
                 return Some(found);
             }
             // A narrower name that is served over HTTPS is not left to a wildcard.
-            let has_https = |site: &Site| !site.key_pairs.is_empty() || self.used_listener(site, work).is_some();
+            let has_https = |site: &Site| {
+                site.prefers_https || !site.key_pairs.is_empty() || self.used_listener(site, work).is_some()
+            };
             if host.site(owner).is_some_and(has_https) {
                 break;
             }
@@ -41,8 +47,11 @@ impl<'a> Matches<'a, '_> {
     }
 
     /// Whether a connection that has no relayed route could carry a request that has a route.
-    pub fn may_speak_http(&self, listener: &Listener) -> bool {
-        listener.mode == ListenerMode::Http || self.is_on_own_port() && self.own().any(|host| host.has_request_routes)
+    pub fn may_speak_http(&self, listener: Option<&Listener>) -> bool {
+        let has_http = || self.listen_port.is_none_or(|port| self.router.http_listeners.contains_key(&port));
+        // A client that names no host may ask for any.
+        self.is_on_own_port()
+            || listener.filter(|_| !self.name.is_empty()).map_or_else(has_http, |it| it.mode == ListenerMode::Http)
     }
 
     /// `None` unless the route may have this connection.

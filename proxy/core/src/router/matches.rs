@@ -7,10 +7,10 @@ use super::{Host, Hosts, Router};
 use crate::work::Work;
 
 pub struct Matches<'a, 'n> {
-    router: &'a Router,
+    pub(super) router: &'a Router,
     /// `None` once the port has closed.
-    listen_port: Option<ListenPort>,
-    name: &'n str,
+    pub(super) listen_port: Option<ListenPort>,
+    pub(super) name: &'n str,
     /// Most specific first.
     patterns: SmallVec<[Pattern<'a>; 4]>,
 }

@@ -15,7 +15,7 @@ mod tests;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use evenkeel_config::{HostKey, HostPattern, ListenPort, Listener, Name, Port, WildcardDepth};
+use evenkeel_config::{HostKey, HostPattern, ListenPort, Listener, ListenerMode, Name, Port, WildcardDepth};
 use foldhash::HashMap;
 
 pub use self::certificates::{CertificateNames, choose_certificate};
@@ -34,6 +34,8 @@ pub struct Router {
     ports: HashMap<ListenPort, (PortId, Arc<Port>)>,
     listeners: HashMap<Name, Arc<Listener>>,
     listeners_by_place: HashMap<(ListenPort, HostPattern), Arc<Listener>>,
+    /// How many on each port speak HTTP, if any does.
+    http_listeners: HashMap<ListenPort, usize>,
     /// Counts the changes to the ports and the listeners.
     version: u64,
 }
@@ -70,8 +72,17 @@ impl Router {
     pub fn set_listener(&mut self, name: &Name, listener: Option<Arc<Listener>>) {
         self.version += 1;
         let place = |listener: &Listener| (listener.listen_port, listener.hostname.clone());
+        let old = set(&mut self.listeners, name, listener.clone());
+        let speaks_http = |listener: &&Listener| listener.mode == ListenerMode::Http;
+        if let Some(new) = listener.as_deref().filter(speaks_http) {
+            *self.http_listeners.entry(new.listen_port).or_default() += 1;
+        }
+        if let Some(old) = old.as_deref().filter(speaks_http) {
+            let left = self.http_listeners.get(&old.listen_port).map(|count| count - 1);
+            set(&mut self.http_listeners, &old.listen_port, left.filter(|left| *left > 0));
+        }
         // Its place may have gone to another already.
-        if let Some(old) = set(&mut self.listeners, name, listener.clone())
+        if let Some(old) = old
             && self.listeners_by_place.get(&place(&old)).is_some_and(|current| Arc::ptr_eq(current, &old))
         {
             self.listeners_by_place.remove(&place(&old));

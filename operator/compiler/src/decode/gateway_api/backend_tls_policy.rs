@@ -68,9 +68,10 @@ struct NameSpec {
 impl BackendTlsPolicy {
     pub(in crate::decode) fn decode(name: &ObjectName, manifest: &Value) -> Result<Self, Problem> {
         let listed = manifest["spec"]["targetRefs"].as_array().into_iter().flatten();
+        // A near miss is an error, which keeps plain text from the Service that is meant.
         let services = listed
             .filter_map(|it| TargetSpec::deserialize(it).ok())
-            .filter(|it| it.group.is_empty() && it.kind == "Service");
+            .filter(|it| it.kind.eq_ignore_ascii_case("Service"));
         let target = |it: TargetSpec| PolicyTarget {
             id: Kind::Service.id(name.sibling(&it.name.into())),
             section: it.section_name,
@@ -94,6 +95,9 @@ impl Spec {
         let field = "spec.validation.caCertificateRefs";
         if self.target_refs.len() > MAX_TARGETS {
             return Err(invalid("spec.targetRefs", format!("there may be {MAX_TARGETS}")));
+        }
+        if let Some(index) = self.target_refs.iter().position(|it| !it.group.is_empty() || it.kind != "Service") {
+            return Err(invalid(format!("spec.targetRefs[{index}]"), "must have the kind Service and the group \"\""));
         }
         if !self.options.is_empty() {
             return Err(invalid("spec.options", "Evenkeel has none, and cannot tell what these would guard"));

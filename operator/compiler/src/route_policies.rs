@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use evenkeel_config::{AddressRule, BasicAuth, Compression, PathMatch};
 
-use super::Policies;
 use crate::decode::{
     Effect, HelperTask, Kind, Match, ObjectId, ObjectName, PolicySettings, PolicyTarget, Problem, Reason, RoutePolicy,
-    RouteSpec, Rule, Secret,
+    RouteSpec, Rule, Secret, has_pattern_marks,
 };
 use crate::nginx::{json_length, paths};
+use crate::policies::Policies;
 
 /// On one target, with a policy counted once for each section that it names.
 const MAX_POLICIES: usize = 32;
@@ -139,8 +139,9 @@ fn apply_to_rule(id: &ObjectId, rule: &mut Rule, uses: &mut [Use<'_>]) -> Option
     if culprit.is_some() {
         (rule.effect, rule.policy, rule.helpers, rule.is_guarded) = (Effect::Closed, None, Vec::new(), true);
     }
-    // A policy is about the paths as Evenkeel reads them, whatever another controller would make of them.
-    rule.has_unknown_reach &= was_guarded || id.kind != Kind::Ingress || rule.matches.is_empty();
+    // A policy is about a path as Evenkeel reads it, unless its author may mean it as a pattern.
+    rule.has_unknown_reach &=
+        was_guarded || id.kind != Kind::Ingress || rule.matches.iter().all(|matched| has_pattern_marks(&matched.path));
     if let Some(options) =
         rule.policy.as_mut().and_then(|policy| policy.options.as_mut()).filter(|it| it.origin.namespace.is_empty())
     {
