@@ -58,3 +58,36 @@ async fn gateway_api_is_served_at_whichever_version_the_cluster_has() {
     system.proxy().until("the grant is honoured", |config| config.backends.len() == 2).await;
     system.until("the Gateway has a status", &objects[1], |it| condition(it, "Programmed")["status"] == "True").await;
 }
+
+#[tokio::test]
+async fn a_route_policy_closes_its_target_until_its_secret_comes_and_says_so() {
+    let mut system = Installation::start().await;
+    let policy = route_policy("shop/guard", ("Ingress", "web"), json!({"basicAuth": {"secretName": "users"}}));
+    let accepted = |it: &Value| it["status"]["ancestors"][0]["conditions"][0].clone();
+    let is_closed = |config: &evenkeel_config::Config| {
+        proxy::host(config, "shop.test")
+            .is_some_and(|host| host.targets().all(|it| it.action == evenkeel_config::Action::Refuse))
+    };
+    system.apply(std::slice::from_ref(&policy)).await;
+    let stored =
+        system.until("it is refused", &policy, |it| says(&accepted(it), "False", "no Secret shop/users")).await;
+    assert_eq!(
+        stored["status"]["ancestors"][0]["ancestorRef"],
+        json!({"group": "networking.k8s.io", "kind": "Ingress", "name": "web"})
+    );
+    system.proxy().until("the Ingress is closed", is_closed).await;
+
+    let users =
+        object("v1", "Secret", "shop/users").with("stringData/auth", json!("ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="));
+    system.apply(&[users]).await;
+    let stored = system.until("it is accepted", &policy, |it| accepted(it)["status"] == "True").await;
+    system.proxy().until("the Ingress is open", |config| !is_closed(config)).await;
+    system.proxy().clear_history();
+    system.restart().await;
+    system.roll_backend().await;
+    let is_guarded = |config: &evenkeel_config::Config| {
+        proxy::host(config, "shop.test").unwrap().targets().all(|it| it.is_guarded())
+    };
+    assert!(system.proxy().history().iter().all(|config| is_guarded(config) && !is_closed(config)));
+    assert_eq!(system.fetch(&policy).await["metadata"]["resourceVersion"], stored["metadata"]["resourceVersion"]);
+}

@@ -1,3 +1,5 @@
+use evenkeel_config::Config;
+use evenkeel_config::features::MissingFeatures;
 use evenkeel_e2e::certificates::Authority;
 use evenkeel_e2e::manifests::{
     config_map, gateway, gateway_api, http_route, layer_4_route, listener, listener_speaking, object, route_policy,
@@ -83,7 +85,7 @@ fn a_route_policy_says_how_it_fares_on_each_target() {
 }
 
 #[test]
-fn policies_and_sets_give_the_same_result_in_any_order_of_changes() {
+fn policies_sets_and_relays_give_the_same_result_in_any_order_and_in_a_form_for_older_proxies() {
     let authority = Authority::default();
     let frontend = json!({"default": {"validation": {"caCertificateRefs": [{"kind": "ConfigMap", "name": "ca"}]}}});
     let passthrough =
@@ -95,6 +97,9 @@ fn policies_and_sets_give_the_same_result_in_any_order_of_changes() {
             .with("spec/tls", json!({"frontend": frontend, "backend": {"clientCertificateRef": {"name": "client"}}})),
         gateway_api("ListenerSet", "a/more", json!({"parentRef": {"name": "edge"}, "listeners": [passthrough]})),
         layer_4_route("TLSRoute", "a/web", "a/more", "web").with("spec/parentRefs/0/kind", json!("ListenerSet")),
+        gateway("a/raw", &[listener_speaking("TCP", "tcp", 53), listener_speaking("UDP", "udp", 53)]),
+        layer_4_route("TCPRoute", "a/web", "a/raw", "web"),
+        layer_4_route("UDPRoute", "a/web", "a/raw", "web"),
         secret("a/tls", &authority.issue("g.test")),
         secret("a/client", &authority.issue_to_client("gateway")),
         config_map("a/ca", &[("ca.crt", &authority.pem())]),
@@ -109,6 +114,12 @@ fn policies_and_sets_give_the_same_result_in_any_order_of_changes() {
             json!({"errorPages": {"service": {"name": "web", "port": 80}, "statuses": [404]}}),
         ),
     ]);
+    let compiled = |objects: &[Value]| {
+        let gateways = crate::GatewayRules { ports: vec![53], udp_ports: vec![53], ..Default::default() };
+        let mut compiler = Compiler::new(Rules { gateways, ..Rules::default() }, Default::default());
+        compiler.put(objects);
+        compiler
+    };
     let (mut random, mut compiler, mut present) =
         (fastrand::Rng::with_seed(1), compiled(&pool[..1]), std::collections::BTreeMap::new());
     present.insert(id_of(&pool[0]), pool[0].clone());
@@ -127,5 +138,25 @@ fn policies_and_sets_give_the_same_result_in_any_order_of_changes() {
             (&fresh.config, &fresh.statuses, &fresh.verdicts),
             "{step}"
         );
+        // A proxy of the first release refuses a configuration with a word that it does not know.
+        let for_oldest = Config::default()
+            .changes_to(&fresh.config)
+            .into_iter()
+            .map(|change| MissingFeatures::new(&[]).adapt(change));
+        let text = serde_json::to_string(&Vec::from_iter(for_oldest)).unwrap();
+        for word in [
+            "Connection",
+            "Tcp",
+            "Udp",
+            "udp_port",
+            "mode",
+            "is_relayed",
+            "client_certificate",
+            "guards",
+            "options",
+            "regexes",
+        ] {
+            assert!(!text.contains(&format!("\"{word}")), "{step}: {word} in {text}");
+        }
     }
 }
