@@ -52,7 +52,7 @@ pub(crate) struct Attachment {
 pub(crate) struct AttachedListener {
     pub(crate) tenant: TenantId,
     pub(crate) over_tls: bool,
-    terms: Arc<ListenerTerms>,
+    pub(crate) terms: Arc<ListenerTerms>,
 }
 
 impl Attachment {

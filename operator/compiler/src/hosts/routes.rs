@@ -61,7 +61,7 @@ impl Merge<'_> {
                 }
                 continue;
             }
-            let whole = candidate.route.conditions.clone().filter(|_| is_guarded);
+            let whole = candidate.route.conditions.as_ref().filter(|_| is_guarded).cloned();
             if let Some(problem) = first_routes.narrow(&self.key.pattern, &served.id, &mut candidate) {
                 if whole.is_some() && problem.reason == Reason::RouteKindConflict {
                     // What it guards must not fall to another route.

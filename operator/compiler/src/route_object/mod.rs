@@ -158,7 +158,8 @@ impl RouteObject {
     /// Those of its listeners, each once.
     pub(crate) fn all_terms(&self) -> Vec<&ListenerTerms> {
         let mut all = Vec::new();
-        for (terms, _) in self.attached.iter().flat_map(|it| it.hosts.values()).flat_map(Attachment::by_terms) {
+        let listeners = self.attached.iter().flat_map(|it| it.hosts.values()).flat_map(|it| it.listeners.values());
+        for terms in listeners.map(|listener| &*listener.terms) {
             if !all.contains(&terms) {
                 all.push(terms);
             }
