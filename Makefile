@@ -4,7 +4,7 @@ SCRIPTS := .ci/run e2e/with-cluster e2e/node/root/usr/local/bin/entrypoint $(wil
 ENGINE ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo podman)
 IMAGE ?= localhost/evenkeel:$(shell sed -n 's/^appVersion: //p' charts/evenkeel/Chart.yaml)
 FUZZ_SECONDS ?= 180
-TEST_TOOLS := curl etcd h2load helm helm3 kube-apiserver nginx oauth2-proxy openssl postgresql prometheus
+TEST_TOOLS := curl etcd h2load helm helm3 kube-apiserver nginx oauth2-proxy openssl otlp-receiver postgresql prometheus
 LINT_TOOLS := actionlint cargo-deny go helm shellcheck
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
 
@@ -58,6 +58,7 @@ local-tests:
 # The cluster's network may have no uplink, so whatever fetches is outside it. The last release is built in the time
 # that the earlier tests leave idle, and the upgrade test waits for it.
 cluster-tests:
+	$(NEED) otlp-receiver
 	e2e/scripts/conformance crds
 	cargo test --locked --workspace --test cluster --no-run
 	nice -n 19 e2e/scripts/released build & other=$$!; \
@@ -75,7 +76,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test cluster -- -D warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --locked --no-default-features -- -D warnings
-	for module in conformance sign-in; do (cd e2e/$$module && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet) || exit; done
+	for module in conformance otlp-receiver sign-in; do (cd e2e/$$module && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet) || exit; done
 
 crds: ## Regenerate the chart's CRDs and the manual's references from the code
 	REWRITE_CRDS=1 cargo test --locked --workspace --test manifests --test reference

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use evenkeel_e2e::client::{Client, Protocol, assert_alive, tcp};
 use evenkeel_e2e::control_plane::{ControlPlane, POD_ADDRESS, Process, free_addresses};
-use evenkeel_e2e::manifests::{Edit, ingress, object, site};
+use evenkeel_e2e::manifests::{Edit, ingress, object, policy, site};
 use evenkeel_e2e::origin::Origin;
 use evenkeel_e2e::threads::{peak_memory, resident_memory};
 use evenkeel_e2e::{eventually, until};
@@ -24,6 +24,21 @@ const SAMPLES: usize = 300;
 const SIMULATED: usize = 500;
 const RELOADS: usize = 10_000;
 const IDLE_SPAN: Duration = Duration::from_secs(10);
+const COLUMNS: [&str; 6] = [
+    "Ingresses",
+    "New route p50 / p99 ms",
+    "CPU ms a change: operator / proxy",
+    "MiB: operator / proxy",
+    "Idle CPU: operator / proxy",
+    "Idle writes",
+];
+
+struct Row {
+    p99: f64,
+    /// Of a change, in both programs.
+    cost: f64,
+    memory: [f64; 2],
+}
 
 struct Installation {
     /// The operator, then the proxy.
@@ -39,16 +54,31 @@ struct Installation {
 
 pub(crate) async fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
     let mut system = Installation::start(lab).await?;
-    heading(&[
-        "Ingresses",
-        "New route p50 / p99 ms",
-        "CPU ms a change: operator / proxy",
-        "MiB: operator / proxy",
-        "Idle CPU: operator / proxy",
-        "Idle writes",
-    ]);
-    let mut costs = Vec::new();
-    for tenants in [100, 1000] {
+    heading(&COLUMNS);
+    let (small, medium) =
+        (Row::measure(&mut system, 100, report).await?, Row::measure(&mut system, 1000, report).await?);
+    let [operator, proxy] = medium.memory;
+    report.target(
+        operator <= 100.0 && proxy <= 30.0,
+        format!("the operator holds {operator:.0} MiB and the proxy {proxy:.0}"),
+    );
+    report.target(medium.p99 <= 50.0, format!("a new route serves in {:.1} ms at p99", medium.p99));
+    let costs = [small.cost, medium.cost];
+    report.target(costs[1] <= 1.5 * costs[0], format!("the cost of a change grows with the routes: {costs:.2?} ms"));
+    reload_many_times(&mut system, report).await?;
+    feed_many_proxies(&mut system).await?;
+
+    heading(&COLUMNS);
+    let large = Row::measure(&mut system, 10_000, report).await?;
+    report.target(
+        large.memory.iter().zip(medium.memory).all(|(large, medium)| *large <= 10.0 * medium),
+        format!("memory grows faster than the routes: from {:.0?} to {:.0?} MiB", medium.memory, large.memory),
+    );
+    Ok(())
+}
+
+impl Row {
+    async fn measure(system: &mut Installation, tenants: usize, report: &mut Report) -> Result<Self> {
         system.grow(tenants).await?;
         let (writes, idle) = system.rest().await?;
         let (before, mut times) = (system.cpu_times()?, Vec::new());
@@ -64,30 +94,25 @@ pub(crate) async fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
         let cost =
             [0, 1].map(|program| (after[program] - before[program]).as_secs_f64() * 1000.0 / (2 * SAMPLES) as f64);
         times.sort_by(f64::total_cmp);
-        let ([p50, p99], [operator, proxy]) =
+        let ([p50, p99], memory) =
             ([50, 99].map(|percent| times[SAMPLES * percent / 100]), system.memory(resident_memory));
         println!(
-            "| {} | {p50:.1} / {p99:.1} | {:.2} / {:.2} | {operator:.0} / {proxy:.0} | {:.2}% / {:.2}% | {writes} |",
+            "| {} | {p50:.1} / {p99:.1} | {:.2} / {:.2} | {:.0} / {:.0} | {:.2}% / {:.2}% | {writes} |",
             tenants * ROUTES_EACH,
             cost[0],
             cost[1],
+            memory[0],
+            memory[1],
             idle[0] * 100.0,
             idle[1] * 100.0,
         );
-        report.target(p50 <= 10.0 && p99 <= 50.0, format!("a new route serves in {p50:.1} ms, and {p99:.1} ms at p99"));
-        report.target(
-            operator <= 100.0 && proxy <= 30.0,
-            format!("the operator holds {operator:.0} MiB and the proxy {proxy:.0}"),
-        );
+        report.target(p50 <= 10.0, format!("among {tenants} tenants, a new route serves in {p50:.1} ms"));
         report.target(
             writes == 0.0 && idle.iter().all(|share| *share < 0.01),
-            format!("at rest: {writes} writes, CPU {idle:?}"),
+            format!("{tenants} tenants at rest: {writes} writes, CPU {idle:?}"),
         );
-        costs.push(cost[0] + cost[1]);
+        Ok(Self { p99, cost: cost[0] + cost[1], memory })
     }
-    report.target(costs[1] <= 1.5 * costs[0], format!("the cost of a change grows with the routes: {costs:.2?} ms"));
-    reload_many_times(&mut system, report).await?;
-    feed_many_proxies(&mut system).await
 }
 
 async fn reload_many_times(system: &mut Installation, report: &mut Report) -> Result<()> {
@@ -144,6 +169,10 @@ async fn feed_many_proxies(system: &mut Installation) -> Result<()> {
     ]);
     let (change, peak) = (crate::report::median(times), system.memory(peak_memory)[0]);
     println!("| {SIMULATED} | {:.1} | {:.1} | {change:.0} | {peak:.0} |", loaded.as_secs_f64(), cpu.as_secs_f64());
+    for number in 1..=SIMULATED {
+        let pod = object("v1", "Pod", &format!("system/proxy-{number}"));
+        system.plane.send("DELETE", &pod, "", json!({"gracePeriodSeconds": 0})).await?;
+    }
     Ok(())
 }
 
@@ -170,12 +199,15 @@ impl Installation {
             &published,
             &object("networking.k8s.io/v1", "IngressClass", "evenkeel")
                 .with("spec/controller", json!("evenkeel.io/controller")),
+            &policy("default", json!({"limits": {"requestsPerSecond": 100_000, "connections": 1000}})),
         ] {
             plane.apply(object).await?;
         }
         let (directory, [http, stream, metrics]) = (plane.directory.path().to_owned(), free_addresses()?);
         let options = format!(
-            "operator --namespace system --pod-name bench --stream-port {} --metrics-port {}",
+            r#"operator --namespace system --pod-name bench --ingress-class evenkeel --tracing-endpoint http://{}
+               --namespace-selector {{"matchLabels":{{"edge":"public"}}}} --stream-port {} --metrics-port {}"#,
+            origin.address,
             stream.port(),
             metrics.port()
         );
@@ -200,8 +232,10 @@ impl Installation {
             let name = format!("t{tenant}");
             let more = (1..ROUTES_EACH)
                 .map(|route| ingress(&format!("{name}/web-{route}"), &format!("{route}.{name}.test"), &[("/", "web")]));
-            for object in
-                [object("v1", "Namespace", &name)].into_iter().chain(site(&name, self.origin.address)).chain(more)
+            let namespace = object("v1", "Namespace", &name).with("metadata/labels/edge", json!("public"));
+            let tuning = json!({"namespaces": [name], "budget": {"weight": 200}, "enforcement": "DryRun"});
+            let own_policy = (tenant % 10 == 0).then(|| policy(&name, tuning));
+            for object in [namespace].into_iter().chain(own_policy).chain(site(&name, self.origin.address)).chain(more)
             {
                 self.plane.apply(&object).await?;
             }
@@ -213,12 +247,13 @@ impl Installation {
     /// Waits for the statuses to be written. Then gives the writes, and each program's share of a core, while idle.
     async fn rest(&mut self) -> Result<(f64, [f64; 2])> {
         let mut writes = -1.0;
-        until("the writes stop", async || {
-            sleep(Duration::from_secs(2)).await;
-            let now = self.plane.writes().await.expect("the API server's metrics");
-            std::mem::replace(&mut writes, now) == now
-        })
-        .await;
+        for waited in 0.. {
+            ensure!(waited < 600, "the writes do not stop");
+            sleep(Duration::from_secs(3)).await;
+            if std::mem::replace(&mut writes, self.plane.writes().await?) == writes {
+                break;
+            }
+        }
         let before = self.cpu_times()?;
         sleep(IDLE_SPAN).await;
         let after = self.cpu_times()?;

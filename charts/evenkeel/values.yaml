@@ -14,6 +14,15 @@ logLevel: info
 # text or json.
 logFormat: text
 
+# It serves the IngressClasses and GatewayClasses that name this. Each install in a cluster needs one of its own, such
+# as evenkeel.io/internal. It cannot be changed in an upgrade.
+controllerName: evenkeel.io/controller
+# The namespaces that may use this install, such as {matchLabels: {edge: public}}. Empty means all of them.
+namespaceSelector: {}
+crds:
+  # Switch this off in all installs of a cluster but one.
+  enabled: true
+
 ingressClass:
   # Empty means the same start as the other objects' names: evenkeel, for a release of that name.
   name: ""
@@ -100,7 +109,7 @@ gateway:
     # How many of those one tenant's Gateways may have.
     portsPerTenant: 32
 
-# A change to the next seven reaches the proxies without restarting them.
+# A change from here to `proxy` reaches the proxies without restarting them.
 
 # NAMESPACE/NAME of the TLS Secret for hosts that have none of their own. Empty means a self-signed certificate.
 defaultCertificate: ""
@@ -116,6 +125,10 @@ allowExternalNames: false
 accessLog: false
 # Count traffic for each Ingress and route too, with its namespace and name as labels.
 routeMetrics: false
+tracing:
+  # An OTLP receiver for spans, such as http://collector.monitoring:4318 or grpc://collector.monitoring:4317. Empty
+  # switches tracing off. TenantPolicies say which requests are sampled.
+  endpoint: ""
 # Removed for every tenant. Letter case does not matter, `_` equals `-`, and a trailing * matches a prefix.
 headers:
   stripRequest: []

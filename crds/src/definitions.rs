@@ -1,21 +1,22 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
 use kube::CustomResourceExt;
 
-use crate::{HostnameClaimSet, OperatorStatus, RoutePolicy, TenantPolicy, TimeoutProfile};
+use crate::{AppliedTenantPolicy, HostnameClaimSet, OperatorStatus, RoutePolicy, TenantPolicy, TimeoutProfile};
 
 /// The CRDs as the chart installs them.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    let mut policies = TenantPolicy::crd();
-    // Programs that use this crate rely on the types of `TenantPolicy`'s own spec and status, which lack later fields.
+    // Programs that use this crate rely on the types of these two's own spec and status, which lack later fields.
+    let (mut policies, mut profiles) = (TenantPolicy::crd(), TimeoutProfile::crd());
     let mut extended = extended::TenantPolicy::crd();
-    for part in ["spec", "status"] {
-        field(schema_of(&mut policies), part).properties = field(schema_of(&mut extended), part).properties.take();
-    }
-    field(schema_of(&mut policies), "status").description =
-        field(schema_of(&mut extended), "status").description.take();
+    field(schema_of(&mut policies), "spec").properties = field(schema_of(&mut extended), "spec").properties.take();
+    *field(schema_of(&mut policies), "status") = field(schema_of(&mut extended), "status").clone();
+    *field(schema_of(&mut profiles), "status") =
+        field(schema_of(&mut extended::TimeoutProfile::crd()), "status").clone();
+    // Only the operator writes it, so its status needs no call of its own.
+    let mut applied = AppliedTenantPolicy::crd();
+    applied.spec.versions[0].subresources = None;
 
-    let mut all =
-        vec![policies, TimeoutProfile::crd(), RoutePolicy::crd(), OperatorStatus::crd(), HostnameClaimSet::crd()];
+    let mut all = vec![policies, profiles, RoutePolicy::crd(), applied, OperatorStatus::crd(), HostnameClaimSet::crd()];
     for definition in &mut all {
         // A spec whose fields are all optional is optional too.
         let schema = schema_of(definition);
@@ -35,12 +36,12 @@ fn field<'a>(schema: &'a mut JSONSchemaProps, name: &str) -> &'a mut JSONSchemaP
     schema.properties.as_mut().and_then(|fields| fields.get_mut(name)).expect("the derive writes this field")
 }
 
-/// Only for its schema.
+/// Only for their schemas.
 mod extended {
     use schemars::JsonSchema;
     use serde::{Deserialize, Serialize};
 
-    use crate::{FullTenantPolicySpec, TenantPolicyStatus};
+    use crate::{FullTenantPolicySpec, SharedStatus, TenantPolicyStatus};
 
     #[derive(kube::CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
     #[kube(group = "evenkeel.io", version = "v1alpha1", kind = "TenantPolicy", status = "TenantPolicyStatus")]
@@ -48,4 +49,8 @@ mod extended {
         #[serde(flatten)]
         full: FullTenantPolicySpec,
     }
+
+    #[derive(kube::CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(group = "evenkeel.io", version = "v1alpha1", kind = "TimeoutProfile", status = "SharedStatus")]
+    pub(super) struct ProfileSpec {}
 }

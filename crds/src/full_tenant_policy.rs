@@ -5,7 +5,7 @@ use std::ops::Deref;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bounded, ByteCount, TenantPolicySpec};
+use crate::{Bounded, ByteCount, Percent, TenantPolicySpec};
 
 type Count = Bounded<0, 1_000_000_000>;
 
@@ -21,6 +21,53 @@ pub struct FullTenantPolicySpec {
     /// 0 means no bound.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota: Option<Quota>,
+    /// What the tenant may use of all nodes together. They share it by demand. 0 means no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
+    /// Enforce or DryRun. With DryRun, whatever is over limits, limitsPerNode or requestBody.max, or against
+    /// otherHostnames, is counted and shown, and is served all the same. Built in: Enforce.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enforcement: Option<Enforcement>,
+    /// Which of the tenant's requests get a span, where the chart sets tracing.endpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracing: Option<Tracing>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Limits {
+    /// Open client connections. One more is answered with 429 and closed, or over TLS just closed. Built in: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<Count>,
+    /// Requests each second. Those past it are answered with 429. Built in: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests_per_second: Option<Count>,
+    /// Bytes of bodies and tunnels each second, in each direction, such as 100Mi. They are paced, not dropped.
+    /// Built in: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_per_second: Option<ByteCount>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Enforcement {
+    #[default]
+    Enforce,
+    DryRun,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Tracing {
+    /// How many in a hundred requests get one, such as 0.5. With 0 none does, whatever its caller says. Built in: 100.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_percent: Option<Percent>,
+    /// Whether a request that comes with a traceparent header is sampled as that says, and not by samplePercent.
+    /// Built in: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follow_caller: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -37,7 +37,8 @@ pub struct OperatorStatusSpec {}
 #[non_exhaustive]
 pub struct OperatorReport {
     /// Synced: every watch is up to date. Writing: its other calls to the API server work. Authorized: its ClusterRole
-    /// has all that it needs. Compatible: every proxy has the features that are in use.
+    /// has all that it needs. Compatible: every proxy has the features that are in use. Accepted: no other install has
+    /// its controller name.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,

@@ -54,7 +54,8 @@ impl NamespaceSelector {
             && self.requirements().all(|requirement| requirement.is_met(labels.get(&requirement.key)))
     }
 
-    pub(crate) fn validate(&self) -> Result<(), &'static str> {
+    /// The schema's rules that parsing alone does not check.
+    pub fn validate(&self) -> Result<(), &'static str> {
         if self.match_labels.iter().flatten().count() + self.requirements().count() == 0 {
             return Err(NOT_EMPTY);
         }

@@ -23,7 +23,9 @@ const PRIORITY_RULE: &str = "must be a whole number from -2147483648 to 21474836
     status = "Status",
     doc = "A TenantPolicy joins namespaces into one tenant and sets its share of each proxy. A namespace that no \
            policy selects is a tenant of its own, tuned by the policy named `default`.",
-    printcolumn(name = "Weight", type_ = "integer", json_path = ".spec.budget.weight"),
+    printcolumn(name = "Namespaces", type_ = "string", json_path = ".status.namespaceSummary"),
+    printcolumn(name = "Weight", type_ = "integer", json_path = ".status.weight"),
+    printcolumn(name = "Limits", type_ = "string", json_path = ".status.limits"),
     printcolumn(name = "Profile", type_ = "string", json_path = ".spec.timeoutProfile"),
     printcolumn(name = "Accepted", type_ = "string", json_path = ".status.conditions[?(@.type=='Accepted')].status"),
     printcolumn(
@@ -41,7 +43,6 @@ const PRIORITY_RULE: &str = "must be a whole number from -2147483648 to 21474836
         type_ = "string",
         json_path = ".status.conditions[?(@.type=='Programmed')].status"
     ),
-    printcolumn(name = "Namespaces", type_ = "integer", json_path = ".status.namespaceCount", priority = 1),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]

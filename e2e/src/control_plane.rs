@@ -19,7 +19,8 @@ use crate::origin::full;
 
 /// An API server takes no loopback address as an endpoint, so `scripts/bench` adds this one to its own network.
 pub const POD_ADDRESS: &str = "192.0.2.1";
-const CRDS: [(&str, &str); 5] = [
+const CRDS: [(&str, &str); 6] = [
+    ("appliedtenantpolicies", include_str!("../../charts/evenkeel/files/appliedtenantpolicies.yaml")),
     ("hostnameclaimsets", include_str!("../../charts/evenkeel/files/hostnameclaimsets.yaml")),
     ("operatorstatuses", include_str!("../../charts/evenkeel/files/operatorstatuses.yaml")),
     ("routepolicies", include_str!("../../charts/evenkeel/files/routepolicies.yaml")),
@@ -130,20 +131,29 @@ impl ControlPlane {
 
     /// A ready pod of the release `evenkeel` in `system`, which no kubelet runs. Returns its token.
     pub async fn add_proxy_pod(&mut self, number: usize) -> Result<String> {
+        self.add_pod_of(("system", "evenkeel"), number).await
+    }
+
+    /// The same for a namespace and a release.
+    pub async fn add_pod_of(&mut self, (namespace, release): (&str, &str), number: usize) -> Result<String> {
+        let proxy = format!("{release}-proxy");
         let spec = json!({
             "nodeName": format!("node-{number}"),
-            "serviceAccountName": "evenkeel-proxy",
+            "serviceAccountName": proxy,
             "containers": [{"name": "proxy", "image": "none"}],
         });
-        let pod = object("v1", "Pod", &format!("system/proxy-{number}"))
-            .with("metadata/labels", json!({"evenkeel.io/proxy": "evenkeel-proxy"}))
+        let pod = object("v1", "Pod", &format!("{namespace}/proxy-{number}"))
+            .with("metadata/labels", json!({"evenkeel.io/proxy": proxy}))
             .with("spec", spec);
         let stored = self.apply(&pod).await?;
         let ready = json!({"conditions": [{"type": "Ready", "status": "True"}], "hostIP": POD_ADDRESS, "hostIPs": [{"ip": POD_ADDRESS}]});
         self.send("PATCH", &pod, "/status", json!({"status": ready})).await?;
         let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": stored["metadata"]["name"], "uid": stored["metadata"]["uid"]});
-        self.token("system/evenkeel-proxy", json!({"audiences": ["evenkeel.io/operator"], "boundObjectRef": bound}))
-            .await
+        self.token(
+            &format!("{namespace}/{proxy}"),
+            json!({"audiences": ["evenkeel.io/operator"], "boundObjectRef": bound}),
+        )
+        .await
     }
 
     pub async fn token(&mut self, service_account: &str, spec: Value) -> Result<String> {

@@ -8,6 +8,7 @@ pub mod grpc;
 pub mod load;
 pub mod manifests;
 pub mod origin;
+pub mod otlp;
 pub mod pattern;
 pub mod raw;
 pub mod run;

@@ -38,6 +38,8 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 use crate::client::Socket;
 use crate::{grpc, pattern};
 
+const MAX_UNSENT: u32 = 64 << 10;
+
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
 
 pub struct Origin {
@@ -85,6 +87,8 @@ impl Origin {
                 tokio::select! { accepted = listener.accept() => accepted, _ = stopped.changed() => return }
             {
                 let _ = socket.set_nodelay(true);
+                // It shares a kernel with the proxy, whose room for sockets thousands of unread downloads would use up.
+                let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT);
                 let (state, tls, stopped) = (state.clone(), tls.clone(), stopped.clone());
                 tokio::spawn(async move {
                     let socket: Socket = match tls {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// Lowest first.
 const PROXY: &str = "sys net tenant body backend worker_config relay exchange server worker control";
-const CORE: &str = "pool work buffer direction name_set proxy_protocol head failure cause health retry peer forwarded \
+const CORE: &str = "pool work buffer direction rate cluster_limits name_set proxy_protocol head trace_context failure cause health retry peer forwarded \
     hop loops http1 http2 deadlines escape reply regexes variables features rules policy edit evaluation router decide relayed explain tests";
 
 fn sources(path: &Path) -> Vec<PathBuf> {

@@ -1,9 +1,9 @@
 //! The flags that set the rules for a whole installation.
 
-use evenkeel_compiler::decode::ObjectName;
-use evenkeel_compiler::{GatewayRules, NginxRules, Rules};
-use evenkeel_config::{Settings, StripLists};
-use evenkeel_crds::HeaderPattern;
+use evenkeel_compiler::decode::{CONTROLLER, ObjectName};
+use evenkeel_compiler::{GatewayRules, InstallRules, NginxRules, Rules};
+use evenkeel_config::{Collector, Settings, StripLists};
+use evenkeel_crds::{HeaderPattern, NamespaceSelector};
 use ipnet::IpNet;
 
 const HEADING: &str = "Rules for all tenants";
@@ -15,6 +15,12 @@ pub(crate) const NGINX_HEADING: &str = "Taking over from ingress-nginx";
 #[command(group = clap::ArgGroup::new("adopted").args(["nginx_classes", "nginx_without_class"]).multiple(true))]
 #[command(group = clap::ArgGroup::new("for-adopted").args(["nginx_config", "nginx_default_backend", "nginx_ssl_passthrough"]).multiple(true).requires("adopted"))]
 pub(crate) struct RuleFlags {
+    /// Serve the IngressClasses and GatewayClasses that name this controller.
+    #[arg(long, value_name = "NAME", default_value = CONTROLLER)]
+    controller_name: String,
+    /// Serve only the namespaces that this label selector matches, such as '{"matchLabels":{"edge":"public"}}'.
+    #[arg(long, value_name = "JSON", value_parser = selector)]
+    namespace_selector: Option<NamespaceSelector>,
     /// The TLS Secret for hosts that have none of their own.
     #[arg(long, value_name = "NAMESPACE/NAME")]
     default_certificate: Option<ObjectName>,
@@ -86,9 +92,16 @@ pub(crate) struct TrafficFlags {
     /// Count traffic for each Ingress and route too, with its namespace and name as labels.
     #[arg(long)]
     route_metrics: bool,
+    /// Send spans to this OTLP receiver: http://HOST:PORT, or grpc://HOST:PORT.
+    #[arg(long, value_name = "URL")]
+    tracing_endpoint: Option<Collector>,
 }
 
 impl RuleFlags {
+    pub(crate) fn controller_name(&self) -> &str {
+        &self.controller_name
+    }
+
     pub(crate) fn rules(&self) -> Rules {
         let strip = StripLists { request: texts(&self.strip_request), response: Vec::new() };
         Rules {
@@ -101,6 +114,11 @@ impl RuleFlags {
                 ..GatewayRules::default()
             },
             nginx: self.nginx.rules(),
+            install: InstallRules {
+                controller: self.controller_name().into(),
+                identity: None,
+                namespaces: self.namespace_selector.clone(),
+            },
             ..Rules::default()
         }
     }
@@ -128,8 +146,22 @@ impl TrafficFlags {
         rules.settings.trusted_headers.clone_from(&self.trusted_headers);
         rules.settings.proxy_protocol = self.proxy_protocol;
         rules.settings.access_log = self.access_log;
+        rules.settings.collector.clone_from(&self.tracing_endpoint);
         rules.route_metrics = self.route_metrics;
         rules
+    }
+}
+
+fn selector(json: &str) -> Result<NamespaceSelector, String> {
+    // A misspelled field would widen it.
+    let mut unknown = None;
+    let parsed = serde_ignored::deserialize(&mut serde_json::Deserializer::from_str(json), |path| {
+        unknown = Some(path.to_string())
+    });
+    let selector: NamespaceSelector = parsed.map_err(|error| error.to_string())?;
+    match unknown {
+        Some(field) => Err(format!("{field}: unknown field")),
+        None => selector.validate().map(|()| selector).map_err(str::to_owned),
     }
 }
 

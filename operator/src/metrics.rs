@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use evenkeel_compiler::decode::Reason;
+use evenkeel_config::Name;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -15,6 +17,9 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     errors: Counter::default(),
     propagation: Histogram::new(exponential_buckets(0.001, 2.0, 16)),
     refused_routes: Family::default(),
+    dry_run_routes: Gauge::default(),
+    namespaces: Family::default(),
+    tenants: Mutex::default(),
     serving: Gauge::default(),
     stale_watches: Family::default(),
 });
@@ -24,6 +29,10 @@ pub(crate) struct Metrics {
     pub(crate) errors: Counter,
     pub(crate) propagation: Histogram,
     refused_routes: Family<[(&'static str, String); 1], Gauge>,
+    dry_run_routes: Gauge,
+    namespaces: Family<[(&'static str, String); 2], Gauge>,
+    /// The labels in `namespaces`.
+    tenants: Mutex<BTreeMap<Name, Name>>,
     pub(crate) serving: Gauge,
     stale_watches: Family<[(&'static str, String); 1], Gauge>,
 }
@@ -37,6 +46,9 @@ impl Metrics {
         registry.register("operator_propagation_seconds", help, self.propagation.clone());
         let help = "Ingresses and routes that are not served in full, by reason";
         registry.register("refused_routes", help, self.refused_routes.clone());
+        let help = "Ingresses and routes that otherHostnames would refuse, were it enforced";
+        registry.register("dry_run_routes", help, self.dry_run_routes.clone());
+        registry.register("namespace_info", "The tenant of each namespace that has routes", self.namespaces.clone());
         registry
     }
 
@@ -56,14 +68,29 @@ impl Metrics {
         }
     }
 
+    pub(crate) fn set_tenant_of(&self, namespace: &Name, tenant: Option<&Name>) {
+        let labels = |tenant: &Name| [("namespace", namespace.to_string()), ("tenant", tenant.to_string())];
+        let mut tenants = self.tenants.lock();
+        if let Some(earlier) = tenants.remove(namespace) {
+            self.namespaces.remove(&labels(&earlier));
+        }
+        if let Some(tenant) = tenant {
+            tenants.insert(namespace.clone(), tenant.clone());
+            self.namespaces.get_or_create(&labels(tenant)).set(1);
+        }
+    }
+
     /// What only a leader can know.
     pub(crate) fn step_down(&self) {
         self.set_refused_routes(&BTreeMap::new());
         self.serving.set(0);
         self.stale_watches.clear();
+        self.namespaces.clear();
+        self.tenants.lock().clear();
     }
 
     pub(crate) fn set_refused_routes(&self, counts: &BTreeMap<Reason, i64>) {
+        self.dry_run_routes.set(*counts.get(&Reason::HostWouldBeRefused).unwrap_or(&0));
         for reason in Reason::REFUSALS {
             self.refused_routes
                 .get_or_create(&[("reason", reason.to_string())])

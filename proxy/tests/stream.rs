@@ -8,7 +8,7 @@ use std::sync::Arc;
 use evenkeel_config::features::FEATURES;
 use evenkeel_config::stream::{ALPN, Channel, FromOperator, FromProxy, OPERATOR_SERVER_NAME};
 use evenkeel_e2e::certificates::Authority;
-use evenkeel_e2e::client::get;
+use evenkeel_e2e::client::{Client, Protocol, get, tcp};
 use evenkeel_e2e::manifests::Edit;
 use evenkeel_e2e::origin::Origin;
 use evenkeel_e2e::{eventually, patiently, until};
@@ -288,4 +288,49 @@ async fn a_leader_that_goes_without_a_word_is_given_up_on_before_its_heartbeat_i
     let cause = pod.logged_after("no stream from the operator: ").await;
     assert!(cause.contains("os error 110"), "{cause}");
     pod.configure(&origin).await;
+}
+
+#[tokio::test]
+async fn a_proxy_reports_demand_keeps_to_its_share_and_closes_only_its_newest_connections() {
+    let (mut pod, origin) = (Pod::new().await, Origin::start("shop").await);
+    pod.restart();
+    let mut stream = pod.accept_offering(vec![ALPN.to_vec()]).await;
+    stream.receive::<Value>().await.unwrap();
+    for line in FROM_OPERATOR.replace("10.0.0.1:8080", &origin.address.to_string()).lines() {
+        let mut message: Value = serde_json::from_str(line).unwrap();
+        if let Some(tenant) = message.pointer_mut("/Change/Tenant/1") {
+            tenant["limits"] = json!(evenkeel_config::Limits::default());
+            tenant["cluster_limits"] = json!({"connections": 100, "requests_per_second": 1000, "bytes_per_second": 0});
+        }
+        stream.send(&message).await.unwrap();
+        if line.contains("Commit") {
+            break;
+        }
+    }
+    stream.receive::<Value>().await.unwrap();
+    let (http, mut clients) = (pod.http().await, Vec::new());
+    for _ in 0..5 {
+        let mut client = Client::over(tcp(http).await, "shop.test", Protocol::Http1).await;
+        assert_eq!(client.get("/").await.status(), 200);
+        clients.push(client);
+    }
+    let share = json!({"requests_per_second": 0.001, "connections": {"admit": 3, "keep": 3}});
+    stream.send(&json!({"Shares": {"policy/shop": share}})).await.unwrap();
+    let (mut requests, mut open) = (0, 0);
+    while (requests, open) != (5, 3) {
+        let usage = patiently(stream.receive::<Value>()).await.unwrap()["Usage"]["tenants"][0].take();
+        assert_eq!(usage[0], "policy/shop");
+        requests += usage[1]["demand"]["requests"].as_u64().unwrap();
+        open = usage[1]["demand"]["open_connections"].as_u64().unwrap();
+    }
+
+    drop(stream);
+    pod.logged_after("no stream from the operator").await;
+    until("the newest are closed", async || clients[3..].iter().all(Client::is_closed)).await;
+    let mut statuses = Vec::new();
+    for client in &mut clients[..3] {
+        statuses.push(client.get("/").await.status());
+    }
+    assert_eq!(statuses, [200, 200, 429]);
+    assert!(get(http, "shop.test", "/").await.text().contains("too many connections"));
 }

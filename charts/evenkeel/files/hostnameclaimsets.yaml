@@ -14,7 +14,7 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A HostnameClaimSet is a copy of the claims on hostnames that outlasts the release and its namespace. The operator reads it when the claims ConfigMap is empty.
+        description: A HostnameClaimSet stores claims on hostnames, so that they outlast the release and its namespace. The first is a copy of the claims ConfigMap, which the operator reads when that is empty.
         properties:
           spec:
             description: The operator writes it.
@@ -22,6 +22,11 @@ spec:
               claims:
                 description: 'A line for each claim: the host, a space, and the namespace that has it.'
                 type: string
+              parts:
+                description: How many further sets hold the claims for which this one has no room. Their names end in .1, .2 and so on.
+                format: int32
+                nullable: true
+                type: integer
             required:
             - claims
             type: object

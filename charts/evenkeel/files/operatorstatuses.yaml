@@ -48,7 +48,8 @@ spec:
               conditions:
                 description: |-
                   Synced: every watch is up to date. Writing: its other calls to the API server work. Authorized: its ClusterRole
-                  has all that it needs. Compatible: every proxy has the features that are in use.
+                  has all that it needs. Compatible: every proxy has the features that are in use. Accepted: no other install has
+                  its controller name.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -16,9 +16,15 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .spec.budget.weight
+    - jsonPath: .status.namespaceSummary
+      name: Namespaces
+      type: string
+    - jsonPath: .status.weight
       name: Weight
       type: integer
+    - jsonPath: .status.limits
+      name: Limits
+      type: string
     - jsonPath: .spec.timeoutProfile
       name: Profile
       type: string
@@ -34,10 +40,6 @@ spec:
     - jsonPath: .status.conditions[?(@.type=='Programmed')].status
       name: Programmed
       type: string
-    - jsonPath: .status.namespaceCount
-      name: Namespaces
-      priority: 1
-      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -115,6 +117,16 @@ spec:
                     - message: must be a number of bytes such as 4096, 100Mi or 1.5G, with a unit of k, M, G, T, Ki, Mi, Gi or Ti or none
                       rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]{1,15}|[0-9]{1,6}([.][0-9]{1,3})?(k|M|G|T|Ki|Mi|Gi|Ti))$'')'
                 type: object
+              enforcement:
+                description: |-
+                  Enforce or DryRun. With DryRun, whatever is over limits, limitsPerNode or requestBody.max, or against
+                  otherHostnames, is counted and shown, and is served all the same. Built in: Enforce.
+                enum:
+                - Enforce
+                - DryRun
+                - null
+                nullable: true
+                type: string
               headers:
                 description: Headers and trailers to remove. These lists add to those of `default` and of the chart.
                 nullable: true
@@ -175,6 +187,35 @@ spec:
                 maxItems: 1024
                 nullable: true
                 type: array
+              limits:
+                description: What the tenant may use of all nodes together. They share it by demand. 0 means no limit.
+                nullable: true
+                properties:
+                  bytesPerSecond:
+                    description: |-
+                      Bytes of bodies and tunnels each second, in each direction, such as 100Mi. They are paced, not dropped.
+                      Built in: 0.
+                    maxLength: 15
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of bytes such as 4096, 100Mi or 1.5G, with a unit of k, M, G, T, Ki, Mi, Gi or Ti or none
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]{1,15}|[0-9]{1,6}([.][0-9]{1,3})?(k|M|G|T|Ki|Mi|Gi|Ti))$'')'
+                  connections:
+                    description: 'Open client connections. One more is answered with 429 and closed, or over TLS just closed. Built in: 0.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1000000000
+                      rule: self >= 0 && self <= 1000000000
+                  requestsPerSecond:
+                    description: 'Requests each second. Those past it are answered with 429. Built in: 0.'
+                    nullable: true
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: must be a whole number from 0 to 1000000000
+                      rule: self >= 0 && self <= 1000000000
+                type: object
               limitsPerNode:
                 description: What the tenant may use of each node, over all its workers. 0 means no limit but the fair share.
                 nullable: true
@@ -348,6 +389,24 @@ spec:
                 maxLength: 253
                 nullable: true
                 type: string
+              tracing:
+                description: Which of the tenant's requests get a span, where the chart sets tracing.endpoint.
+                nullable: true
+                properties:
+                  followCaller:
+                    description: |-
+                      Whether a request that comes with a traceparent header is sampled as that says, and not by samplePercent.
+                      Built in: true.
+                    nullable: true
+                    type: boolean
+                  samplePercent:
+                    description: 'How many in a hundred requests get one, such as 0.5. With 0 none does, whatever its caller says. Built in: 100.'
+                    nullable: true
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be a number from 0 to 100
+                      rule: self >= 0.0 && self <= 100.0
+                type: object
             type: object
           status:
             description: What the operator made of this policy, and how far it has spread.
@@ -393,11 +452,42 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              installs:
+                additionalProperties:
+                  properties:
+                    observedGeneration:
+                      description: The generation that these counts are of.
+                      format: int64
+                      type: integer
+                    programmed:
+                      description: Those of them that run that generation.
+                      format: int32
+                      type: integer
+                    ready:
+                      description: Its proxy pods that are Ready.
+                      format: int32
+                      type: integer
+                  required:
+                  - observedGeneration
+                  - programmed
+                  - ready
+                  type: object
+                description: In a cluster with several installs, each one's part of the Programmed condition, by its name.
+                nullable: true
+                type: object
+              limits:
+                description: The limits in force, in short.
+                nullable: true
+                type: string
               namespaceCount:
                 description: How many namespaces the tenant has.
                 format: int32
                 nullable: true
                 type: integer
+              namespaceSummary:
+                description: The first few of those namespaces, for `kubectl get`.
+                nullable: true
+                type: string
               namespaces:
                 description: The first 1024 of the namespaces that exist and are this tenant's.
                 items:
@@ -420,6 +510,11 @@ spec:
                 - programmed
                 - ready
                 type: object
+              weight:
+                description: The weight in force, which may be inherited.
+                format: int64
+                nullable: true
+                type: integer
             type: object
         title: TenantPolicy
         type: object

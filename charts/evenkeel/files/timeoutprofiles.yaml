@@ -164,6 +164,29 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              installs:
+                additionalProperties:
+                  properties:
+                    observedGeneration:
+                      description: The generation that these counts are of.
+                      format: int64
+                      type: integer
+                    programmed:
+                      description: Those of them that run that generation.
+                      format: int32
+                      type: integer
+                    ready:
+                      description: Its proxy pods that are Ready.
+                      format: int32
+                      type: integer
+                  required:
+                  - observedGeneration
+                  - programmed
+                  - ready
+                  type: object
+                description: In a cluster with several installs, each one's part of the Programmed condition, by its name.
+                nullable: true
+                type: object
               proxies:
                 description: The proxy pods behind the Programmed condition.
                 nullable: true

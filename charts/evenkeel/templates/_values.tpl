@@ -6,6 +6,10 @@ chart lacks has its default here too, and each template that reads one includes 
 image: {digest: ""}
 imagePullSecrets: []
 logFormat: text
+controllerName: evenkeel.io/controller
+namespaceSelector: {}
+crds: {enabled: true}
+tracing: {endpoint: ""}
 trustedHeaders: []
 ingressNginx:
   classes: []

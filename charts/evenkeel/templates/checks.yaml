@@ -5,6 +5,10 @@
 {{- if and .Values.trustedHeaders (not .Values.trustedCIDRs) }}{{ fail "trustedHeaders needs trustedCIDRs" }}{{ end }}
 {{- if and .Values.proxyProtocol (not .Values.trustedCIDRs) }}{{ fail "proxyProtocol needs trustedCIDRs" }}{{ end }}
 
+{{- range .Values.namespaceSelector.matchExpressions }}
+{{- if ne (has .operator (list "In" "NotIn")) (not (empty .values)) }}{{ fail "in namespaceSelector, In and NotIn need values, and Exists and DoesNotExist take none" }}{{ end }}
+{{- end }}
+
 {{- $ports := dict "ports.http" $proxy.ports.http "ports.https" $proxy.ports.https }}
 {{- range $name := list "healthAddress" "metricsAddress" }}
 {{- $_ := set $ports $name (include "evenkeel.portOf" (get $proxy $name)) }}

@@ -38,6 +38,13 @@ spec:
           args:
             - operator
             - --name-prefix={{ include "evenkeel.prefix" . }}
+            - --ingress-class={{ include "evenkeel.class" . }}
+            {{- if ne .Values.controllerName "evenkeel.io/controller" }}
+            - --controller-name={{ .Values.controllerName }}
+            {{- end }}
+            {{- if or .Values.namespaceSelector.matchLabels .Values.namespaceSelector.matchExpressions }}
+            - {{ printf "--namespace-selector=%s" (toJson .Values.namespaceSelector) | quote }}
+            {{- end }}
             {{- if ne (include "evenkeel.publicHttp" .) "80" }}
             - --http-port={{ include "evenkeel.publicHttp" . }}
             {{- end }}
@@ -135,6 +142,9 @@ spec:
             {{- end }}
             {{- if .Values.routeMetrics }}
             - --route-metrics
+            {{- end }}
+            {{- with .Values.tracing.endpoint }}
+            - {{ printf "--tracing-endpoint=%s" . | quote }}
             {{- end }}
             {{- range .Values.headers.stripRequest }}
             - --strip-request-header={{ . }}

@@ -20,10 +20,10 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
   - {apiGroups: [evenkeel.io], resources: [routepolicies, tenantpolicies, timeoutprofiles], verbs: [list, watch]}
   - {apiGroups: [evenkeel.io], resources: [routepolicies/status, tenantpolicies/status, timeoutprofiles/status], verbs: [patch]}
-  - apiGroups: [evenkeel.io]
-    resources: [hostnameclaimsets, operatorstatuses]
-    resourceNames: [{{ $prefix }}]
-    verbs: [create, get, patch]
+  # It makes as many of these as its claims need, so they cannot be named here.
+  - {apiGroups: [evenkeel.io], resources: [hostnameclaimsets], verbs: [create, get, patch]}
+  - {apiGroups: [evenkeel.io], resources: [appliedtenantpolicies], resourceNames: [{{ $prefix }}], verbs: [create, delete, list, patch, watch]}
+  - {apiGroups: [evenkeel.io], resources: [operatorstatuses], resourceNames: [{{ $prefix }}], verbs: [create, get, patch]}
   - {apiGroups: [evenkeel.io], resources: [operatorstatuses/status], resourceNames: [{{ $prefix }}], verbs: [patch]}
   - apiGroups: [gateway.networking.k8s.io]
     resources:

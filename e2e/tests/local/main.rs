@@ -9,6 +9,7 @@ mod cache_rules;
 mod cache_storage;
 mod configuration;
 mod costs;
+mod dry_run;
 mod early_answers;
 mod fidelity;
 mod files;
@@ -38,6 +39,7 @@ mod shared_connections;
 mod shortage;
 mod timeouts;
 mod tls;
+mod tracing;
 mod workers;
 
 use std::net::SocketAddr;

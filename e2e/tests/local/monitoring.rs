@@ -80,7 +80,8 @@ async fn the_access_log_has_a_line_of_json_for_each_request_with_client_text_esc
     silent.get("b.test", "/").await;
     let run = logging_to(file.reopen().unwrap(), &origin, &["--access-log"]).await;
     let agent = [&b"\"},\t\xc2\x9b31m\xff"[..], &[b'x'; 1000]].concat();
-    let head = b"POST /a%0Ab?secret HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\nContent-Length: 2\r\nUser-Agent: ";
+    let head = b"POST /a%0Ab?secret HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\nContent-Length: 2\r\n\
+        traceparent: 00-0123456789abcdef0123456789abcdef-00000000000000ff-01\r\nUser-Agent: ";
     let answer = raw::exchange(run.http, [&head[..], &agent, b"\r\n\r\nhi"].concat()).await;
     run.connect("nobody.test", Protocol::Http2).await.get("/").await;
 
@@ -101,6 +102,12 @@ async fn the_access_log_has_a_line_of_json_for_each_request_with_client_text_esc
     );
     assert_eq!(lines[0]["user_agent"], format!("\"}},%09%C2%9B31m%FF{}", "x".repeat(246)));
     assert!(answer.contains(lines[0]["request_id"].as_str().unwrap()));
+    assert_eq!(lines[1]["request_id"].as_str().map(str::len), Some(32));
+    assert_eq!(
+        [&lines[0]["trace_id"], &lines[1]["trace_id"]],
+        [&json!("0123456789abcdef0123456789abcdef"), &Value::Null]
+    );
+    assert!(lines[0]["backend_seconds"].as_f64().is_some_and(|it| it > 0.0) && lines[1]["backend_seconds"].is_null());
 }
 
 #[tokio::test]

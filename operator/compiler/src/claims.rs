@@ -17,11 +17,15 @@ pub(crate) struct Claimer {
     pub(crate) tenant: TenantId,
     /// Whether its tenant may route names that it was not granted.
     pub(crate) may_claim: bool,
+    /// It may only because `otherHostnames: Deny` is not enforced.
+    pub(crate) claims_in_dry_run: bool,
 }
 
 impl Claimer {
     pub(crate) fn of(namespace: &Name, tenancy: &Tenancy, tuning: &Tuning<'_>) -> Self {
         let tenant = tenancy.tenant_of(namespace);
-        Self { namespace: namespace.clone(), may_claim: tuning.may_claim(&tenant), tenant }
+        let (is_denied, is_dry_run) = (tuning.denies_other_hostnames(&tenant), tuning.is_dry_run(&tenant));
+        let claims_in_dry_run = is_denied && is_dry_run;
+        Self { namespace: namespace.clone(), may_claim: !is_denied || is_dry_run, claims_in_dry_run, tenant }
     }
 }

@@ -102,6 +102,13 @@ impl Grants {
         ApplicableGrants(levels)
     }
 
+    /// Each with its path prefix, unless it is of the whole name.
+    pub(crate) fn won_by(&self, policy: &Name, spec: &FullTenantPolicySpec) -> Vec<(HostPattern, Option<String>)> {
+        let won =
+            requests_of(policy, spec).into_iter().filter(|(pattern, it)| self.winners(pattern).any(|won| won == it));
+        won.map(|(pattern, request)| (pattern, Some(request.prefix).filter(|prefix| !prefix.is_empty()))).collect()
+    }
+
     pub(crate) fn conflict_of(&self, policy: &Name, spec: &FullTenantPolicySpec) -> Option<Problem> {
         let lost = requests_of(policy, spec).into_iter().filter_map(|(pattern, request)| {
             let winner = self.winners(&pattern).find(|winner| winner.prefix == request.prefix)?;

@@ -20,7 +20,9 @@ impl Compiler {
             sites.into_iter().find(|site| site.tenant == tenant.name())
         };
         let (Merged { host, rejections, canary_backends }, claim) = self.merge(&key, &original);
-        self.stale.claims |= replace(&mut self.claims, &key, claim.clone()) != claim;
+        if replace(&mut self.claims, &key, claim.clone()) != claim {
+            self.stale.claims.insert(key.clone());
+        }
         self.stale.verdicts.extend(rejections.keys().cloned());
         let old = replace(&mut self.rejections, &key, Some(rejections).filter(|rejections| !rejections.is_empty()));
         self.stale.verdicts.extend(old.into_iter().flat_map(Rejections::into_keys));

@@ -36,7 +36,14 @@ impl Compiler {
             Kind::TenantPolicy => self.set_policy(&name.name, as_a!(TenantPolicy)),
             Kind::TimeoutProfile => self.set_profile(&name.name, as_a!(TimeoutProfile)),
             Kind::Namespace => {
+                let is_refused =
+                    |it: &Self| it.rules.install.refusal_of(&name.name, it.tenancy.known_labels_of(&name.name));
+                let before = is_refused(self);
                 self.tenancy.set_namespace(&name.name, as_a!(Namespace));
+                if is_refused(self) != before {
+                    self.touch_routes_in(&name.name, Kind::is_route);
+                    self.stale.gateways = true;
+                }
                 self.touch_routes_in(&name.name, Kind::is_gateway_api);
                 self.stale.gateways |= in_namespace(&self.gateways.sets, &name.name).next().is_some();
             }
@@ -46,6 +53,7 @@ impl Compiler {
                 let class = as_a!(IngressClass);
                 if replace(&mut self.classes, &name.name, class.clone()) != class {
                     self.touch_ingresses();
+                    self.follow_installs();
                 }
             }
             Kind::Service => {
@@ -94,8 +102,18 @@ impl Compiler {
 
     /// Whether routes are unserved for want of a class that the installation brings, as while it is removed or made.
     pub fn lacks_own_class(&self, gateway_classes: &[String]) -> bool {
-        !self.classes.values().any(|class| class.is_ours())
+        !self.is_serving()
+            || !self.classes.iter().any(|(name, class)| self.rules.install.has_class(name, class))
             || gateway_classes.iter().any(|class| self.gateways.awaits_class(class))
+    }
+
+    fn follow_installs(&mut self) {
+        let was_serving = self.is_serving();
+        self.installs = self.rules.install.installs_among(&self.classes);
+        if self.is_serving() != was_serving {
+            self.stale.gateways = true;
+            self.stale.verdicts.extend(self.gateways.classes.keys().map(|name| Kind::GatewayClass.cluster_id(name)));
+        }
     }
 
     pub(crate) fn touch_claims(&mut self) {
@@ -145,7 +163,10 @@ impl Compiler {
         }
         let uses_it = |tenant: &&TenantId| **name == *DEFAULT || *self.tuning().profile_of(tenant) == **name;
         let users: Vec<_> = self.routes_by.tenant.keys().filter(uses_it).cloned().collect();
-        self.stale.tenants.extend(users);
+        for tenant in users {
+            self.touch_reports_of(&tenant);
+            self.stale.tenants.insert(tenant);
+        }
         self.stale.profiles.insert(name.clone());
     }
 

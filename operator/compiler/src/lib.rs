@@ -17,18 +17,21 @@ mod host_changes;
 mod hosts;
 mod index;
 mod inputs;
+mod installs;
 pub mod nginx;
 mod origins;
 mod ownership;
 mod policies;
 mod port_maps;
 mod quota;
+mod reports;
 mod route_object;
 mod route_policies;
 mod routing;
 mod rules;
 mod status;
 mod tenancy;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod tuning;
@@ -38,7 +41,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
 
-use evenkeel_config::{Change, Config, HostKey, HostPattern, Name, Profile};
+use evenkeel_config::{Change, Config, HostKey, HostPattern, Name, Profile, Tenant};
 
 use self::admission::Admission;
 pub use self::ancestors::AncestorStatus;
@@ -50,6 +53,7 @@ pub use self::gateways::{GatewayRules, OwnAddress, OwnAddressRules, ServiceExtra
 use self::grants::Grants;
 use self::hosts::Rejections;
 use self::index::{Index, replace};
+pub use self::installs::{InstallIdentity, InstallRules, Installs};
 use self::nginx::ConfigSummary;
 use self::policies::Policies;
 use self::port_maps::PortMaps;
@@ -59,6 +63,7 @@ use self::routing::RoutesBy;
 pub use self::rules::{NginxRules, Rules};
 pub use self::status::{GatewayStatus, ListenerStatus, ObjectStatus, ParentStatus};
 use self::tenancy::{Tenancy, TenantId};
+pub use self::terms::{Term, Terms};
 use self::tuning::Tuning;
 pub use self::verdicts::MAX_PROBLEMS;
 use crate::decode::{Class, Kind, Labels, ObjectId, ObjectName, Problem, Reason, RoutePolicy, RouteSpec, Secret};
@@ -75,6 +80,7 @@ pub struct Compiler {
     services: Services,
     profiles: BTreeMap<Name, Arc<Profile>>,
     classes: BTreeMap<Name, Class>,
+    installs: Installs,
     secrets: BTreeMap<ObjectName, Secret>,
     config_maps: BTreeMap<ObjectName, Arc<Labels>>,
     /// ingress-nginx's is gone, and its last version is in use.
@@ -112,7 +118,9 @@ pub struct Compiled {
     pub verdicts: Vec<(ObjectId, Verdict)>,
     /// `None` for an object that is gone, or no longer ours.
     pub statuses: Vec<(ObjectId, Option<ObjectStatus>)>,
-    pub claims_changed: bool,
+    pub changed_claims: BTreeSet<HostKey>,
+    /// The namespaces whose [report](Compiler::report_on) may differ.
+    pub changed_reports: BTreeSet<Name>,
     /// Secrets and ConfigMaps, each with whether any object names it now. No others need be read.
     pub named: Vec<(ObjectId, bool)>,
     /// All the Services of Gateways, whenever that may have changed.
@@ -126,7 +134,8 @@ struct Stale {
     grants: BTreeSet<HostPattern>,
     hosts: BTreeSet<HostKey>,
     /// They have changed since the last compilation was handed out.
-    claims: bool,
+    claims: BTreeSet<HostKey>,
+    reports: BTreeSet<Name>,
     backends: BTreeSet<BackendId>,
     secrets: BTreeSet<ObjectName>,
     /// Whether anything names them.
@@ -156,6 +165,15 @@ impl Compiler {
 
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    pub fn installs(&self) -> &Installs {
+        &self.installs
+    }
+
+    /// Unless another install has its controller name.
+    pub fn is_serving(&self) -> bool {
+        self.installs.rival_class.is_none()
     }
 
     pub fn compile(&mut self) -> Compiled {
@@ -209,7 +227,8 @@ impl Compiler {
         }
         verdicts.reverse();
         let own_addresses = moves_gateways.then(|| self.gateways.own_addresses.clone());
-        Compiled { changes, verdicts, statuses, claims_changed: take(&mut self.stale.claims), named, own_addresses }
+        let (changed_claims, changed_reports) = (take(&mut self.stale.claims), take(&mut self.stale.reports));
+        Compiled { changes, verdicts, statuses, changed_claims, changed_reports, named, own_addresses }
     }
 
     /// Only a changed wildcard costs a pass over all hosts.
@@ -220,8 +239,10 @@ impl Compiler {
                 |host: &&HostKey| grants::covering(&host.pattern).iter().any(|pattern| changed.contains(pattern));
             self.stale.hosts.extend(self.routes_by.host.keys().filter(is_under).cloned());
         }
-        let requesters = changed.iter().flat_map(|pattern| self.grants.requesters(pattern));
-        self.stale.verdicts.extend(requesters.map(|policy| Kind::TenantPolicy.cluster_id(policy)));
+        for policy in BTreeSet::from_iter(changed.iter().flat_map(|pattern| self.grants.requesters(pattern)).cloned()) {
+            self.stale.verdicts.insert(Kind::TenantPolicy.cluster_id(&policy));
+            self.touch_reports_of(&TenantId::Policy(policy));
+        }
         for pattern in changed {
             let elsewhere = self
                 .gateways
@@ -239,7 +260,15 @@ impl Compiler {
 
     fn compile_tenant(&self, tenant: &TenantId) -> Change {
         let is_used = self.routes_by.tenant.contains(tenant);
-        Change::Tenant(tenant.name(), is_used.then(|| Arc::new(self.tuning().tenant(tenant))))
+        Change::Tenant(tenant.name(), is_used.then(|| Arc::new(self.tenant_config(tenant))))
+    }
+
+    fn tenant_config(&self, tenant: &TenantId) -> Tenant {
+        let mut config = self.tuning().tenant(tenant);
+        if self.rules.settings.collector.is_some() {
+            config.sampling = self.tuning().sampling(tenant);
+        }
+        config
     }
 
     fn compile_profile(&self, name: Name) -> Change {

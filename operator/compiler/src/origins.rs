@@ -1,12 +1,11 @@
 //! From the names in a configuration back to what they were made from.
 
 use evenkeel_config::Name;
-use evenkeel_crds::DEFAULT;
 
 use crate::decode::{ObjectId, ObjectName, Port};
 use crate::route_object::RouteObject;
 use crate::tenancy::TenantId;
-use crate::{Compiler, Quota};
+use crate::{Compiler, Terms};
 
 /// Each of these is a search, which suits one question and not a loop.
 impl Compiler {
@@ -33,10 +32,8 @@ impl Compiler {
         if let TenantId::Policy(name) = self.tenancy.tenant_of(namespace) { Some(name) } else { None }
     }
 
-    pub fn quota_of(&self, tenant: &str) -> Quota {
-        // Only a policy's name matters to its terms.
-        let policy = self.policy_of(tenant).cloned().unwrap_or_else(|| DEFAULT.into());
-        self.tuning().quota(&TenantId::Policy(policy))
+    pub fn terms_named(&self, tenant: &str) -> Option<Terms<'_>> {
+        self.routes_by.tenant.keys().find(|id| *id.name() == *tenant).map(|id| self.terms_of(id.clone()))
     }
 
     /// `None` for a tenant that is a namespace with no policy.

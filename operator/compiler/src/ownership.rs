@@ -84,16 +84,29 @@ impl<'a> Ownership<'a> {
             (None, _) if served.attached.is_some() && self.guests.contains(&served.claimer.tenant) => None,
             (Some(grantee), _) => {
                 let path = if self.grants.grantee(b"") == Some(grantee) { "".into() } else { String::from_utf8_lossy(key) };
-                Some(Reason::HostTaken.because(format!("{pattern}{path} is not routed here, because it is granted to {}", grantee.name())))
+                let why = |grantee: &str| format!("{pattern}{path} is not routed here, because it is granted to {grantee}");
+                Some(Reason::HostTaken.because_of(&grantee.name(), why))
             }
-            (None, Some(claimant)) if served.claimer.may_claim => Some(Reason::HostTaken.because(format!(
-                "host {pattern} is not routed here, because {} already serves it", claimant.name(),
-            ))),
+            (None, Some(claimant)) if served.claimer.may_claim => {
+                let why = |claimant: &str| format!("host {pattern} is not routed here, because {claimant} already serves it");
+                Some(Reason::HostTaken.because_of(&claimant.name(), why))
+            }
             (None, _) => Some(Reason::HostNotAllowed.because(format!(
                 "a rule for {pattern} is not routed, because it is outside the hostnames of {}, whose otherHostnames is Deny",
                 served.claimer.tenant.name(),
             ))),
         }
+    }
+
+    /// What `otherHostnames: Deny` would refuse it, were that not a dry run.
+    pub(crate) fn would_refuse(&self, served: &RouteObject, host: &HostKey) -> Option<Problem> {
+        let is_only_claimed = |key: &[u8]| self.grants.grantee(key).is_none() && self.refusal(served, key).is_none();
+        (served.claimer.claims_in_dry_run && served.keys_on(host).any(is_only_claimed)).then(|| {
+            let (pattern, tenant) = (self.pattern, served.claimer.tenant.name());
+            Reason::HostWouldBeRefused.because(format!(
+                "a rule for {pattern} is outside the hostnames of {tenant}, and is routed only because its enforcement is DryRun"
+            ))
+        })
     }
 
     pub(crate) fn owner(&self, key: &[u8]) -> Option<&TenantId> {

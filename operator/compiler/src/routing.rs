@@ -10,7 +10,7 @@ use crate::Compiler;
 use crate::admission::{Demand, Sizes};
 use crate::authorities::AuthorityStore;
 use crate::backends::BackendId;
-use crate::claims::Claimer;
+use crate::claims::{Claimer, Claims};
 use crate::decode::{Binding, Kind, ObjectId, ObjectName, PROFILE, annotation_field};
 use crate::gateways::{CLAIM_PREFIX, LayoutInputs, is_listeners_claim};
 use crate::index::{Index, in_namespace};
@@ -52,6 +52,8 @@ impl Compiler {
     pub(crate) fn lay_out_gateways(&mut self) -> Vec<Change> {
         let inputs = LayoutInputs {
             rules: &self.rules.gateways,
+            install: &self.rules.install,
+            is_serving: self.is_serving(),
             tenancy: &self.tenancy,
             tuning: Tuning { policies: &self.tenancy.policies, profiles: &self.profiles },
             grants: &self.grants,
@@ -68,17 +70,19 @@ impl Compiler {
         let first = HostKey { listener: CLAIM_PREFIX.into(), pattern: HostPattern::Any };
         let stored = self.claims.range(first..).take_while(|(key, _)| is_listeners_claim(key));
         if !self.holds_claims && !stored.eq(&self.gateways.claims) {
-            self.claims.retain(|key, _| !is_listeners_claim(key));
+            let mut earlier: Claims = self.claims.extract_if(.., |key, _| is_listeners_claim(key)).collect();
             self.claims.extend(self.gateways.claims.clone());
-            self.stale.claims = true;
+            let new = self.gateways.claims.iter().filter(|(key, holder)| earlier.remove(key).as_ref() != Some(holder));
+            self.stale.claims.extend(new.map(|(key, _)| key.clone()));
+            self.stale.claims.extend(earlier.into_keys());
         }
         self.gateways.changes_to(&self.config)
     }
 
     fn is_our_class(&self, class: &Option<Name>) -> bool {
         match class {
-            Some(name) => self.classes.get(name).is_some_and(|class| class.is_ours()),
-            None => self.classes.values().any(|class| class.is_ours() && class.is_default),
+            Some(name) => self.classes.get(name).is_some_and(|class| self.rules.install.has_class(name, class)),
+            None => self.classes.iter().any(|(name, it)| it.is_default && self.rules.install.has_class(name, it)),
         }
     }
 
@@ -102,7 +106,7 @@ impl Compiler {
         let mut wanted = BTreeMap::new();
         for id in take(&mut self.stale.routes) {
             let object = self.wanted_form(&id);
-            self.admission.set(&id, object.as_ref().map(Demand::of), &sizes);
+            self.admission.set(&id, object.as_ref().filter(|it| it.refusal.is_none()).map(Demand::of), &sizes);
             wanted.insert(id, object);
         }
         let tuning = Tuning { policies: &self.tenancy.policies, profiles: &self.profiles };
@@ -117,6 +121,10 @@ impl Compiler {
             && let Some(refusal) = self.admission.refusal(&object.claimer.tenant, &id)
         {
             object.refuse(refusal);
+        }
+        // Its tenant's terms may be what has changed.
+        if new.is_some() || self.served.contains_key(&id) {
+            self.stale.reports.insert(id.name.namespace.clone());
         }
         if self.served.get(&id) == new.as_ref() {
             return None;
@@ -137,23 +145,36 @@ impl Compiler {
     fn wanted_form(&self, id: &ObjectId) -> Option<RouteObject> {
         let mut claimer = Claimer::of(&id.name.namespace, &self.tenancy, &self.tuning());
         // They name no host, and have only what their listener lends them.
-        claimer.may_claim |= matches!(id.kind, Kind::TcpRoute | Kind::UdpRoute);
+        if matches!(id.kind, Kind::TcpRoute | Kind::UdpRoute) {
+            claimer.may_claim = true;
+            claimer.claims_in_dry_run = false;
+        }
         let mut spec = self.routes.get(&id.kind)?.get(&id.name)?.clone();
         let is_adopted = matches!(&spec.binding, Binding::Class(class) if self.is_adopted_class(class));
         let is_ours = match &spec.binding {
             Binding::Class(class) => is_adopted || self.is_our_class(class),
             Binding::Gateways(parents) => parents.iter().any(|it| self.gateways.layout_of(&it.parent).is_some()),
         };
-        if !is_ours {
+        if !is_ours || !self.is_serving() {
+            return None;
+        }
+        let namespace = &id.name.namespace;
+        let unselected = self.rules.install.refusal_of(namespace, self.tenancy.known_labels_of(namespace));
+        // An Ingress that does not name a class of ours may be meant for an install that does select its namespace.
+        if unselected.is_some() && (is_adopted || spec.binding == Binding::Class(None)) {
             return None;
         }
         let mut nginx = None;
-        if is_adopted || !spec.annotations.nginx.is_empty() {
+        if unselected.is_none() && (is_adopted || !spec.annotations.nginx.is_empty()) {
             let (translated, rest) =
                 nginx::translate(self.nginx_inputs(), (&id.name, &spec), &claimer.tenant, is_adopted);
             (spec, nginx) = (Arc::new(translated), Some(Box::new(rest)));
         }
-        let policies = self.route_policies.apply(id, &mut spec, &self.secrets).map(Box::new);
+        let policies = unselected
+            .is_none()
+            .then(|| self.route_policies.apply(id, &mut spec, &self.secrets))
+            .flatten()
+            .map(Box::new);
         let attached = id.kind.is_gateway_route().then(|| {
             let mut attached = self.gateways.attach(id, &spec, &claimer, self.tenancy.labels_of(&claimer.namespace));
             let services =
@@ -165,7 +186,12 @@ impl Compiler {
         let profile = spec.annotations.profile.as_ref();
         let profile = profile.map_or(Ok(None), |profile| self.tuning().route_profile(&claimer.tenant, profile));
         let profile = profile.map_err(|problem| problem.at(annotation_field(PROFILE)));
-        Some(RouteObject { id: id.clone(), spec, nginx, attached, policies, claimer, profile, refusal: None })
+        let mut object =
+            RouteObject { id: id.clone(), spec, nginx, attached, policies, claimer, profile, refusal: None };
+        if let Some(why) = &unselected {
+            object.refuse(why);
+        }
+        Some(object)
     }
 
     /// Enters or strikes out all that a route depends on, and marks it stale.

@@ -3,8 +3,8 @@ use std::collections::BTreeSet;
 use evenkeel_config::{Name, Settings, Timeouts};
 use ipnet::IpNet;
 
-use crate::GatewayRules;
 use crate::decode::{ObjectName, Protocol};
+use crate::{GatewayRules, InstallRules};
 
 /// What holds for the whole installation.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,7 @@ pub struct Rules {
     /// Files seldom hold every namespace, so there one that is missing is no fault.
     pub knows_namespaces: bool,
     pub route_metrics: bool,
+    pub install: InstallRules,
     pub gateways: GatewayRules,
     pub nginx: NginxRules,
 }

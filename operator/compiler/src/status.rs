@@ -8,12 +8,17 @@ use crate::decode::{Kind, ObjectId, ParentRef, Problem, Reason};
 use crate::gateways::{Attached, Gateways, Layout, Parent, Placed};
 use crate::index::replace;
 use crate::route_object::RouteObject;
+use crate::tenancy::TenantId;
+use crate::terms::limits_in_short;
 use crate::{AncestorStatus, Compiler};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ObjectStatus {
     Policy {
         namespaces: Vec<Name>,
+        weight: u32,
+        /// In short.
+        limits: String,
     },
     Class(Option<Problem>),
     /// Of a ListenerSet too.
@@ -87,10 +92,17 @@ impl Compiler {
         match id.kind {
             Kind::TenantPolicy => {
                 self.tenancy.policies.get(&id.name.name)?;
-                Some(ObjectStatus::Policy { namespaces: self.tenancy.namespaces_of(&id.name.name) })
+                let (namespaces, tenant) =
+                    (self.tenancy.namespaces_of(&id.name.name), TenantId::Policy(id.name.name.clone()));
+                let tuned = self.tuning().tenant(&tenant);
+                Some(ObjectStatus::Policy { namespaces, weight: tuned.weight, limits: limits_in_short(&tuned) })
             }
             Kind::GatewayClass => {
-                let class = self.gateways.classes.get(&id.name.name).filter(|class| class.is_ours)?;
+                let class = self
+                    .gateways
+                    .classes
+                    .get(&id.name.name)
+                    .filter(|class| self.is_serving() && *class.controller == *self.rules.install.controller)?;
                 Some(ObjectStatus::Class(Gateways::class_refusal(class, &self.rules.gateways)))
             }
             Kind::BackendTlsPolicy | Kind::RoutePolicy => self.ancestors_of(id).map(ObjectStatus::Ancestors),
@@ -142,7 +154,8 @@ impl Compiler {
     fn parent_status(&self, RouteObject { id, spec: route, .. }: &RouteObject, parent: &Parent) -> ParentStatus {
         let rejections: Vec<_> =
             parent.hosts.iter().map(|host| self.rejections.get(host).and_then(|it| it.get(id))).collect();
-        let lost = rejections.iter().flatten().find_map(|rejection| rejection.problems.first());
+        let mut problems = rejections.iter().flatten().flat_map(|rejection| &rejection.problems);
+        let lost = problems.find(|problem| problem.reason != Reason::HostWouldBeRefused);
         let is_total = rejections.iter().all(|rejection| rejection.is_some_and(|rejection| rejection.is_total));
         let of_reason = |reason| route.problems.iter().find(|problem| problem.reason == reason);
         let unsupported = of_reason(Reason::UnsupportedValue).or(of_reason(Reason::GuardNotEnforced));

@@ -103,6 +103,10 @@ impl Tenancy {
         self.winner(namespace).cloned().map_or_else(|| TenantId::Namespace(namespace.clone()), TenantId::Policy)
     }
 
+    pub(crate) fn known_labels_of(&self, namespace: &Name) -> Option<&Labels> {
+        self.labels.get(namespace)
+    }
+
     pub(crate) fn labels_of(&self, namespace: &Name) -> &Labels {
         static NONE: Labels = Labels::new();
         self.labels.get(namespace).unwrap_or(&NONE)

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use evenkeel_config::{Cache, Limits, Name, Profile, StripLists, Tenant, Timeouts};
-use evenkeel_crds::{DEFAULT, FullTenantPolicySpec, HeaderPattern, Headers, OtherHostnames};
+use evenkeel_config::{Cache, ClusterLimits, Limits, Name, Profile, Sampling, StripLists, Tenant, Timeouts};
+use evenkeel_crds::{DEFAULT, Enforcement, FullTenantPolicySpec, HeaderPattern, Headers, OtherHostnames, Percent};
 
 use crate::decode::{Problem, Reason};
 use crate::quota::Quota;
@@ -38,6 +38,9 @@ impl<'a> Tuning<'a> {
                 .find_map(|budget| budget.max_workers)
                 .map_or(built_in.max_workers, |workers| workers.get()),
             limits: self.limits(tenant),
+            cluster_limits: self.cluster_limits(tenant),
+            is_dry_run: self.is_dry_run(tenant),
+            sampling: Sampling::default(),
             cache: self.cache(tenant),
             timeouts: self.lay(self.profile_of(tenant), self.default_timeouts()),
             set_timeouts: [DEFAULT, self.profile_of(tenant)]
@@ -70,6 +73,27 @@ impl<'a> Tuning<'a> {
         }
     }
 
+    fn cluster_limits(&self, tenant: &TenantId) -> ClusterLimits {
+        let limits = || self.layers(tenant).filter_map(|policy| policy.limits.as_ref());
+        ClusterLimits {
+            connections: limits().find_map(|it| it.connections).map_or(0, |count| count.get()),
+            requests_per_second: limits().find_map(|it| it.requests_per_second).map_or(0, |count| count.get()),
+            bytes_per_second: limits().find_map(|it| it.bytes_per_second).map_or(0, |count| count.get()),
+        }
+    }
+
+    pub(crate) fn is_dry_run(&self, tenant: &TenantId) -> bool {
+        self.layers(tenant).find_map(|policy| policy.enforcement) == Some(Enforcement::DryRun)
+    }
+
+    pub(crate) fn sampling(&self, tenant: &TenantId) -> Sampling {
+        let tracing = || self.layers(tenant).filter_map(|policy| policy.tracing.as_ref());
+        Sampling {
+            per_million: tracing().find_map(|it| it.sample_percent).map_or(1_000_000, Percent::per_million),
+            follows_caller: tracing().find_map(|it| it.follow_caller).unwrap_or(true),
+        }
+    }
+
     fn cache(&self, tenant: &TenantId) -> Option<Cache> {
         let caches = || self.layers(tenant).filter_map(|policy| policy.cache.as_ref());
         let bytes = Some(caches().find_map(|cache| cache.size_per_node)?.get()).filter(|bytes| *bytes > 0)?;
@@ -93,8 +117,8 @@ impl<'a> Tuning<'a> {
         }
     }
 
-    pub(crate) fn may_claim(&self, tenant: &TenantId) -> bool {
-        self.layers(tenant).find_map(|policy| policy.other_hostnames) != Some(OtherHostnames::Deny)
+    pub(crate) fn denies_other_hostnames(&self, tenant: &TenantId) -> bool {
+        self.layers(tenant).find_map(|policy| policy.other_hostnames) == Some(OtherHostnames::Deny)
     }
 
     pub(crate) fn profile_of(&self, tenant: &TenantId) -> &'a str {
@@ -149,12 +173,19 @@ impl<'a> Tuning<'a> {
         self.profiles.get(profile).map_or(under, |profile| under.overridden_by(profile))
     }
 
-    /// The policies that tune a tenant, its own first.
     fn layers(&self, tenant: &TenantId) -> impl Iterator<Item = &'a FullTenantPolicySpec> + use<'a> {
+        self.named_layers(tenant).map(|(_, policy)| policy)
+    }
+
+    /// The policies that tune a tenant, its own first.
+    pub(crate) fn named_layers(
+        &self,
+        tenant: &TenantId,
+    ) -> impl Iterator<Item = (&'a Name, &'a FullTenantPolicySpec)> + use<'a> {
         let own = match tenant {
-            TenantId::Policy(name) if **name != *DEFAULT => self.policies.get(name),
+            TenantId::Policy(name) if **name != *DEFAULT => self.policies.get_key_value(name),
             _ => None,
         };
-        own.into_iter().chain(self.policies.get(DEFAULT)).map(Arc::as_ref)
+        own.into_iter().chain(self.policies.get_key_value(DEFAULT)).map(|(name, policy)| (name, policy.as_ref()))
     }
 }

@@ -89,7 +89,10 @@ impl Compiler {
         let verdict = self.problems_of(&id).map(shortened);
         let earlier = replace(&mut self.verdicts, &id, verdict.clone());
         if id.kind.is_route() {
-            for reason in Reason::REFUSALS {
+            if earlier != verdict {
+                self.stale.reports.insert(id.name.namespace.clone());
+            }
+            for reason in Reason::REFUSALS.into_iter().chain([Reason::HostWouldBeRefused]) {
                 let has_it =
                     |verdict: &Verdict| i64::from(verdict.iter().flatten().any(|problem| problem.reason == reason));
                 *self.refused_routes.entry(reason).or_default() += has_it(&verdict) - has_it(&earlier);
@@ -108,6 +111,9 @@ impl Compiler {
     }
 
     fn problems_of_route(&self, served: &RouteObject) -> Vec<Problem> {
+        if let Some(refusal) = served.refusal.as_deref().filter(|it| it.reason == Reason::NamespaceNotSelected) {
+            return vec![refusal.clone()];
+        }
         let mut problems = served.spec.problems.clone();
         problems.extend(served.profile.clone().err());
         problems.extend(served.refusal.as_deref().cloned());

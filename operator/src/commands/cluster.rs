@@ -21,15 +21,24 @@ const FETCHES_AT_ONCE: usize = 16;
 pub(super) async fn list(client: &Client, is_wanted: impl Fn(Kind) -> bool) -> Result<Objects> {
     let mut objects = Objects::new();
     for kind in Kind::ALL.into_iter().filter(|kind| !kind.is_read_by_name() && is_wanted(*kind)) {
-        for resource in kind.resources() {
-            let listed = for_each(&Api::all_with(client.clone(), &resource), |item| {
-                let id = kind.id(ObjectName::new(item.namespace().unwrap_or_default(), item.name_any()));
-                objects.insert(id.clone(), decode::decode(&id, &json!(item)));
-            })
-            .await;
-            if listed.with_context(|| format!("cannot list {}", resource.plural))? {
-                break;
-            }
+        objects.append(&mut list_kind(client, kind, None).await?);
+    }
+    Ok(objects)
+}
+
+pub(super) async fn list_kind(client: &Client, kind: Kind, namespace: Option<&str>) -> Result<Objects> {
+    let mut objects = Objects::new();
+    for resource in kind.resources() {
+        let api = match namespace {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+            None => Api::all_with(client.clone(), &resource),
+        };
+        let listed = for_each(&api, |item| {
+            let id = kind.id(ObjectName::new(item.namespace().unwrap_or_default(), item.name_any()));
+            objects.insert(id.clone(), decode::decode(&id, &json!(item)));
+        });
+        if listed.await.with_context(|| format!("cannot list {}", resource.plural))? {
+            break;
         }
     }
     Ok(objects)

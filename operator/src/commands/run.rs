@@ -118,6 +118,9 @@ async fn feed(proxy: &Proxy, mut files: Files, mut compiler: Compiler) -> Result
 async fn compile(proxy: &Proxy, compiler: &mut Compiler) -> Result<()> {
     let (started, compiled) = (Instant::now(), compiler.compile());
     METRICS.set_refused_routes(compiler.refused_routes());
+    for namespace in &compiled.changed_reports {
+        METRICS.set_tenant_of(namespace, compiler.tenant_serving(namespace).as_ref());
+    }
     for (id, problems) in compiled.verdicts {
         for problem in problems.into_iter().flatten() {
             match problem.reason {

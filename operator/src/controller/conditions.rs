@@ -1,14 +1,21 @@
 //! The status of a TenantPolicy or a TimeoutProfile.
+//!
+//! Where several installs share them, each writes its own counts. Only the first by name writes the rest, so that two
+//! which disagree, as different releases may, cannot write in turn for ever.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use evenkeel_compiler::ObjectStatus;
 use evenkeel_compiler::decode::{Kind, Problem, Reason};
-use evenkeel_crds::{ProxyCounts, Status, TenantPolicyStatus};
+use evenkeel_config::Name;
+use evenkeel_crds::{InstallStatus, ProxyCounts, Status, TenantPolicyStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 const MAX_NAMESPACES: usize = 1024;
+const NAMESPACES_IN_SUMMARY: usize = 3;
 
 /// All that a status depends on besides a policy's namespaces.
 pub(super) struct Facts<'a> {
@@ -18,6 +25,9 @@ pub(super) struct Facts<'a> {
     pub(super) in_force: Option<i64>,
     pub(super) problems: &'a [Problem],
     pub(super) proxies: ProxyCounts,
+    pub(super) install: &'a str,
+    /// With none or one, it is alone.
+    pub(super) installs: &'a BTreeSet<Name>,
 }
 
 /// To the second, as the API server stores it.
@@ -63,19 +73,40 @@ impl Facts<'_> {
     /// `None` when the stored status is right.
     pub(super) fn patch(&self, object_status: Option<&ObjectStatus>, stored: &Value, now: &Time) -> Option<Value> {
         let stored = TenantPolicyStatus::deserialize(stored).unwrap_or_default();
-        let mut wanted = TenantPolicyStatus::default();
-        wanted.common = self.status(&stored.common, now);
-        if self.kind == Kind::TenantPolicy {
-            let namespaces =
-                if let Some(ObjectStatus::Policy { namespaces }) = object_status { &namespaces[..] } else { &[] };
-            wanted.namespaces = Some(namespaces.iter().take(MAX_NAMESPACES).map(ToString::to_string).collect());
-            wanted.namespace_count = Some(namespaces.len() as i32);
+        let mut counts = stored.shared.installs.clone().unwrap_or_default();
+        let is_own_stored = counts.insert(self.install.to_owned(), self.own_counts()) == Some(self.own_counts());
+        let mut counts_patch = json!({self.install: self.own_counts()});
+        if self.installs.first().is_some_and(|first| **first != *self.install) {
+            return (self.installs.contains(self.install) && !is_own_stored).then(|| json!({"installs": counts_patch}));
         }
-        (wanted != stored).then(|| json!(wanted))
+        for (gone, _) in counts.extract_if(.., |name, _| name != self.install && !self.installs.contains(&**name)) {
+            counts_patch[gone] = Value::Null;
+        }
+
+        let mut wanted = TenantPolicyStatus::default();
+        wanted.shared.common = self.status(&stored.shared.common, &counts, now);
+        wanted.shared.installs = Some(counts).filter(|_| self.installs.len() > 1);
+        if self.kind == Kind::TenantPolicy {
+            describe_tenant(object_status, &mut wanted);
+        }
+        (wanted != stored).then(|| {
+            // A merge removes only what it is given as null, and the others' counts may be newer than those seen here.
+            let mut patch = json!(wanted);
+            patch["installs"] = wanted.shared.installs.map_or(Value::Null, |_| counts_patch);
+            patch
+        })
+    }
+
+    fn own_counts(&self) -> InstallStatus {
+        let mut own = InstallStatus::default();
+        own.observed_generation = self.generation.unwrap_or_default();
+        own.ready = self.proxies.ready;
+        own.programmed = if self.problem(Reason::Invalid).is_none() { self.proxies.programmed } else { 0 };
+        own
     }
 
     /// Equal to `stored` when nothing has changed.
-    fn status(&self, stored: &Status, now: &Time) -> Status {
+    fn status(&self, stored: &Status, counts: &BTreeMap<String, InstallStatus>, now: &Time) -> Status {
         let stamp =
             Stamp { stored: stored.conditions.as_deref().unwrap_or_default(), generation: self.generation, now };
         let condition =
@@ -89,10 +120,21 @@ impl Facts<'_> {
         };
 
         let is_valid = self.problem(Reason::Invalid).is_none();
-        let proxies = ProxyCounts { programmed: if is_valid { self.proxies.programmed } else { 0 }, ..self.proxies };
+        let is_current = |counts: &&InstallStatus| counts.observed_generation == self.generation.unwrap_or_default();
+        let proxies = ProxyCounts {
+            ready: counts.values().map(|counts| counts.ready).sum(),
+            programmed: counts.values().filter(is_current).map(|counts| counts.programmed).sum(),
+        };
+        let silent = self.installs.iter().find(|name| counts.get(&***name).filter(is_current).is_none());
         let tally = format!("{} of {} ready proxies run this generation", proxies.programmed, proxies.ready);
         let programmed = match proxies {
             _ if !is_valid => condition("Programmed", false, "Invalid", &describe_fallback(self.in_force)),
+            _ if let Some(name) = silent => condition(
+                "Programmed",
+                false,
+                "Pending",
+                &format!("the install {name} has not reported on this generation"),
+            ),
             ProxyCounts { ready: 0, .. } => condition("Programmed", false, "NoReadyProxy", "no proxy is ready"),
             ProxyCounts { ready, programmed } if programmed < ready => {
                 condition("Programmed", false, "Pending", &tally)
@@ -117,6 +159,24 @@ impl Facts<'_> {
     }
 }
 
+/// One that has never been valid has no tenant.
+fn describe_tenant(object_status: Option<&ObjectStatus>, status: &mut TenantPolicyStatus) {
+    let (namespaces, weight, limits) = match object_status {
+        Some(ObjectStatus::Policy { namespaces, weight, limits }) => (&namespaces[..], *weight, limits.as_str()),
+        _ => (&[][..], 0, "none"),
+    };
+    let (shown, others) = namespaces.split_at(namespaces.len().min(NAMESPACES_IN_SUMMARY));
+    status.namespace_summary = Some(match others.len() {
+        _ if shown.is_empty() => "none".to_owned(),
+        0 => shown.join(","),
+        more => format!("{} and {more} more", shown.join(",")),
+    });
+    status.namespaces = Some(namespaces.iter().take(MAX_NAMESPACES).map(ToString::to_string).collect());
+    status.namespace_count = Some(namespaces.len() as i32);
+    status.weight = Some(weight.into());
+    status.limits = Some(limits.to_owned());
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -124,8 +184,49 @@ mod tests {
     fn status(problems: &[Problem], ready: i32, programmed: i32, stored: &Status, second: i64) -> Status {
         let proxies = ProxyCounts { ready, programmed };
         let now = Time(Timestamp::from_second(second).unwrap());
-        Facts { kind: Kind::TimeoutProfile, generation: Some(1), in_force: None, problems, proxies }
-            .status(stored, &now)
+        let (install, installs) = ("a", &BTreeSet::new());
+        let facts = Facts {
+            kind: Kind::TimeoutProfile,
+            generation: Some(1),
+            in_force: None,
+            problems,
+            proxies,
+            install,
+            installs,
+        };
+        facts.status(stored, &[(install.to_owned(), facts.own_counts())].into(), &now)
+    }
+
+    /// Returns whether it wrote. It has two ready proxies.
+    fn report(stored: &mut Value, install: &str, installs: &[&str], generation: i64, programmed: i32) -> bool {
+        let (installs, proxies) =
+            (&installs.iter().copied().map(Name::from).collect(), ProxyCounts { ready: 2, programmed });
+        let (kind, generation) = (Kind::TenantPolicy, Some(generation));
+        let facts = Facts { kind, generation, in_force: None, problems: &[], proxies, install, installs };
+        facts.patch(None, stored, &now()).inspect(|patch| json_patch::merge(stored, patch)).is_some()
+    }
+
+    #[test]
+    fn with_several_installs_programmed_means_on_all_of_them_and_the_writes_stop() {
+        let (mut stored, both) = (Value::Null, ["a", "b"]);
+        for (install, generation, programmed, expected) in [
+            ("a", 1, 2, "the install b has not reported on this generation"),
+            ("b", 1, 1, "3 of 4 ready proxies run this generation"),
+            ("b", 1, 2, "4 of 4 ready proxies run this generation"),
+            ("a", 2, 2, "the install b has not reported on this generation"),
+        ] {
+            assert!(report(&mut stored, install, &both, generation, programmed));
+            report(&mut stored, "a", &both, generation, 2);
+            let condition = &stored["conditions"][1];
+            assert_eq!(condition["message"], expected);
+            assert_eq!(condition["status"] == "True", expected.starts_with("4 of 4"));
+            assert!(
+                !report(&mut stored, install, &both, generation, programmed)
+                    && !report(&mut stored, "a", &both, generation, 2)
+            );
+        }
+        assert!(report(&mut stored, "a", &["a"], 2, 2) && !report(&mut stored, "b", &["a"], 2, 2));
+        assert_eq!((&stored["conditions"][1]["status"], &stored["installs"]), (&json!("True"), &Value::Null));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The statuses of Gateway API's kinds, and of RoutePolicy, which has their form.
 
-use evenkeel_compiler::decode::{CONTROLLER, GROUP, Kind, PolicyTarget, Problem, Reason};
+use evenkeel_compiler::decode::{GROUP, Kind, PolicyTarget, Problem, Reason};
 use evenkeel_compiler::{AncestorStatus, GatewayStatus, ListenerStatus, ObjectStatus, ParentStatus};
 use evenkeel_config::ListenPort;
 use evenkeel_crds::ProxyCounts;
@@ -19,6 +19,7 @@ const MAX_ANCESTORS: usize = 16;
 
 /// All that a status depends on besides the object's standing.
 pub(super) struct Circumstances<'a> {
+    pub(super) controller: &'a str,
     pub(super) generation: Option<i64>,
     /// The generation that the proxies are given.
     pub(super) in_force: Option<i64>,
@@ -68,15 +69,16 @@ fn is_conflict(problem: &Problem) -> bool {
 /// One entry for each of `ours`, which come with their references. Other controllers' entries stay, and all keep their
 /// order, or two controllers would write in turn for ever.
 fn merged<T>(
+    controller: &str,
     stored: &Value,
     key: &str,
     mut ours: Vec<(Value, T)>,
     conditions: impl Fn(T, &Value) -> Vec<Condition>,
 ) -> Vec<Value> {
-    let entry = |(reference, it), stored: &Value| json!({key: reference, "controllerName": CONTROLLER, "conditions": conditions(it, stored)});
+    let entry = |(reference, it), stored: &Value| json!({key: reference, "controllerName": controller, "conditions": conditions(it, stored)});
     let mut entries = Vec::new();
     for stored in items(stored) {
-        if stored["controllerName"] != CONTROLLER {
+        if stored["controllerName"] != controller {
             entries.push(stored.clone());
         } else if let Some(at) = ours.iter().position(|(reference, _)| *reference == stored[key]) {
             entries.push(entry(ours.remove(at), stored));
@@ -221,7 +223,7 @@ impl Circumstances<'_> {
             self.stamp(drafts.into_iter().chain(partly), stored)
         };
         let ours = parents.iter().map(|parent| (parent.reference.to_json(), parent)).collect();
-        json!({"parents": merged(&stored["parents"], "parentRef", ours, conditions)})
+        json!({"parents": merged(self.controller, &stored["parents"], "parentRef", ours, conditions)})
     }
 
     fn policy(&self, kind: Kind, ancestors: &[AncestorStatus], stored: &Value) -> Value {
@@ -244,7 +246,7 @@ impl Circumstances<'_> {
             )
         };
         let ours = ancestors.iter().map(|ancestor| (reference(ancestor), ancestor)).collect();
-        let mut entries = merged(&stored["ancestors"], "ancestorRef", ours, conditions);
+        let mut entries = merged(self.controller, &stored["ancestors"], "ancestorRef", ours, conditions);
         entries.truncate(MAX_ANCESTORS);
         json!({"ancestors": entries})
     }

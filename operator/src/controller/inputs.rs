@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use evenkeel_compiler::decode::{self, Kind, Object, ObjectId, Secret};
 use evenkeel_compiler::{Compiled, Compiler};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Resource;
 use kube::api::DynamicObject;
 use serde_json::json;
 use tokio::time::Instant;
@@ -17,6 +19,7 @@ use super::fetcher::Fetcher;
 use super::last_good::{self, LastGood};
 use super::reporter::{Reporter, Usability};
 use super::watches::Observed;
+use super::{Arguments, gateway_classes};
 use crate::metrics::METRICS;
 use crate::resolver::Resolver;
 
@@ -29,6 +32,9 @@ pub(super) struct Inputs {
     pub(super) config_maps: Fetcher,
     pub(super) resolver: Resolver,
     pub(super) last_good: LastGood,
+    /// The chart's IngressClass, as last seen. It owns what the operator makes outside its own namespace.
+    pub(super) own_class: Option<OwnerReference>,
+    own_class_id: Option<ObjectId>,
     /// The kinds that have not been listed in this term, with whether an attempt has failed.
     unlisted: BTreeMap<Kind, bool>,
     /// Those that the operator makes.
@@ -38,7 +44,7 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    pub(super) fn new(compiler: Compiler, api: &ApiServer, last_good: LastGood, gateway_classes: Vec<String>) -> Self {
+    pub(super) fn new(compiler: Compiler, api: &ApiServer, last_good: LastGood, arguments: &Arguments) -> Self {
         Self {
             compiler,
             secrets: Fetcher::new(api.clone(), Kind::Secret),
@@ -46,7 +52,9 @@ impl Inputs {
             resolver: Resolver::new(),
             last_good,
             unlisted: Kind::ALL.into_iter().map(|kind| (kind, false)).collect(),
-            gateway_classes,
+            own_class: None,
+            own_class_id: arguments.ingress_class.as_deref().map(|name| Kind::IngressClass.cluster_id(&name.into())),
+            gateway_classes: gateway_classes::wanted(arguments).into_iter().map(|(name, _)| name).collect(),
             started: Instant::now(),
             is_compiling: false,
         }
@@ -98,6 +106,9 @@ impl Inputs {
             reporter.forget(id);
             return self.compiler.set(id, None);
         };
+        if self.own_class_id.as_ref() == Some(id) {
+            self.own_class = object.owner_ref(&id.kind.resource());
+        }
         let manifest = json!(object);
         let decoded = decode::decode(id, &manifest);
         let mut usability = Usability::Usable;

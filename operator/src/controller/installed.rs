@@ -12,8 +12,8 @@ pub(crate) async fn rules_and_claims(client: &Client, operator: &Deployment) -> 
     let arguments = arguments_of(operator).with_context(|| {
         format!("cannot read the flags of Deployment {}; use the evenkeel of its version", operator.name_any())
     })?;
-    let claims = claims::load_config_map(client, &arguments).await.context("cannot read the claims on hostnames")?;
-    Ok((arguments.rules(), claims.unwrap_or_default()))
+    let claims = claims::load(client, &arguments).await.context("cannot read the claims on hostnames")?;
+    Ok((arguments.rules(), claims.claims()))
 }
 
 fn arguments_of(operator: &Deployment) -> Result<Arguments> {

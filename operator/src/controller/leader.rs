@@ -1,6 +1,6 @@
 //! The leader's loop: observe, compile, stream, report. It never waits for the API server.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
@@ -8,22 +8,24 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use evenkeel_compiler::decode::Kind;
-use evenkeel_compiler::{Compiled, OwnAddress};
-use evenkeel_config::Config;
+use evenkeel_compiler::{Compiled, Installs, OwnAddress};
+use evenkeel_config::{Change, ClusterLimits, Config, Name};
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::api::ApiServer;
+use super::applied::AppliedPolicies;
 use super::events::Events;
 use super::fleet::Fleet;
 use super::inputs::Inputs;
 use super::last_good::store::Snapshot;
 use super::operator_status::Progress;
-use super::publication::Publication;
+
 use super::reporter::Reporter;
 use super::server::{Request, Subscriber, Subscription, Update};
+use super::shares::Excess;
 use super::skew::FeatureUse;
 use super::watches::{Observed, Scope};
 use super::{Arguments, claims, endpoints, own_addresses};
@@ -46,7 +48,8 @@ const START_TICK: Duration = Duration::from_millis(100);
 
 /// To the tasks that write to the API server at their own pace.
 pub(super) struct Outputs {
-    pub(super) claims: watch::Sender<claims::Encoded>,
+    pub(super) claims: watch::Sender<claims::Texts>,
+    pub(super) cluster_limits: watch::Sender<Option<BTreeMap<Name, ClusterLimits>>>,
     pub(super) last_good: watch::Sender<Snapshot>,
     pub(super) own_addresses: watch::Sender<own_addresses::Work>,
     pub(super) nodes: watch::Sender<Option<endpoints::Nodes>>,
@@ -58,11 +61,15 @@ struct Leader<'a> {
     inputs: Inputs,
     outputs: &'a Outputs,
     reporter: Reporter,
+    applied: AppliedPolicies,
+    installs: Installs,
     fleet: Fleet,
     are_pods_listed: bool,
     feature_use: FeatureUse,
-    /// The pods, their sessions or the features in use have changed since they were last reported.
+    /// The pods or their sessions have changed since they were last reported.
     has_fleet_news: bool,
+    /// The same for the features in use.
+    has_feature_news: bool,
     /// What has been compiled and not sent, and since when.
     unsent: Vec<Compiled>,
     unsent_since: Option<Instant>,
@@ -76,16 +83,17 @@ struct Leader<'a> {
     on_their_way: VecDeque<(u64, Instant)>,
     /// The work on Gateways' Services, while some of it has to wait.
     postponed_services: Option<own_addresses::Work>,
-    have_claims_changed: bool,
+    claims: claims::Parts,
     next_store: Instant,
 }
 
 pub(super) async fn run(
     api: &ApiServer,
     arguments: &Arguments,
-    inputs: Inputs,
+    (inputs, claims): (Inputs, claims::Parts),
     outputs: &Outputs,
     mut requests: mpsc::Receiver<Request>,
+    mut excesses: mpsc::Receiver<BTreeSet<Excess>>,
 ) -> Result<Infallible> {
     let objects = Kind::ALL.map(|kind| Scope::of_kind(kind).watch(api).map(move |observed| (kind, observed)));
     let mut batches = pin!(stream::select_all(objects).ready_chunks(BATCH));
@@ -94,11 +102,14 @@ pub(super) async fn run(
     let mut leader = Leader {
         inputs,
         outputs,
-        reporter: Reporter::new(api.clone(), outputs.events.clone(), Publication::new(&arguments.publish)),
+        reporter: Reporter::new(api.clone(), outputs.events.clone(), arguments),
+        applied: AppliedPolicies::new(api, outputs.events.clone(), &arguments.name_prefix),
+        installs: Installs::default(),
         fleet: Fleet::default(),
         are_pods_listed: false,
         feature_use: FeatureUse::default(),
         has_fleet_news: false,
+        has_feature_news: false,
         unsent: Vec::new(),
         unsent_since: None,
         revision: 0,
@@ -107,12 +118,13 @@ pub(super) async fn run(
         roll_call_ends: None,
         on_their_way: VecDeque::new(),
         postponed_services: None,
-        have_claims_changed: false,
+        claims,
         next_store: Instant::now(),
     };
     loop {
         let deadline = leader.next_deadline();
-        let Leader { inputs, reporter, .. } = &mut leader;
+        let is_reporting = leader.revision > 0 && leader.unsent_since.is_none();
+        let Leader { inputs, reporter, applied, .. } = &mut leader;
         tokio::select! {
             batch = batches.next() => for (kind, observed) in batch.context("the watches have ended")? {
                 inputs.observe(kind, observed, reporter);
@@ -127,6 +139,10 @@ pub(super) async fn run(
             },
             (name, addresses) = inputs.resolver.next() => inputs.compiler.set_resolved(&name, addresses),
             () = reporter.progress() => {}
+            () = applied.progress(is_reporting) => {}
+            Some(excesses) = excesses.recv() => for excess in excesses {
+                applied.note_excess(excess);
+            },
             Some(()) = async { sleep_until(deadline?).await; Some(()) } => {}
         }
         leader.advance();
@@ -141,7 +157,7 @@ impl Leader<'_> {
         if let Some(since) = self.unsent_since {
             return Some(since + SECRET_TIME);
         }
-        let has_news = self.have_claims_changed || self.inputs.last_good.has_changed();
+        let has_news = self.claims.has_changed() || self.inputs.last_good.has_changed();
         self.roll_call_ends.into_iter().chain(has_news.then_some(self.next_store)).min()
     }
 
@@ -213,8 +229,9 @@ impl Leader<'_> {
         let mut unsent = std::mem::take(&mut self.unsent);
         let changes: Vec<_> = unsent.iter_mut().flat_map(|compiled| std::mem::take(&mut compiled.changes)).collect();
         for change in &changes {
-            self.has_fleet_news |= self.feature_use.note(change);
+            self.has_feature_news |= self.feature_use.note(change);
         }
+        self.outputs.cluster_limits.send_modify(|limits| follow_limits(limits.get_or_insert_default(), &changes));
         if self.revision == 0 {
             tracing::info!(hosts = self.inputs.compiler.config().hosts.len(), "listed the cluster");
             self.revision = 1;
@@ -238,25 +255,54 @@ impl Leader<'_> {
             }
             send_if_new(&self.outputs.own_addresses, work);
         }
-        self.have_claims_changed |= unsent.iter().any(|compiled| compiled.claims_changed);
+        let compiler = &self.inputs.compiler;
+        for key in unsent.iter().flat_map(|compiled| &compiled.changed_claims) {
+            self.claims.set(key, compiler.claims().get(key));
+        }
+        for namespace in unsent.iter().flat_map(|compiled| &compiled.changed_reports) {
+            let tenant = compiler.tenant_serving(namespace);
+            METRICS.set_tenant_of(namespace, tenant.as_ref());
+            self.applied.note_change(namespace, tenant);
+        }
         self.reporter.compiled(self.revision, unsent);
     }
 
     fn report(&mut self) {
         METRICS.set_refused_routes(self.inputs.compiler.refused_routes());
         self.note_arrivals();
-        if std::mem::take(&mut self.has_fleet_news) {
+        if self.installs != *self.inputs.compiler.installs() {
+            self.installs = self.inputs.compiler.installs().clone();
+            if let Some(class) = &self.installs.rival_class {
+                tracing::error!(
+                    "serving nothing: the older install with IngressClass {class} has this controller name"
+                );
+            }
+            self.reporter.set_installs(self.installs.names.clone());
+            self.has_fleet_news = true;
+        }
+        let has_fleet_news = std::mem::take(&mut self.has_fleet_news);
+        if has_fleet_news {
             self.reporter.pods_changed(&self.fleet);
             if let Some((daemon_set, warnings)) = self.fleet.warnings() {
                 self.outputs.events.set(daemon_set, "Deploy", warnings);
             }
+        }
+        let owner = &self.inputs.own_class;
+        if std::mem::take(&mut self.has_feature_news)
+            || has_fleet_news
+            || self.outputs.progress.borrow().owner != *owner
+        {
             let progress = Progress {
                 is_serving: true,
+                rival_class: self.installs.rival_class.clone(),
+                owner: owner.clone(),
                 missing_features: self.feature_use.missing_in(&self.fleet),
                 rejecting_pods: self.fleet.rejections().map(|(pod, _)| pod.to_owned()).collect(),
             };
             send_if_new(&self.outputs.progress, progress);
         }
+        self.applied.set_owner(owner);
+        self.applied.start_writes(&self.inputs.compiler);
         if let Some(end) = self.roll_call_ends {
             let heard = self.fleet.counts(1);
             if heard.programmed < heard.ready && Instant::now() < end {
@@ -264,7 +310,10 @@ impl Leader<'_> {
             }
             self.roll_call_ends = None;
         }
-        self.reporter.start_writes(&self.fleet, |id| self.inputs.compiler.is_adopted(id));
+        // What stands under its controller name is then the other install's.
+        if self.inputs.compiler.is_serving() {
+            self.reporter.start_writes(&self.fleet, |id| self.inputs.compiler.is_adopted(id));
+        }
     }
 
     fn note_arrivals(&mut self) {
@@ -281,16 +330,26 @@ impl Leader<'_> {
 
     fn store(&mut self) {
         let Inputs { compiler, last_good, .. } = &mut self.inputs;
-        if Instant::now() < self.next_store || !(self.have_claims_changed || last_good.has_changed()) {
+        if Instant::now() < self.next_store || !(self.claims.has_changed() || last_good.has_changed()) {
             return;
         }
         self.next_store = Instant::now() + STORE_GAP;
-        if std::mem::take(&mut self.have_claims_changed) {
-            self.outputs.claims.send_replace(claims::encode(compiler.claims()));
+        if self.claims.has_changed() {
+            self.outputs.claims.send_replace(self.claims.texts());
         }
         if last_good.has_changed() {
             send_if_new(&self.outputs.last_good, last_good.take_snapshot(|id| compiler.is_judged(id)));
         }
+    }
+}
+
+fn follow_limits(limits: &mut BTreeMap<Name, ClusterLimits>, changes: &[Change]) {
+    for change in changes {
+        let Change::Tenant(name, tenant) = change else { continue };
+        match tenant.as_ref().map(|tenant| tenant.cluster_limits).filter(|it| *it != ClusterLimits::default()) {
+            Some(of_tenant) => limits.insert(name.clone(), of_tenant),
+            None => limits.remove(name),
+        };
     }
 }
 

@@ -1,6 +1,7 @@
 //! `evenkeel operator`: while it holds the Lease, it compiles the cluster's objects and feeds the proxies.
 
 mod api;
+mod applied;
 mod authentication;
 mod claims;
 mod conditions;
@@ -25,6 +26,7 @@ mod publication;
 mod reporter;
 mod rights;
 mod server;
+mod shares;
 mod skew;
 mod status_patch;
 mod term;
@@ -35,7 +37,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use evenkeel_compiler::Rules;
+use evenkeel_compiler::{InstallIdentity, Rules};
 use evenkeel_config::ListenPort;
 use evenkeel_proxy::{SidePort, termination};
 use kube::Client;
@@ -62,6 +64,9 @@ pub(crate) struct Arguments {
     /// Where to serve the operator's own Prometheus metrics.
     #[arg(long, value_name = "PORT", default_value_t = 9090)]
     metrics_port: u16,
+    /// The IngressClass that the chart makes. By it, the operator tells its own install from others in the cluster.
+    #[arg(long, value_name = "NAME")]
+    ingress_class: Option<String>,
     /// Make a GatewayClass named as this IngressClass is, and NAME-own-address if Gateways may have Services.
     #[arg(long, value_name = "NAME")]
     gateway_class: Option<String>,
@@ -88,6 +93,11 @@ impl Arguments {
     pub(crate) fn rules(&self) -> Rules {
         let mut rules = self.traffic.added_to(self.rules.rules());
         rules.knows_namespaces = true;
+        rules.install.identity = self.ingress_class.as_deref().map(|class| InstallIdentity {
+            name: self.name_prefix.as_str().into(),
+            class: class.into(),
+            namespace: self.namespace.as_str().into(),
+        });
         let ports = [(self.http_port, ListenPort::Http), (self.https_port, ListenPort::Https)];
         rules.gateways.main_ports = Some(ports.into_iter().filter(|(port, _)| *port != 0).collect());
         rules.gateways.own_addresses = self.own_addresses.rules(&self.namespace, &self.name_prefix);

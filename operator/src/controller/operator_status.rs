@@ -4,7 +4,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
+use evenkeel_config::Name;
 use evenkeel_crds::{MissingFeature, OperatorReport, OperatorStatus, OperatorStatusSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::Patch;
 use kube::{Api, Resource};
 use serde_json::json;
@@ -29,6 +31,9 @@ const MAX_MESSAGE: usize = 8 << 10;
 pub(super) struct Progress {
     /// It has read enough of the cluster to configure proxies.
     pub(super) is_serving: bool,
+    /// The IngressClass of another install that has its controller name.
+    pub(super) rival_class: Option<Name>,
+    pub(super) owner: Option<OwnerReference>,
     pub(super) missing_features: Vec<MissingFeature>,
     /// Those that have refused a configuration.
     pub(super) rejecting_pods: Vec<String>,
@@ -75,7 +80,7 @@ pub(super) async fn maintain(
                 progress: progress.borrow().clone(),
             };
             METRICS.set_stale_watches(latest.watches.iter().map(|(name, failure)| (name.as_str(), failure.is_some())));
-            METRICS.serving.set(latest.progress.is_serving.into());
+            METRICS.serving.set((latest.progress.is_serving && latest.progress.rival_class.is_none()).into());
             // While it is only starting, the last leader's word stands.
             if latest.progress.is_serving || latest.watches.values().chain(latest.tasks.values()).any(Option::is_some) {
                 findings.send_if_modified(|known| known.replace(latest.clone()) != Some(latest));
@@ -112,11 +117,13 @@ async fn publish(
 /// Returns the object's UID.
 async fn write(api: &ApiServer, arguments: &Arguments, findings: &Findings) -> Result<Option<String>> {
     let (objects, name) = (Api::<OperatorStatus>::all(api.client.clone()), &arguments.name_prefix);
+    let owners = findings.progress.owner.clone().map(|owner| vec![owner]);
     let stored = match call_optional(objects.get(name)).await {
-        Ok(Some(stored)) => stored,
+        Ok(Some(stored)) if owners.is_none() || stored.metadata.owner_references == owners => stored,
         // An apply answers with the object too, so the status does not stay green for want of the right to get it.
-        Ok(None) | Err(_) => {
-            let empty = OperatorStatus::new(name, OperatorStatusSpec {});
+        _ => {
+            let mut empty = OperatorStatus::new(name, OperatorStatusSpec {});
+            empty.metadata.owner_references = owners;
             call(objects.patch(name, &applying(), &Patch::Apply(empty))).await?
         }
     };
@@ -133,7 +140,7 @@ async fn write(api: &ApiServer, arguments: &Arguments, findings: &Findings) -> R
 }
 
 impl Findings {
-    fn checks(&self) -> [Check; 4] {
+    fn checks(&self) -> [Check; 5] {
         let failures = |outcomes: &Outcomes, verb: &str| {
             let describe = |(name, why): (&String, &Option<String>)| Some(format!("{verb} {name}: {}", why.as_ref()?));
             outcomes.iter().filter_map(describe).collect::<Vec<_>>()
@@ -152,7 +159,14 @@ impl Findings {
         if let Some(pod) = self.progress.rejecting_pods.first() {
             lacks.push(format!("pod {pod} has refused its configuration; see the DaemonSet's Events"));
         }
+        let rivals = self.progress.rival_class.iter().map(|class| {
+            format!(
+                "it serves nothing: the older install with IngressClass {class} has its controllerName. Uninstall this \
+                 one, and install it with another"
+            )
+        });
         [
+            Check { type_: "Accepted", reason: "ControllerNameInUse", complaints: rivals.collect() },
             Check { type_: "Synced", reason: "WatchStale", complaints: stale },
             Check { type_: "Writing", reason: "CallsFailing", complaints: failures(&self.tasks, "cannot") },
             Check { type_: "Authorized", reason: "RightsMissing", complaints: rights },

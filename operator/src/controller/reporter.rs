@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use evenkeel_compiler::decode::{Kind, ObjectId};
+use evenkeel_compiler::decode::{Kind, ObjectId, Problem, Reason};
 use evenkeel_compiler::{Compiled, ObjectStatus, Verdict};
+use evenkeel_config::Name;
 use evenkeel_crds::ProxyCounts;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
@@ -13,6 +14,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::{Value, json};
 
+use super::Arguments;
 use super::api::{ApiServer, retry_delay, status_of};
 use super::conditions::{Facts, now};
 use super::events::{Events, Warning};
@@ -40,6 +42,10 @@ pub(super) struct Reporter {
     writes_of: BTreeMap<Kind, usize>,
     pauses: FuturesUnordered<BoxFuture<'static, ObjectId>>,
     publication: Publication,
+    controller: String,
+    install: Name,
+    /// All that share the policies.
+    installs: BTreeSet<Name>,
 }
 
 /// Of an object's current version.
@@ -73,7 +79,7 @@ struct Record {
 }
 
 impl Reporter {
-    pub(super) fn new(api: ApiServer, events: Events, publication: Publication) -> Self {
+    pub(super) fn new(api: ApiServer, events: Events, arguments: &Arguments) -> Self {
         Self {
             api,
             events,
@@ -86,8 +92,15 @@ impl Reporter {
             writes: FuturesUnordered::new(),
             writes_of: BTreeMap::new(),
             pauses: FuturesUnordered::new(),
-            publication,
+            publication: Publication::new(&arguments.publish),
+            controller: arguments.rules.controller_name().to_owned(),
+            install: arguments.name_prefix.as_str().into(),
+            installs: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn set_installs(&mut self, installs: BTreeSet<Name>) {
+        self.installs = installs;
     }
 
     pub(super) fn observe(&mut self, id: &ObjectId, object: &DynamicObject, usability: Usability) {
@@ -221,7 +234,9 @@ impl Reporter {
             record.failures = 0;
             // The watch may have brought a newer one already.
             if record.version == patch.version {
-                record.stored_status = patch.status.to_string();
+                let mut stored = serde_json::from_str(&record.stored_status).unwrap_or_default();
+                json_patch::merge(&mut stored, &patch.status);
+                record.stored_status = stored.to_string();
             }
             return self.release(patch.id);
         };
@@ -265,16 +280,19 @@ impl Reporter {
             Usability::Unusable { in_force } => in_force,
         };
         let object_status = record.object_status.as_deref();
-        let status =
-            match &record.verdict {
-                _ if id.kind.is_optional() => Circumstances { generation, in_force, now, proxies, fleet, addresses }
-                    .patch(id.kind, object_status, &stored),
-                Some(problems) if id.kind.is_custom() => {
-                    Facts { kind: id.kind, generation, in_force, problems, proxies }.patch(object_status, &stored, now)
-                }
-                _ if id.kind == Kind::Ingress && !addresses.is_empty() => record.ingress_status(&stored, addresses),
-                _ => None,
-            }?;
+        let (controller, install, installs) = (&*self.controller, &*self.install, &self.installs);
+        let status = match &record.verdict {
+            _ if id.kind.is_optional() => {
+                let circumstances = Circumstances { controller, generation, in_force, now, proxies, fleet, addresses };
+                circumstances.patch(id.kind, object_status, &stored)
+            }
+            Some(problems) if id.kind.is_custom() => {
+                let facts = Facts { kind: id.kind, generation, in_force, problems, proxies, install, installs };
+                facts.patch(object_status, &stored, now)
+            }
+            _ if id.kind == Kind::Ingress && !addresses.is_empty() => record.ingress_status(&stored, addresses),
+            _ => None,
+        }?;
         let (resource, uid, version) = (record.resource(id.kind), record.uid.clone(), record.version.clone());
         Some(StatusPatch { id: id.clone(), resource, uid, version, status })
     }
@@ -303,7 +321,8 @@ impl Record {
             |address: &String| if is_ip(address) { json!({"ip": address}) } else { json!({"hostname": address}) };
         let ours: Value = addresses.iter().map(entry).collect();
         let has_ours = stored["loadBalancer"]["ingress"] == ours;
-        let wanted = if self.verdict.is_some() {
+        let is_unselected = |problem: &Problem| problem.reason == Reason::NamespaceNotSelected;
+        let wanted = if self.verdict.as_ref().is_some_and(|problems| !problems.iter().any(is_unselected)) {
             self.was_ours = true;
             (!has_ours).then_some(ours)
         } else {

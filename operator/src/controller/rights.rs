@@ -50,7 +50,9 @@ fn needed(api: &ApiServer, arguments: &Arguments) -> Vec<Right> {
     need(&["get"], "", "configmaps", None);
     need(&["create", "patch"], "events.k8s.io", "events", None);
     need(&["create"], "authentication.k8s.io", "tokenreviews", None);
-    need(&["create", "get", "patch"], "evenkeel.io", "hostnameclaimsets", Some(&arguments.name_prefix));
+    need(&["create", "get", "patch"], "evenkeel.io", "hostnameclaimsets", None);
+    let verbs = ["create", "delete", "list", "patch", "watch"];
+    need(&verbs, "evenkeel.io", "appliedtenantpolicies", Some(&arguments.name_prefix));
     need(&["create", "get", "patch"], "evenkeel.io", "operatorstatuses", Some(&arguments.name_prefix));
     rights
 }

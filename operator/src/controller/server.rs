@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use evenkeel_config::Change;
-use evenkeel_config::features::MissingFeatures;
+use evenkeel_config::features::{CLUSTER_LIMITS, MissingFeatures};
 use evenkeel_config::stream::{ALPN, Channel, FromOperator, FromProxy, HEARTBEAT, PROTOCOL_VERSION};
+use evenkeel_config::usage::UsageReport;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustls::ServerConfig;
@@ -17,11 +18,14 @@ use rustls::server::Acceptor;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::authentication::Authenticator;
+use super::shares::{Allocation, Received};
 
 /// Any pod can reach the port, so callers that have yet to prove themselves are bounded, in all and by address.
 const MAX_STRANGERS: usize = 512;
@@ -65,8 +69,16 @@ pub(super) struct Server {
     /// `None` until the operator has its certificate.
     pub(super) tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     pub(super) authenticator: Authenticator,
-    pub(super) leader: mpsc::Sender<Request>,
+    pub(super) channels: Channels,
     pub(super) epoch: u64,
+}
+
+/// Between each stream and the leader's other tasks.
+#[derive(Clone)]
+pub(super) struct Channels {
+    pub(super) leader: mpsc::Sender<Request>,
+    pub(super) reports: mpsc::Sender<Received>,
+    pub(super) allocations: watch::Receiver<Option<Allocation>>,
 }
 
 pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
@@ -97,7 +109,7 @@ impl Server {
                     strangers.retain(|_, waiting| *waiting > 0);
                     match greeted.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                         Ok((stream, proxy)) => {
-                            let feeding = feed(stream, proxy, self.leader.clone());
+                            let feeding = feed(stream, proxy, self.channels.clone());
                             tracing::info!(%peer, "a proxy has connected");
                             streams.spawn(async move {
                                 let Err(error) = feeding.await;
@@ -117,6 +129,7 @@ impl Server {
         let mut stream = Channel::to_proxy(self.handshake(socket).await?);
         match self.subscribe(stream.receive().await?).await {
             Ok(proxy) => {
+                stream.allow_reports();
                 stream.send(&FromOperator::Welcome { protocol: PROTOCOL_VERSION, epoch: self.epoch }).await?;
                 Ok((stream, proxy))
             }
@@ -144,43 +157,72 @@ impl Server {
         let (pod, missing_features) = (self.authenticator.pod_of(token).await?, MissingFeatures::new(&features));
         let (reply, subscription) = oneshot::channel();
         let subscriber = Subscriber { pod: pod.clone(), missing_features: missing_features.names().collect(), reply };
-        self.leader.send(Request::Subscribe(subscriber)).await?;
+        self.channels.leader.send(Request::Subscribe(subscriber)).await?;
         Ok(Admitted { pod, missing_features, subscription: subscription.await?.map_err(anyhow::Error::msg)? })
     }
 }
 
-async fn feed(mut stream: Stream, proxy: Admitted, leader: mpsc::Sender<Request>) -> Result<Infallible> {
+async fn feed(mut stream: Stream, proxy: Admitted, channels: Channels) -> Result<Infallible> {
     let Admitted { pod, missing_features, subscription } = proxy;
     let Subscription { whole: mut next, mut updates, mut revoked } = subscription;
-    let mut acknowledged = (0, BTreeSet::new());
+    let Channels { leader, reports, mut allocations } = channels;
+    let (node, takes_shares) = (xxh3_64(pod.as_bytes()), missing_features.names().all(|name| name != CLUSTER_LIMITS));
+    // One that there is no room for counts as no demand.
+    let pass_on = |report: UsageReport| _ = reports.try_send(Received { node, report, arrived: Instant::now() });
+    let (mut acknowledged, mut sent_shares) = ((0, BTreeSet::new()), None);
+    allocations.mark_changed();
     loop {
         let changes = std::mem::take(&mut next.changes).into_iter().map(|change| missing_features.adapt(change));
         stream.send_update(changes, next.revision).await?;
-        match stream.receive().await? {
-            FromProxy::Applied { revision, unopened_ports } if revision == next.revision => {
-                let now = (revision, unopened_ports.clone());
-                if std::mem::replace(&mut acknowledged, now) != acknowledged {
-                    leader.send(Request::Acknowledge { pod: pod.clone(), revision, unopened_ports }).await?;
+        let unopened_ports = loop {
+            match stream.receive().await? {
+                FromProxy::Usage(report) => pass_on(report),
+                FromProxy::Applied { revision, unopened_ports } if revision == next.revision => break unopened_ports,
+                FromProxy::Rejected { reason } => {
+                    leader.send(Request::Reject { pod, reason: reason.clone() }).await?;
+                    bail!("it cannot honour the configuration: {reason:?}")
+                }
+                _ => bail!("it answered out of turn"),
+            }
+        };
+        if std::mem::replace(&mut acknowledged, (next.revision, unopened_ports.clone())) != acknowledged {
+            leader.send(Request::Acknowledge { pod: pod.clone(), revision: next.revision, unopened_ports }).await?;
+        }
+        let heartbeat = Instant::now() + HEARTBEAT;
+        loop {
+            tokio::select! {
+                _ = &mut revoked => bail!("its pod is gone, or has connected again"),
+                () = sleep_until(heartbeat) => break,
+                update = updates.recv() => break gather(&mut next, update, &mut updates)?,
+                message = stream.receive() => match message? {
+                    FromProxy::Usage(report) => pass_on(report),
+                    _ => bail!("it spoke out of turn"),
+                },
+                Ok(()) = allocations.changed(), if takes_shares => {
+                    let shares = allocations.borrow_and_update().as_ref().map(|it| it.shares_of(node));
+                    if let Some(shares) = shares.filter(|shares| sent_shares.as_ref() != Some(shares)) {
+                        stream.send(&FromOperator::Shares(shares.clone())).await?;
+                        sent_shares = Some(shares);
+                    }
                 }
             }
-            FromProxy::Rejected { reason } => {
-                leader.send(Request::Reject { pod, reason: reason.clone() }).await?;
-                bail!("it cannot honour the configuration: {reason:?}")
-            }
-            _ => bail!("it answered out of turn"),
         }
-        tokio::select! {
-            _ = &mut revoked => bail!("its pod is gone, or has connected again"),
-            () = sleep(HEARTBEAT) => {}
-            update = updates.recv() => {
-                // All that came while the proxy was busy goes as one update. One too far behind starts again.
-                let mut update = Some(update.context("it fell too far behind")?);
-                while let Some(more) = update {
-                    next.changes.extend(more.changes.iter().cloned());
-                    next.revision = more.revision;
-                    update = if updates.is_empty() { None } else { Some(updates.try_recv().context("it fell too far behind")?) };
-                }
-            }
+    }
+}
+
+/// All that came while the proxy was busy goes as one update. One that is too far behind starts again.
+fn gather(
+    next: &mut Update,
+    first: Result<Arc<Update>, broadcast::error::RecvError>,
+    updates: &mut broadcast::Receiver<Arc<Update>>,
+) -> Result<()> {
+    let mut update = first.context("it fell too far behind")?;
+    loop {
+        next.changes.extend(update.changes.iter().cloned());
+        next.revision = update.revision;
+        if updates.is_empty() {
+            return Ok(());
         }
+        update = updates.try_recv().context("it fell too far behind")?;
     }
 }

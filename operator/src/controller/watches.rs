@@ -102,6 +102,11 @@ impl Scope {
         Self { fields: Some(format!("metadata.name={name}")), ..Self::local::<K>(api, name) }
     }
 
+    pub(super) fn named_everywhere<K: Resource<DynamicType = ()>>(name: &str) -> Self {
+        let (versions, fields) = (vec![ApiResource::erase::<K>(&())], Some(format!("metadata.name={name}")));
+        Self { name: K::plural(&()).into_owned(), versions, fields, ..Self::default() }
+    }
+
     /// In the operator's namespace.
     pub(super) fn labelled<K: Resource<DynamicType = ()>>(api: &ApiServer, key: &str, value: &str) -> Self {
         Self { labels: Some(format!("{key}={value}")), ..Self::local::<K>(api, value) }

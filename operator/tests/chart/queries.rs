@@ -116,3 +116,26 @@ async fn every_panel_has_data_and_every_alerts_metric_exists() {
         until(&format!("{metric} is scraped"), async || !prometheus.query(metric).await.is_empty()).await;
     }
 }
+
+#[tokio::test]
+async fn the_manuals_query_follows_a_namespace_into_the_tenant_that_adopts_it() {
+    let origin = Origin::start("shop").await;
+    let mut objects = [site("shop", origin.address), site("blog", origin.address)].concat();
+    let run = Run::start(env!("CARGO_BIN_EXE_evenkeel").as_ref(), list(&objects).as_bytes(), &[]).await;
+    let prometheus = Prometheus::scraping(run.metrics).await;
+    let page = std::fs::read_to_string(format!("{CHART}/../../docs/monitoring.md")).unwrap();
+    let query = between(&page, "```promql\n", "```").next().unwrap();
+    for tenant in ["namespace/shop", "policy/team"] {
+        until(&format!("it gives the traffic of {tenant}"), async || {
+            run.get("shop.test", "/").await;
+            run.get("blog.test", "/").await;
+            let series = prometheus.query(query).await;
+            matches!(&series[..], [only] if only["metric"] == json!({"namespace": "shop", "tenant": tenant}) && number(only) > 0.0)
+        })
+        .await;
+        if tenant != "policy/team" {
+            objects.push(policy("team", json!({"namespaces": ["shop"]})));
+            run.reload(&objects).await;
+        }
+    }
+}

@@ -73,6 +73,7 @@ impl Cluster {
                 Some(map) => Response::new(map.to_string()),
                 None => status(404, "not found"),
             },
+            [.., "hostnameclaimsets", _] => status(404, "not found"),
             [.., namespace, "secrets", name] => {
                 let is_it = |object: &&Value| {
                     object["kind"] == "Secret" && object["metadata"] == json!({"namespace": namespace, "name": name})

@@ -116,3 +116,24 @@ async fn what_a_forced_upgrade_empties_is_put_back_as_it_was() {
     // The proxy trusts only the first certificate.
     system.restart().await;
 }
+
+#[tokio::test]
+async fn claims_past_the_room_of_the_config_map_outlast_a_restart() {
+    let mut system = with_contested_host().await;
+    let host = |number: usize| format!("{number:04}.{}.test", ["a".repeat(59).as_str(); 4].join("."));
+    let many = |name: &str, hosts: std::ops::Range<usize>| {
+        let rules = hosts.map(|number| ingress("", &host(number), &[("/", "web")])["spec"]["rules"][0].take());
+        ingress(name, "", &[]).with("spec/rules", rules.collect())
+    };
+    for first in (0..4000).step_by(1000) {
+        system.apply(&[many(&format!("blog/many-{first}"), first..first + 1000)]).await;
+    }
+    let part = object("evenkeel.io/v1alpha1", "HostnameClaimSet", "evenkeel.1");
+    system.until("the rest are stored", &part, |it| it["spec"]["claims"].to_string().contains(&host(3999))).await;
+    system.until("they are counted", &claims(), |map| map["data"]["parts"] == "1").await;
+
+    system.stop_operator();
+    system.apply(&[many("shop/a-rival", 3999..4000)]).await;
+    system.restart().await;
+    assert_eq!(sources(&system.proxy().config(), &host(3999)), ["blog/many-3000"]);
+}

@@ -41,9 +41,7 @@ impl Installation {
     /// With the chart's `values` and the API server's `options`. The operator does not run yet.
     pub(crate) async fn prepare(values: Value, options: &str) -> Self {
         let mut plane = ControlPlane::start(LAUNCH, &format!("--authorization-mode RBAC {options}")).await.unwrap();
-        let chart = format!("{REPOSITORY}/charts/evenkeel");
-        let arguments = ["template", "evenkeel", &chart, "--namespace=system", "--values=-", "--skip-tests"];
-        let objects = documents(&command("helm", &arguments, &values.to_string()).await.unwrap());
+        let objects = render("evenkeel", "system", &values).await;
         for namespace in ["default", "system", "shop"] {
             plane.apply(&object("v1", "Namespace", namespace)).await.unwrap();
         }
@@ -52,23 +50,9 @@ impl Installation {
         }
         let front = Front::start(plane.address, &plane.authority.pem()).await;
         let token = plane.token("system/evenkeel-operator", json!({})).await.unwrap();
-        let kubeconfig = json!({
-            "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", front.address)}}],
-            "users": [{"name": "test", "user": {"token": token}}],
-        });
-        std::fs::write(plane.directory.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
-
-        let deployment = objects.iter().find(|object| object["kind"] == "Deployment").unwrap();
-        let words = Vec::<String>::deserialize(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]);
+        write_kubeconfig(plane.directory.path(), &front, &token);
         let [stream, metrics] = free_addresses().unwrap();
-        let arguments = format!(
-            "{} --namespace system --pod-name operator --stream-port {} --metrics-port {}",
-            words.unwrap().join(" "),
-            stream.port(),
-            metrics.port(),
-        );
+        let arguments = arguments_in(&objects, "system", stream, metrics);
         Self { operator: None, plane, front, objects, arguments, stream, metrics, proxy: None, rolls: 1 }
     }
 
@@ -82,6 +66,42 @@ impl Installation {
         }
     }
 
+    /// Another release in the namespace of its name, with an operator and one proxy.
+    pub(crate) async fn add_install(&mut self, name: &str, values: Value) -> (Process, Proxy) {
+        let objects = render(name, name, &values.with("crds/enabled", json!(false))).await;
+        self.add_namespaces(&[name]).await;
+        self.apply(&objects).await;
+        let (directory, [stream, metrics]) = (self.plane.directory.path().join(name), free_addresses().unwrap());
+        std::fs::create_dir_all(&directory).unwrap();
+        let token = self.plane.token(&format!("{name}/{name}-operator"), json!({})).await.unwrap();
+        write_kubeconfig(&directory, &self.front, &token);
+        let arguments = arguments_in(&objects, name, stream, metrics);
+        let operator =
+            Process::start(LAUNCH, &directory, Path::new(env!("CARGO_BIN_EXE_evenkeel")), &arguments).unwrap();
+        let certificate = self.certificate(&format!("{name}/{name}-operator")).await;
+        let token = self.plane.add_pod_of((name, name), 0).await.unwrap();
+        let features = FEATURES.iter().map(|feature| feature.name).collect();
+        (operator, Proxy::start(Credentials { operator: stream, certificate, token }, Some(features)))
+    }
+
+    async fn certificate(&mut self, config_map: &str) -> String {
+        let published = object("v1", "ConfigMap", config_map);
+        let published =
+            self.until("there is a certificate", &published, |map| map["data"]["tls.crt"].is_string()).await;
+        published["data"]["tls.crt"].as_str().unwrap().to_owned()
+    }
+
+    /// Returns once nothing has been stored for a while. Two operators that fight never let it.
+    pub(crate) async fn until_writes_stop(&mut self) {
+        let mut writes = -1.0;
+        until("the writes stop", async || {
+            tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+            let now = self.plane.writes().await.unwrap();
+            std::mem::replace(&mut writes, now) == now
+        })
+        .await;
+    }
+
     /// Returns when the proxy has its configuration.
     pub(crate) async fn launch(&mut self, flags: &str) {
         self.add_flags(flags);
@@ -91,10 +111,7 @@ impl Installation {
     }
 
     pub(crate) async fn add_proxy(&mut self, number: usize, features: Option<Vec<&'static str>>) -> Proxy {
-        let published = object("v1", "ConfigMap", "system/evenkeel-operator");
-        let published =
-            self.until("there is a certificate", &published, |map| map["data"]["tls.crt"].is_string()).await;
-        let certificate = published["data"]["tls.crt"].as_str().unwrap().to_owned();
+        let certificate = self.certificate("system/evenkeel-operator").await;
         let token = self.plane.add_proxy_pod(number).await.unwrap();
         Proxy::start(Credentials { operator: self.stream, certificate, token }, features)
     }
@@ -235,6 +252,30 @@ impl Drop for Installation {
             );
         }
     }
+}
+
+async fn render(release: &str, namespace: &str, values: &Value) -> Vec<Value> {
+    let chart = format!("{REPOSITORY}/charts/evenkeel");
+    let arguments = ["template", release, &chart, "--namespace", namespace, "--values=-", "--skip-tests"];
+    documents(&command("helm", &arguments, &values.to_string()).await.unwrap())
+}
+
+pub(crate) fn write_kubeconfig(directory: &Path, front: &Front, token: &str) {
+    let kubeconfig = json!({
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", front.address)}}],
+        "users": [{"name": "test", "user": {"token": token}}],
+    });
+    std::fs::write(directory.join("kubeconfig"), kubeconfig.to_string()).unwrap();
+}
+
+/// The operator's.
+fn arguments_in(objects: &[Value], namespace: &str, stream: SocketAddr, metrics: SocketAddr) -> String {
+    let deployment = objects.iter().find(|object| object["kind"] == "Deployment").unwrap();
+    let words = Vec::<String>::deserialize(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]).unwrap();
+    let (words, stream, metrics) = (words.join(" "), stream.port(), metrics.port());
+    format!("{words} --namespace {namespace} --pod-name operator --stream-port {stream} --metrics-port {metrics}")
 }
 
 fn documents(yaml: &str) -> Vec<Value> {

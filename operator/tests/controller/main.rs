@@ -1,10 +1,12 @@
 //! `evenkeel operator`, installed from the chart on a real API server that can be made to misbehave. It needs no kind.
 
+mod applied;
 mod claims;
 mod events;
 mod faults;
 mod front;
 mod installation;
+mod installs;
 mod last_good;
 mod nginx;
 mod proxy;

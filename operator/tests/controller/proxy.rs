@@ -9,6 +9,7 @@ use evenkeel_config::{Config, Host, HostKey, HostPattern};
 use evenkeel_e2e::certificates::{handshake, trusting};
 use evenkeel_e2e::client::Protocol;
 use tokio::net::TcpStream;
+use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 
 use super::*;
@@ -16,6 +17,7 @@ use super::*;
 pub(crate) struct Proxy {
     /// Each configuration that it has run, with its leader's epoch.
     history: Arc<Mutex<Vec<(u64, Config)>>>,
+    reports: broadcast::Sender<Value>,
     _task: JoinSet<()>,
 }
 
@@ -31,14 +33,22 @@ impl Proxy {
     /// With no `features`, it greets as the first release does.
     pub(crate) fn start(credentials: Credentials, features: Option<Vec<&'static str>>) -> Self {
         let (history, mut task) = (Arc::<Mutex<_>>::default(), JoinSet::new());
-        let kept = history.clone();
+        let reports = broadcast::Sender::new(16);
+        let (kept, mut unsent) = (history.clone(), reports.subscribe());
         task.spawn(async move {
             loop {
-                let _ = follow(&credentials, features.as_deref(), &kept).await;
+                let _ = follow(&credentials, features.as_deref(), &kept, &mut unsent).await;
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
         });
-        Self { history, _task: task }
+        Self { history, reports, _task: task }
+    }
+
+    pub(crate) fn report_over(&self, tenant: &str, limit: &str) {
+        let tenants = json!([[tenant, {"exceeded": [limit]}]]);
+        self.reports
+            .send(json!({"Usage": {"ended": Duration::ZERO, "span": Duration::ZERO, "tenants": tenants}}))
+            .unwrap();
     }
 
     /// 0 before its first configuration.
@@ -78,7 +88,12 @@ pub(crate) fn has_endpoint(config: &Config, address: SocketAddr) -> bool {
     config.backends.values().any(|backend| backend.endpoints.contains(&address))
 }
 
-async fn follow(pod: &Credentials, features: Option<&[&str]>, history: &Mutex<Vec<(u64, Config)>>) -> Result<()> {
+async fn follow(
+    pod: &Credentials,
+    features: Option<&[&str]>,
+    history: &Mutex<Vec<(u64, Config)>>,
+    reports: &mut broadcast::Receiver<Value>,
+) -> Result<()> {
     let mut tls = Arc::unwrap_or_clone(trusting(&pod.certificate, Protocol::Http1));
     tls.alpn_protocols = Vec::from_iter(features.map(|_| ALPN.to_vec()));
     let socket = handshake(tls.into(), TcpStream::connect(pod.operator).await?, OPERATOR_SERVER_NAME).await?;
@@ -92,12 +107,20 @@ async fn follow(pod: &Credentials, features: Option<&[&str]>, history: &Mutex<Ve
     let FromOperator::Welcome { epoch, .. } = stream.receive().await? else { bail!("it is not welcome") };
     let mut config = Config::default();
     loop {
-        match stream.receive().await? {
+        let message = tokio::select! {
+            message = stream.receive() => message?,
+            Ok(report) = reports.recv() => {
+                stream.send(&report).await?;
+                continue;
+            }
+        };
+        match message {
             FromOperator::Change(change) => drop(config.apply(&change)),
             FromOperator::Commit { revision } => {
                 history.lock().unwrap().push((epoch, config.clone()));
                 stream.send(&json!({"Applied": {"revision": revision}})).await?;
             }
+            FromOperator::Shares(_) => {}
             _ => bail!("a greeting in mid-stream"),
         }
     }

@@ -5,8 +5,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Backend, EndpointChanges, Host, HostKey, HostPattern, KeyPair, Listener, Name, Port, Profile, RouteLabels,
-    StripLists, Tenant, Timeouts, WildcardDepth,
+    Backend, Collector, EndpointChanges, Host, HostKey, HostPattern, KeyPair, Listener, Name, Port, Profile,
+    RouteLabels, StripLists, Tenant, Timeouts, WildcardDepth,
 };
 
 /// A whole configuration. Its parts refer to each other by name, so that each can change alone.
@@ -46,6 +46,8 @@ pub struct Settings {
     /// `/healthz` gets 200 on a host that no route names.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub answers_health_checks: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collector: Option<Collector>,
 }
 
 /// Sets one part, or with `None` removes it.

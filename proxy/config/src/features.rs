@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use crate::{Change, Host, Name, Settings, Target, older_forms};
 
+/// Only a proxy that has this one is sent its shares.
+pub const CLUSTER_LIMITS: &str = "cluster-limits";
+
 /// A proxy announces these names, so one that has been released never changes.
 pub static FEATURES: &[Feature] = &[
     Feature {
@@ -46,6 +49,10 @@ pub static FEATURES: &[Feature] = &[
     Feature { name: "route-options", fallback: Fallback::Omit(older_forms::without_options) },
     Feature { name: "nginx-connections", fallback: Fallback::Replace(older_forms::with_plain_connections) },
     Feature { name: "set-timeouts", fallback: Fallback::Restate(older_forms::without_set_timeouts) },
+    // First, so that a limit that is only being tried does not turn into one for each node.
+    Feature { name: "dry-run", fallback: Fallback::Replace(older_forms::without_dry_run) },
+    Feature { name: CLUSTER_LIMITS, fallback: Fallback::Replace(older_forms::with_limits_per_node) },
+    Feature { name: "tracing", fallback: Fallback::Replace(older_forms::without_tracing) },
 ];
 
 pub struct Feature {

@@ -2,6 +2,7 @@
 
 mod backend;
 mod changes;
+mod collector;
 mod endpoints;
 pub mod features;
 pub mod host;
@@ -17,9 +18,11 @@ pub mod stream;
 mod tenant;
 mod timeouts;
 mod unknown;
+pub mod usage;
 
 pub use backend::{Backend, BackendProtocol, BackendTls, SubjectName, TlsOptions, TlsVersions};
 pub use changes::{Change, Config, Settings};
+pub use collector::Collector;
 pub use endpoints::EndpointChanges;
 pub use key_pair::KeyPair;
 pub use policy::*;
@@ -28,7 +31,7 @@ pub use route::{
     Action, Grant, Handshake, Host, HostKey, HostPattern, PathMatch, Route, RouteLabels, Site, Target, WildcardDepth,
 };
 pub use rule::{Conditions, RegexCondition, RegexSubject, Share};
-pub use tenant::{Cache, Limits, StripLists, Tenant};
+pub use tenant::{Cache, ClusterLimits, Limits, Sampling, StripLists, Tenant};
 pub use timeouts::{Profile, Timeouts};
 
 /// Names a tenant, profile, backend, key pair or listener.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Action, Backend, BackendProtocol, Change, Handshake, Host, Listener, ListenerMode, PathMatch, Profile, Route,
-    RoutePolicy, Settings, Site, Target, Tenant, TlsOptions,
+    Action, Backend, BackendProtocol, Change, ClusterLimits, Handshake, Host, Limits, Listener, ListenerMode,
+    PathMatch, Profile, Route, RoutePolicy, Sampling, Settings, Site, Target, Tenant, TlsOptions,
 };
 
 /// With no port, listener, backend or route that is not HTTP's. An Ingress's passthrough closes its site, since the
@@ -147,4 +147,48 @@ fn edit_sites(change: &Change, is_affected: impl Fn(&Site) -> bool, edit: impl F
         edit(site);
     }
     Some(Change::Host(key.clone(), Some(Arc::new(host))))
+}
+
+/// With no limits, so that nothing is refused.
+pub(crate) fn without_dry_run(change: &Change) -> Option<Change> {
+    edit_tenant(change, |tenant| {
+        let (limits, cluster_limits) = (Limits::default(), ClusterLimits::default());
+        tenant.is_dry_run.then(|| Tenant { limits, cluster_limits, is_dry_run: false, ..tenant.clone() })
+    })
+}
+
+/// The node may use all of each of the cluster's limits.
+pub(crate) fn with_limits_per_node(change: &Change) -> Option<Change> {
+    edit_tenant(change, |tenant| {
+        let cluster = Some(tenant.cluster_limits).filter(|limits| *limits != ClusterLimits::default())?;
+        let limits = Limits {
+            connections: lower(tenant.limits.connections, cluster.connections),
+            requests_per_second: lower(tenant.limits.requests_per_second, cluster.requests_per_second),
+            request_burst: lower(tenant.limits.request_burst, cluster.requests_per_second),
+            bytes_per_second: lower(tenant.limits.bytes_per_second, cluster.bytes_per_second),
+            ..tenant.limits
+        };
+        Some(Tenant { limits, cluster_limits: ClusterLimits::default(), ..tenant.clone() })
+    })
+}
+
+/// Zero is no limit.
+fn lower<T: Copy + Default + Ord>(one: T, other: T) -> T {
+    [one, other].into_iter().filter(|limit| *limit != T::default()).min().unwrap_or_default()
+}
+
+pub(crate) fn without_tracing(change: &Change) -> Option<Change> {
+    match change {
+        Change::Settings(settings) if settings.collector.is_some() => {
+            Some(Change::Settings(Arc::new(Settings { collector: None, ..Settings::clone(settings) })))
+        }
+        _ => edit_tenant(change, |tenant| {
+            (tenant.sampling != Sampling::default()).then(|| Tenant { sampling: Sampling::default(), ..tenant.clone() })
+        }),
+    }
+}
+
+fn edit_tenant(change: &Change, edit: impl FnOnce(&Tenant) -> Option<Tenant>) -> Option<Change> {
+    let Change::Tenant(name, Some(tenant)) = change else { return None };
+    Some(Change::Tenant(name.clone(), Some(Arc::new(edit(tenant)?))))
 }

@@ -3,7 +3,7 @@
 //! A proxy never ignores a field, since that would be to run half of a configuration. It announces its features, and
 //! the operator sends it nothing else. The operator does ignore fields, so that a newer proxy can tell it more.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use crate::{Change, unknown};
+use crate::usage::{NodeShare, UsageReport};
+use crate::{Change, Name, unknown};
 
 pub const PROTOCOL_VERSION: u32 = 1;
 /// Both sides offer this in the TLS handshake. An operator that does not is of the first release, and hangs up on any
@@ -27,7 +28,8 @@ pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Either side gives up on a peer that has been silent for this long.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
-const MAX_FROM_PROXY: usize = 16 << 10;
+const MAX_FROM_STRANGER: usize = 16 << 10;
+const MAX_FROM_PROXY: usize = 1 << 20;
 const MAX_FROM_OPERATOR: usize = 64 << 20;
 const SEND_BUFFER: usize = 64 << 10;
 
@@ -49,6 +51,8 @@ pub enum FromProxy {
     },
     /// The proxy keeps what it has, and ends the stream.
     Rejected { reason: String },
+    /// Between two updates, and only once [`ALPN`] is agreed. It needs no answer.
+    Usage(UsageReport),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,6 +72,8 @@ pub enum FromOperator {
     Commit {
         revision: u64,
     },
+    /// Between two updates: all of the node's shares. It needs no answer.
+    Shares(BTreeMap<Name, NodeShare>),
 }
 
 pub struct Channel<S>(Framed<S, LengthDelimitedCodec>);
@@ -78,7 +84,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
     }
 
     pub fn to_proxy(socket: S) -> Self {
-        Self::new(socket, MAX_FROM_PROXY)
+        Self::new(socket, MAX_FROM_STRANGER)
+    }
+
+    /// For a proxy that has proved who it is.
+    pub fn allow_reports(&mut self) {
+        self.0.codec_mut().set_max_frame_length(MAX_FROM_PROXY);
     }
 
     fn new(socket: S, max_incoming: usize) -> Self {

@@ -17,6 +17,32 @@ pub struct Tenant {
     /// Those of `timeouts` that a profile has set, and that a route's own may therefore not exceed.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub set_timeouts: Profile,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub cluster_limits: ClusterLimits,
+    /// What is over a limit is only counted.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub is_dry_run: bool,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub sampling: Sampling,
+}
+
+/// For all nodes together. Zero switches one off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterLimits {
+    pub connections: u32,
+    pub requests_per_second: u32,
+    /// In each direction.
+    pub bytes_per_second: u64,
+}
+
+/// Which requests get a span.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sampling {
+    /// With zero, the tenant's requests are not traced at all.
+    pub per_million: u32,
+    pub follows_caller: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +85,9 @@ impl Default for Tenant {
             strip: StripLists::default(),
             cache: None,
             set_timeouts: Profile::default(),
+            cluster_limits: ClusterLimits::default(),
+            is_dry_run: false,
+            sampling: Sampling::default(),
         }
     }
 }

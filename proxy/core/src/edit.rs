@@ -91,7 +91,7 @@ impl Editor<'_> {
     }
 
     #[inline]
-    fn strips_from_request(&self, name: &[u8]) -> bool {
+    pub fn strips_from_request(&self, name: &[u8]) -> bool {
         self.for_all.request.contains(name) || self.of_tenant.request.contains(name)
     }
 
@@ -102,16 +102,17 @@ impl Editor<'_> {
 }
 
 /// A sane id from further out is kept, so that one id follows the request all the way.
-pub(crate) fn ensure_request_id(fields: &mut Fields) {
+pub fn ensure_request_id(fields: &mut Fields) {
     let is_sane = |id: &[u8]| !id.is_empty() && id.len() <= MAX_REQUEST_ID && id.iter().all(u8::is_ascii_graphic);
     let given = fields.spans_of(Header::XRequestId.into()).next().filter(|id| is_sane(fields.text(*id)));
     match given {
         Some(id) => fields.set_span(Header::XRequestId.into(), id),
-        None => {
-            let mut digits = [0; 32];
-            fastrand::fill(&mut digits);
-            let digits = digits.map(|byte| byte % 16).map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 });
-            fields.set(Header::XRequestId, digits);
-        }
+        None => fields.set(Header::XRequestId, new_request_id()),
     }
+}
+
+pub fn new_request_id() -> [u8; 32] {
+    let mut digits = [0; 32];
+    fastrand::fill(&mut digits);
+    digits.map(|byte| byte % 16).map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 })
 }

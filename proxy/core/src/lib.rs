@@ -8,6 +8,7 @@
 
 pub mod buffer;
 pub mod cause;
+pub mod cluster_limits;
 pub mod deadlines;
 pub mod decide;
 pub mod direction;
@@ -29,6 +30,7 @@ pub mod peer;
 pub mod policy;
 mod pool;
 pub mod proxy_protocol;
+pub mod rate;
 pub mod regexes;
 pub mod relayed;
 pub mod reply;
@@ -37,6 +39,7 @@ pub mod router;
 pub mod rules;
 #[cfg(test)]
 mod tests;
+pub mod trace_context;
 mod variables;
 pub mod work;
 

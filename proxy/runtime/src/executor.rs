@@ -70,6 +70,16 @@ pub async fn join(account: &Rc<Account>) {
     .await;
 }
 
+/// How long the current task has had work and waited for its turn, since it began or was last reset.
+pub fn turn_wait() -> Duration {
+    try_with_local(|local| local.tasks.wait_of(turn::running()?).copied()).flatten().unwrap_or_default()
+}
+
+pub fn reset_turn_wait() {
+    let task = current_task();
+    with_tasks(|tasks| tasks.wait_of(task.0).map(std::mem::take));
+}
+
 /// Makes the current task a newcomer again.
 pub fn leave() {
     current_task().charge_to(&with_tasks(|tasks| tasks.newcomers.clone()));
@@ -158,6 +168,7 @@ impl Executor {
         let now = turn::read_clock();
         let (timers_finished, newcomers, awake_since) = with_local(|Local { tasks, wheel, meter, .. }| {
             let awake_since = meter.begin_step(now);
+            tasks.awake_since = awake_since;
             tasks.wake_deferred_and_swept();
             (wheel.step(now.tick(), TIMER_BATCH, |id| tasks.wake(id)), tasks.newcomers.clone(), awake_since)
         });
@@ -170,7 +181,6 @@ impl Executor {
         while turn::cached_clock() < last_start
             && let Some(account) = with_tasks(|tasks| tasks.tenants.pop())
         {
-            // The clock that noted the start of the wait may have been read before a sleep.
             account.usage.borrow_mut().waited +=
                 turn::cached_clock().since(account.waiting_since.get().max(awake_since));
             take_turn(&account);

@@ -24,7 +24,9 @@ mod wheel_tests;
 pub use account::{Account, Budget, TurnEnd, Usage};
 pub use clock::Instant;
 pub use deadline::Deadline;
-pub use executor::{Executor, Task, current_task, join, leave, spawn, wake_account, wake_all};
+pub use executor::{
+    Executor, Task, current_task, join, leave, reset_turn_wait, spawn, turn_wait, wake_account, wake_all,
+};
 pub use histogram::Histogram;
 pub use load::{Load, Pulse, load};
 pub use offload::Offload;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use slab::Slab;
 
 use crate::fair::FairQueue;
-use crate::{Account, Budget, Run, turn};
+use crate::{Account, Budget, Instant, Run, turn};
 
 /// Tasks that one step of a sweep looks at.
 const SWEEP_BATCH: usize = 256;
@@ -33,6 +33,8 @@ pub(crate) struct Tasks {
     sweep_cursor: usize,
     sweep_span: usize,
     sweep_left: usize,
+    /// The clock that noted the start of a wait may have been read before a sleep, which ended then.
+    pub(crate) awake_since: Instant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +77,9 @@ struct Slot {
     /// The longest of those polls.
     longest_poll: Run,
     swept: u64,
+    queued: Instant,
+    /// In its queue, with work to do.
+    waited: Duration,
 }
 
 impl Tasks {
@@ -90,6 +95,7 @@ impl Tasks {
             sweep_cursor: 0,
             sweep_span: 0,
             sweep_left: 0,
+            awake_since: Instant::default(),
         }
     }
 
@@ -107,6 +113,8 @@ impl Tasks {
             unbilled: Duration::ZERO,
             longest_poll: Run::default(),
             swept,
+            queued: Instant::default(),
+            waited: Duration::ZERO,
         });
         self.wake(id);
         id
@@ -145,12 +153,18 @@ impl Tasks {
         self.slot(id).map(|slot| &mut slot.account)
     }
 
+    pub(crate) fn wait_of(&mut self, id: TaskId) -> Option<&mut Duration> {
+        self.slot(id).map(|slot| &mut slot.waited)
+    }
+
     /// Takes the next task of `account` out to be polled.
     pub(crate) fn start_next(&mut self, account: &Account) -> Option<(TaskId, Work)> {
         let id = account.ready.borrow_mut().pop_front()?;
+        let awake_since = self.awake_since;
         // It may have been cancelled while it waited.
         let slot = self.slot(id)?;
         slot.woken = false;
+        slot.waited += turn::cached_clock().since(slot.queued.max(awake_since));
         let work = slot.work.take()?;
         Some((id, work))
     }
@@ -244,6 +258,7 @@ impl Tasks {
 
     fn enqueue(&mut self, id: TaskId, goes_early: bool) {
         let slot = &mut self.slots[id.slot];
+        slot.queued = turn::cached_clock();
         slot.shortcut = match slot.shortcut {
             _ if !goes_early => Shortcut::Earned,
             Shortcut::Claimed => Shortcut::Spent,

@@ -22,6 +22,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::journal::Journal;
+use super::usage::UsageReporter;
 use super::{Proxy, sleep, within};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -60,6 +61,7 @@ struct Follower<'a> {
     /// What the last warning was about, so that it is not repeated.
     logged: Option<String>,
     journal: Option<Journal>,
+    usage: UsageReporter,
 }
 
 /// Why there is no stream.
@@ -76,7 +78,9 @@ pub async fn follow_operator(proxy: &Proxy, operator: &Operator) -> Result<Infal
         tracing::info!(hosts = config.hosts.len(), "resuming from the last configuration");
         proxy.replace(&config).await?;
     }
-    let mut follower = Follower { proxy, leader: None, addresses: None, retry: FIRST_RETRY, logged: None, journal };
+    let usage = proxy.usage.take().context("a proxy follows one operator")?;
+    let mut follower =
+        Follower { proxy, leader: None, addresses: None, retry: FIRST_RETRY, logged: None, journal, usage };
     loop {
         let (error, topic, pause) = match follower.follow(operator).await? {
             Interruption::NoLeader(error) => (error, String::new(), FIRST_RETRY),
@@ -86,6 +90,7 @@ pub async fn follow_operator(proxy: &Proxy, operator: &Operator) -> Result<Infal
                 (error, topic, pause)
             }
         };
+        follower.usage.end_stream(proxy).await?;
         if follower.logged.as_ref() != Some(&topic) {
             tracing::warn!(operator = operator.address, "no stream from the operator: {error:#}");
             follower.logged = Some(topic);
@@ -101,13 +106,14 @@ impl Follower<'_> {
             Ok(socket) => socket,
             Err(interruption) => return Ok(interruption),
         };
+        let takes_reports = socket.get_ref().1.alpn_protocol() == Some(ALPN);
         let (mut stream, epoch) = match self.greet(socket, operator).await {
             Ok(greeted) => greeted,
             Err(error) => return Ok(Interruption::Failed(error)),
         };
         let mut is_first = true;
         loop {
-            let (changes, revision) = match next_update(&mut stream).await {
+            let (changes, revision) = match self.next_update(&mut stream, takes_reports && !is_first).await {
                 Ok(update) => update,
                 Err(error) => return Ok(Interruption::Failed(error)),
             };
@@ -118,6 +124,7 @@ impl Follower<'_> {
                 }
                 self.proxy.replace(&whole).await?;
                 self.record(None, revision);
+                self.usage.begin_stream(self.proxy);
                 tracing::info!(epoch, revision, "following the operator");
             } else if !changes.is_empty() {
                 self.proxy.apply(changes.clone()).await?;
@@ -129,6 +136,39 @@ impl Follower<'_> {
             let unopened_ports = self.proxy.unopened_ports.borrow().clone();
             if let Err(error) = stream.send(&FromProxy::Applied { revision, unopened_ports }).await {
                 return Ok(Interruption::Failed(error.into()));
+            }
+        }
+    }
+
+    async fn next_update(&mut self, stream: &mut Stream, sends_reports: bool) -> Result<(Vec<Change>, u64)> {
+        let (mut changes, mut heard) = (Vec::new(), Instant::now());
+        loop {
+            let received = tokio::select! {
+                received = stream.receive_or_close() => received,
+                // Not during an update, when the operator is writing and does not read.
+                Some(report) = self.usage.next_report(self.proxy), if sends_reports && changes.is_empty() => {
+                    ensure!(heard.elapsed() < PATIENCE, "it has fallen silent");
+                    stream.send(&FromProxy::Usage(report)).await?;
+                    continue;
+                }
+            };
+            heard = Instant::now();
+            match received {
+                Ok((FromOperator::Change(change), unknown)) => {
+                    if let Some(error) = unknown {
+                        let part = change.subject();
+                        tracing::warn!(part, "closing the routes that this proxy cannot honour: {error}");
+                    }
+                    changes.push(change);
+                }
+                Ok((FromOperator::Commit { revision }, _)) => return Ok((changes, revision)),
+                Ok((FromOperator::Shares(shares), _)) => self.usage.set_shares(self.proxy, shares).await?,
+                Ok(_) => bail!("it sent a greeting in mid-stream"),
+                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                    stream.send(&FromProxy::Rejected { reason: error.to_string() }).await?;
+                    bail!("this proxy cannot honour its configuration: {error}");
+                }
+                Err(error) => return Err(error.into()),
             }
         }
     }
@@ -213,30 +253,6 @@ fn connector(operator: &Operator) -> Result<TlsConnector> {
         .with_no_client_auth();
     config.alpn_protocols = vec![ALPN.to_vec()];
     Ok(Arc::new(config).into())
-}
-
-async fn next_update(stream: &mut Stream) -> Result<(Vec<Change>, u64)> {
-    let mut changes = Vec::new();
-    loop {
-        match stream.receive_or_close().await {
-            Ok((FromOperator::Change(change), unknown)) => {
-                if let Some(error) = unknown {
-                    tracing::warn!(
-                        part = change.subject(),
-                        "closing the routes that this proxy cannot honour: {error}"
-                    );
-                }
-                changes.push(change);
-            }
-            Ok((FromOperator::Commit { revision }, _)) => return Ok((changes, revision)),
-            Ok(_) => bail!("it sent a greeting in mid-stream"),
-            Err(error) if error.kind() == ErrorKind::InvalidData => {
-                stream.send(&FromProxy::Rejected { reason: error.to_string() }).await?;
-                bail!("this proxy cannot honour its configuration: {error}");
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
 }
 
 #[expect(clippy::disallowed_methods, reason = "on the control thread")]

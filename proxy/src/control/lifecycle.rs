@@ -79,7 +79,8 @@ pub(super) async fn hold(
     }
     drop(lifecycle);
     let written = async {
-        while !proxy.shared.base.access_log.is_written() {
+        let sinks = &proxy.shared.base.sinks;
+        while !(sinks.access_log.is_written() && sinks.spans.is_empty()) {
             sleep(DRAIN_CHECK).await;
         }
     };

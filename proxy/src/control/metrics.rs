@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use evenkeel_cache::Statistics;
 use evenkeel_config::Name;
+use evenkeel_config::usage::Limit;
 use evenkeel_core::cause::Cause;
 use evenkeel_core::failure::Failure;
 use evenkeel_runtime::{Histogram, TurnEnd};
@@ -52,6 +53,13 @@ pub(super) async fn gather(proxy: &Proxy) -> Result<String> {
     // `top` divides by this, since the time that a scrape takes to reach it varies.
     let clock = Duration::try_from(clock_gettime(ClockId::Monotonic))?.as_secs_f64();
     sheet.add("clock_seconds", "The node's monotonic clock at this scrape", vec![], Sample::Seconds(clock));
+
+    if proxy.config.borrow().settings.collector.is_some() {
+        for (result, count) in [("sent", &proxy.exported_spans.sent), ("failed", &proxy.exported_spans.failed)] {
+            let help = "Spans, by whether the collector took them";
+            sheet.add("exported_spans", help, vec![("result", result.to_owned())], Sample::Count(count.get()));
+        }
+    }
 
     let (cores, exclusive) = (proxy.pinned_cores(), proxy.has_exclusive_cores());
     for (index, report) in reports.iter().enumerate() {
@@ -167,6 +175,19 @@ impl Sheet {
         for (reason, count) in Shed::ALL.iter().zip(counts.shed).filter(|(_, count)| *count > 0) {
             let help = "Connections and exchanges ended to make room";
             self.add("tenant_shed", help, with(&tenant, "reason", reason.label()), Sample::Count(count));
+        }
+        for (is_dry_run, enforcement) in [(false, "Enforce"), (true, "DryRun")] {
+            for limit in Limit::ALL {
+                let count = quota.usage.times_over(limit, is_dry_run);
+                if count > 0 {
+                    let help = "Requests, connections and streams that were over a limit";
+                    let labels = with(&with(&tenant, "limit", limit.field()), "enforcement", enforcement);
+                    self.add("tenant_over_limit", help, labels, Sample::Count(count));
+                }
+            }
+        }
+        if counts.dropped_spans > 0 {
+            self.add("tenant_dropped_spans", "Spans with no room", tenant.clone(), Sample::Count(counts.dropped_spans));
         }
         self.add_traffic("tenant", &tenant, &counts.traffic);
         if let Some(cache) = cache {

@@ -17,7 +17,9 @@ pub(crate) mod probes;
 mod route_users;
 mod shedding;
 pub(crate) mod side_ports;
+mod span_export;
 mod trimming;
+mod usage;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -37,11 +39,13 @@ use self::listeners::{Port, PortKind};
 use self::options::Options;
 use self::prepare::Preparer;
 use self::side_ports::SidePort;
+use self::span_export::ExportCounts;
+use self::usage::UsageReporter;
 use crate::net::pressure;
 use crate::net::tls::Identities;
 use crate::server::{ExportedConnection, Shared, WorkerHandle};
 use crate::sys;
-use crate::tenant::{AccessLog, start_offload_threads};
+use crate::tenant::{AccessLog, Sinks, SpanQueue, WaitingSpan, start_offload_threads};
 use crate::worker::{Worker, WorkerThread};
 use crate::worker_config::{BaseConfig, UPDATES_IN_A_STEP};
 
@@ -51,6 +55,8 @@ const CORE_CHECK: Duration = Duration::from_secs(5);
 const CONTROL_SLICE: Duration = Duration::from_millis(4);
 /// Leaves it a quarter of a core that a worker wants all of.
 const CONTROL_NICENESS: i32 = 5;
+/// That may wait to be reported on. Any more are reported later.
+const MAX_ACTIVE_TENANTS: usize = 16_384;
 
 pub struct Proxy {
     options: Options,
@@ -61,6 +67,9 @@ pub struct Proxy {
     /// With no handover to wait for, a port that is taken is an error at once.
     bound_early: RefCell<Vec<Port>>,
     outbox: Cell<Option<mpsc::UnboundedReceiver<ExportedConnection>>>,
+    spans: Cell<Option<mpsc::UnboundedReceiver<WaitingSpan>>>,
+    exported_spans: ExportCounts,
+    usage: Cell<Option<UsageReporter>>,
     /// A count of the changes to the configured ports, and how many of those have been carried out.
     ports_wanted: watch::Sender<u64>,
     ports_settled: watch::Sender<u64>,
@@ -105,10 +114,12 @@ impl Proxy {
         let https_port = options.public_ports.https().or(bound_https.or(options.https).map(|address| address.port()));
         let (outbox, exports) = mpsc::unbounded_channel();
         let (workers, mailboxes): (_, Vec<_>) = (0..count).map(|_| WorkerHandle::new()).unzip();
-        let access_log = Arc::new(AccessLog::start(std::io::stdout())?);
-        let base = BaseConfig { workers: count, https_port, access_log, unrouted_quota: Arc::default() };
+        let (spans, waiting_spans) = SpanQueue::new();
+        let sinks = Arc::new(Sinks { access_log: AccessLog::start(std::io::stdout())?, spans });
+        let (active_tenants, newly_active) = mpsc::channel(MAX_ACTIVE_TENANTS);
+        let base = BaseConfig { workers: count, https_port, sinks, unrouted_quota: Arc::default() };
         let shared = Arc::new(Shared { base, self_signed: identities.self_signed()?, workers, outbox });
-        let preparer = RefCell::new(Preparer::new(identities, options.cache.open(), count));
+        let preparer = RefCell::new(Preparer::new(identities, options.cache.open(), count, active_tenants));
         let proxy = Self {
             options,
             workers: (mailboxes.into_iter().enumerate())
@@ -119,6 +130,9 @@ impl Proxy {
             config: RefCell::default(),
             bound_early: RefCell::new(ports),
             outbox: Cell::new(Some(exports)),
+            spans: Cell::new(Some(waiting_spans)),
+            exported_spans: ExportCounts::default(),
+            usage: Cell::new(Some(UsageReporter::new(newly_active))),
             ports_wanted: watch::Sender::new(0),
             ports_settled: watch::Sender::new(0),
             unopened_ports: RefCell::default(),
@@ -175,11 +189,12 @@ impl Proxy {
         source: impl Future<Output = Result<Infallible>>,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
-        let outbox = self.outbox.take().context("a proxy runs once")?;
+        let (outbox, spans) = self.outbox.take().zip(self.spans.take()).context("a proxy runs once")?;
         tokio::select! {
             outcome = lifecycle::hold(self, outbox, stop) => outcome,
             Err(error) = source => Err(error),
             Err(error) = self.follow_cores() => Err(error),
+            Err(error) = span_export::export(self, spans) => Err(error),
             Err(error) = shedding::guard_descriptors(self) => Err(error),
             Err(error) = shedding::guard_memory(self) => Err(error),
             never = self.metrics_port.serve_metrics(async || metrics::gather(self).await) => match never {},

@@ -15,7 +15,7 @@ use super::placement::Placement;
 use super::route_users::RouteUsers;
 use crate::backend::BackendConfig;
 use crate::net::tls::Identities;
-use crate::tenant::{Quota, TenantConfig};
+use crate::tenant::{ActiveTenants, Quota, TenantConfig, UsageNotes};
 use crate::worker_config::{Action, ProfileUpdate, Slot, Switch, TableEdit, Tables, Update};
 
 pub(super) struct Preparer {
@@ -24,6 +24,7 @@ pub(super) struct Preparer {
     placement: Placement,
     /// A tenant that goes and comes back while it still has connections finds its counts again.
     quotas: HashMap<Name, Weak<Quota>>,
+    active_tenants: ActiveTenants,
     users: RouteUsers,
     /// Two copies take turns, so that a change costs two edits and no copying, however large the tables are.
     in_use: Tables,
@@ -63,12 +64,13 @@ struct Plan {
 }
 
 impl Preparer {
-    pub(super) fn new(identities: Identities, cache: Cache, workers: usize) -> Self {
+    pub(super) fn new(identities: Identities, cache: Cache, workers: usize, active_tenants: ActiveTenants) -> Self {
         Self {
             identities,
             cache,
             placement: Placement::new(workers),
             quotas: HashMap::default(),
+            active_tenants,
             users: RouteUsers::default(),
             in_use: Tables::default(),
             spare: Tables::default(),
@@ -140,8 +142,17 @@ impl Preparer {
         fastrand::choice(self.placement.workers_of(tenant)).copied().unwrap_or(0)
     }
 
+    pub(super) fn quota_of(&self, tenant: &Name) -> Option<Arc<Quota>> {
+        self.quotas.get(tenant)?.upgrade()
+    }
+
     fn tune(&mut self, name: &Name, config: Arc<config::Tenant>) -> TenantConfig {
-        let quota = self.quotas.get(name).and_then(Weak::upgrade).unwrap_or_default();
+        let new = || Arc::new(Quota::new(UsageNotes::new(name.clone(), self.active_tenants.clone())));
+        let quota = self.quota_of(name).unwrap_or_else(new);
+        // The connections that are open count against a new limit too.
+        if config.cluster_limits.connections > 0 && quota.connections() > 0 {
+            quota.usage.note_activity();
+        }
         self.quotas.insert(name.clone(), Arc::downgrade(&quota));
         let workers = self.placement.place(name, config.max_workers);
         let allowance = config.cache.map(|cache| Allowance {

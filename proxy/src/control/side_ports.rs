@@ -21,7 +21,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, watch};
 
@@ -31,6 +31,8 @@ const MAX_CALLERS: usize = 24;
 /// Of the metrics, while they are being sent. Each is as long as the tenants are many.
 const MAX_COPIES: usize = 3;
 const CALL_TIME: Duration = Duration::from_secs(10);
+/// Of what a caller sends after its request.
+const MAX_DISCARDED: u64 = 64 << 10;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A listener that may come and go.
@@ -147,11 +149,16 @@ async fn answer_call(
 ) -> Result<()> {
     let stream = TokioIo::new(skip_proxy_header(socket).await?);
     // With vectored writes hyper sends the body from where it is, and makes no copy.
-    Ok(Builder::new()
+    let connection = Builder::new()
         .keep_alive(false)
         .writev(true)
-        .serve_connection(stream, service_fn(|request| answer(request)))
-        .await?)
+        .serve_connection(stream, service_fn(|request| Box::pin(answer(request))));
+    let mut stream = connection.without_shutdown().await?.io.into_inner();
+    // The kernel resets a closed socket that has bytes to send while the node is short of room for sockets, which is
+    // when metrics matter most. It does the same if the caller sends more. So the caller closes first.
+    stream.shutdown().await?;
+    tokio::io::copy(&mut stream.take(MAX_DISCARDED), &mut tokio::io::sink()).await?;
+    Ok(())
 }
 
 /// A load balancer that sends a PROXY header with its traffic may send one with its checks too. Nothing here depends
@@ -177,6 +184,27 @@ mod tests {
     use futures_util::future::join_all;
 
     use super::*;
+
+    /// More from the caller would reset a socket that the proxy had closed, with the rest of the text in it.
+    #[tokio::test]
+    async fn a_socket_stays_open_until_its_caller_has_read_the_answer() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.set_recv_buffer_size(2048).unwrap();
+        let mut caller = socket.connect(listener.local_addr().unwrap()).await.unwrap();
+        let (port, text) = (SidePort::from(listener), "x".repeat(12_000));
+        let call = async {
+            caller.write_all(b"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n").await?;
+            caller.peek(&mut [0]).await?;
+            caller.write_all(b"\r\n").await?;
+            let mut answer = String::new();
+            caller.read_to_string(&mut answer).await.map(|_| answer)
+        };
+        tokio::select! {
+            answer = call => assert!(answer.unwrap().ends_with(&text)),
+            never = port.serve_metrics(async || Ok(text.clone())) => match never {},
+        }
+    }
 
     #[tokio::test]
     async fn callers_who_do_not_read_share_a_few_copies_and_others_get_fresh_metrics() {

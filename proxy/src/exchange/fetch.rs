@@ -27,7 +27,12 @@ pub(super) async fn edit(
     // For editing the head, and for writing it.
     spend(2 * head.fields.work()).await;
     let tenant = exchange.tracker.tenant();
-    client.edit(tenant, |editor| editor.edit_request(head, has_body, &client.forwarder, identity, policies))
+    let options =
+        client.edit(tenant, |editor| editor.edit_request(head, has_body, &client.forwarder, identity, policies))?;
+    if let Some(trace) = exchange.tracker.record.trace() {
+        trace.pass_on(&mut head.fields);
+    }
+    Ok(options)
 }
 
 pub(super) async fn prepare(

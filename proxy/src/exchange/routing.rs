@@ -8,16 +8,19 @@ use evenkeel_config::Name;
 use evenkeel_config::regex::StepLimit;
 use evenkeel_core::deadlines::Deadlines;
 use evenkeel_core::decide::{Progress, Verdict, decide, expected_tenant, is_misdirected};
+use evenkeel_core::edit::ensure_request_id;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::forwarded::ClientIdentity;
 use evenkeel_core::head::{RequestHead, ResponseHead};
 use evenkeel_core::policy::Policies;
+use evenkeel_core::trace_context::{TRACEPARENT, TraceContext, TraceParent};
 use evenkeel_core::work::STEP_WORK;
 use evenkeel_runtime::{Instant, count_work, current_task, join, spend};
 
 use super::Client;
 use crate::backend::Backend;
-use crate::tenant::{Entry, Held, LedgerEntry, Stage, Tenant, Tracker};
+use crate::tenant::{Entry, Held, LedgerEntry, Record, Stage, Tenant, Tracker};
+use crate::worker_config::WorkerConfig;
 
 /// A head with its other forms and its indexes takes at most this many times its size.
 const MEMORY_PER_BYTE: u64 = 8;
@@ -25,7 +28,7 @@ const MEMORY_PER_BYTE: u64 = 8;
 /// A request that takes more than one step to route, because its head is long or its host has many conditions.
 pub(crate) struct Routing {
     head: RequestHead,
-    entry: Option<Entry>,
+    entry: Option<Box<Entry>>,
     progress: Progress,
 }
 
@@ -58,7 +61,11 @@ pub(super) struct CacheScope {
 /// Does the first step at once, unless that is a long one.
 pub(crate) fn route(client: &Client, head: RequestHead) -> Result<Routed, Box<Routing>> {
     // Before routing changes the path.
-    let entry = client.config.borrow().globals.settings.access_log.then(|| Entry::new(client.peer().address, &head));
+    let keeps_entries = {
+        let settings = &client.config.borrow().globals.settings;
+        settings.access_log || settings.collector.is_some()
+    };
+    let entry = keeps_entries.then(|| Box::new(Entry::new(client.peer().address, &head)));
     let routing = Routing { head, entry, progress: Progress::default() };
     if routing.head.fields.work() > STEP_WORK / 4 { Err(Box::new(routing)) } else { step(client, routing) }
 }
@@ -111,7 +118,7 @@ fn step(client: &Client, routing: Routing) -> Result<Routed, Box<Routing>> {
     if let Some(mut entry) = entry {
         entry.client = decision.client.address;
         entry.route = target.map(|target| target.source.clone());
-        record.log_to(config.access_log.clone(), entry);
+        keep_entry(client, config, &terms.tenant, &mut head, *entry, &mut record);
     }
     let plan = match decision.verdict {
         Ok(Verdict::Forward { name, backend }) => {
@@ -125,6 +132,25 @@ fn step(client: &Client, routing: Routing) -> Result<Routed, Box<Routing>> {
     let deadlines = Deadlines::new(Instant::recent(), decision.policies.timeouts());
     let tracker = Tracker::new(terms, record, deadlines);
     Ok(Routed { tracker, head, identity: decision.client, policies: decision.policies, plan })
+}
+
+/// The request gets its id and its place in a trace now, so that it has them even if it goes no further.
+fn keep_entry(
+    client: &Client,
+    config: &WorkerConfig,
+    tenant: &Tenant,
+    head: &mut RequestHead,
+    mut entry: Entry,
+    record: &mut Record,
+) {
+    ensure_request_id(&mut head.fields);
+    entry.note_id(head);
+    entry.over_tls = client.peer().over_tls;
+    let is_stripped = || client.edit(tenant, |editor| editor.strips_from_request(TRACEPARENT.as_bytes()));
+    let (caller, sampling) = (TraceParent::of(&head.fields).filter(|_| !is_stripped()), tenant.sampling.get());
+    let trace = (sampling.per_million > 0).then(|| TraceContext::new(caller, sampling));
+    entry.trace_id = trace.map(|trace| trace.own).or(caller).map(|parent| format!("{:032x}", parent.trace_id));
+    record.keep(entry, config.sinks.clone(), config.globals.settings.access_log, trace);
 }
 
 impl Routed {

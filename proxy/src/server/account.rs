@@ -41,8 +41,8 @@ impl AccountGuard {
         let tenant = moved.as_ref().and_then(|moved| server.config().any_tenant(&moved.tenant));
         let has_just_moved = Cell::new(moved.is_some());
         // One from another process was within its limit there.
-        let permit = moved.and_then(|moved| moved.permit.or_else(|| tenant.as_ref()?.quota.permit(0)));
-        Self(Rc::new(ConnectionAccount {
+        let permit = moved.and_then(|moved| moved.permit.or_else(|| Some(tenant.as_ref()?.quota.permit_regardless())));
+        let account = Rc::new(ConnectionAccount {
             server,
             task: current_task(),
             newcomer_waits: Cell::new(0),
@@ -51,7 +51,11 @@ impl AccountGuard {
             permit: RefCell::new(permit),
             ledger_entry: LedgerEntry::default(),
             activity: Cell::new(Some((Stage::Idle, 0))),
-        }))
+        });
+        if let Some(tenant) = account.named_tenant() {
+            account.note_counted(&tenant);
+        }
+        Self(account)
     }
 }
 
@@ -117,16 +121,29 @@ impl ConnectionAccount {
     }
 
     /// Counts the connection as the tenant's, unless that would be one too many.
-    pub(super) fn take_permit(&self, tenant: &Tenant) -> bool {
-        self.take_permit_within(tenant, tenant.limits().connections)
+    pub(super) fn take_permit(self: &Rc<Self>, tenant: &Tenant) -> bool {
+        if self.counted_since(tenant).is_some() {
+            return true;
+        }
+        self.permit.replace(tenant.quota.permit(&tenant.limits()));
+        self.note_counted(tenant);
+        self.has_permit()
     }
 
-    pub(super) fn take_permit_within(&self, tenant: &Tenant, limit: u32) -> bool {
-        let mut permit = self.permit.borrow_mut();
-        if !permit.as_ref().is_some_and(|permit| permit.is_in(&tenant.quota)) {
-            *permit = tenant.quota.permit(limit);
+    pub(super) fn take_permit_regardless(&self, tenant: &Tenant) {
+        self.permit.replace(Some(tenant.quota.permit_regardless()));
+    }
+
+    /// `None` unless it counts as this tenant's.
+    pub(super) fn counted_since(&self, tenant: &Tenant) -> Option<Instant> {
+        self.permit.borrow().as_ref().filter(|permit| permit.is_in(&tenant.quota)).map(|permit| permit.since)
+    }
+
+    fn note_counted(self: &Rc<Self>, tenant: &Tenant) {
+        if tenant.limits().cluster.connections > 0 && self.has_permit() {
+            tenant.quota.usage.note_activity();
+            self.server.probation.add(self);
         }
-        permit.is_some()
     }
 
     fn release_permit(&self) {

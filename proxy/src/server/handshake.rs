@@ -42,7 +42,7 @@ struct Choice {
 }
 
 /// `None` when the connection has ended, gone to another worker, or been taken whole by a route.
-pub(super) async fn run(account: &ConnectionAccount, mut connection: Connection) -> Option<Connection> {
+pub(super) async fn run(account: &Rc<ConnectionAccount>, mut connection: Connection) -> Option<Connection> {
     let (accepted_at, mut timer) = (connection.since, Timer::default());
     account.hold(Stage::Opening, IDLE_BYTES);
     if connection.next == Next::ProxyHeader {
@@ -89,7 +89,7 @@ fn is_relayed(server: &Server, id: PortId) -> bool {
 }
 
 /// There is no answering yet, only counting.
-fn give_up<T>(account: &ConnectionAccount, failure: Failure) -> Option<T> {
+fn give_up<T>(account: &Rc<ConnectionAccount>, failure: Failure) -> Option<T> {
     account.tenant().note(failure);
     None
 }
@@ -118,7 +118,7 @@ async fn read_proxy_header(stream: &mut Stream, peer: &mut Peer) -> Option<()> {
 
 /// With the route that takes it whole. One that passes TLS through gets it before any handshake.
 async fn shake_hands(
-    account: &ConnectionAccount,
+    account: &Rc<ConnectionAccount>,
     mut connection: Connection,
 ) -> Option<(Connection, Option<RelayedRoute>)> {
     let (hello, hello_bytes) = read_hello(account, &mut connection.stream).await?;
@@ -168,7 +168,7 @@ async fn check_client(tenant: &Tenant, config: Arc<ClientCertificate>, stream: &
 }
 
 /// With the bytes that it came in, so that another worker can read it again.
-async fn read_hello(account: &ConnectionAccount, stream: &mut Stream) -> Option<(Accepted, Vec<u8>)> {
+async fn read_hello(account: &Rc<ConnectionAccount>, stream: &mut Stream) -> Option<(Accepted, Vec<u8>)> {
     let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::new());
     loop {
         while !stream.unread.is_empty() {

@@ -7,6 +7,7 @@ mod handshake;
 mod http1;
 mod http2;
 mod placement;
+mod probation;
 mod relayed;
 mod tcp;
 mod tunnel;
@@ -24,6 +25,7 @@ use tokio::sync::mpsc;
 pub(crate) use self::connection::{Arrival, ListenerInfo, serve};
 pub(crate) use self::export::{ExportRecord, ExportedConnection};
 pub(crate) use self::placement::{Mailbox, WorkerHandle};
+use self::probation::Probation;
 pub(crate) use self::udp::serve_udp;
 use crate::net::tls::Identity;
 use crate::worker_config::{BaseConfig, Update, WorkerConfig};
@@ -54,6 +56,7 @@ pub(crate) struct Server {
     pub(crate) shared: Arc<Shared>,
     pub(crate) index: usize,
     config: Rc<RefCell<WorkerConfig>>,
+    pub(crate) probation: Probation,
     draining: Cell<Option<Drain>>,
     connections: Cell<usize>,
     requests: Cell<u64>,
@@ -70,6 +73,7 @@ impl Server {
             config: Rc::new(RefCell::new(WorkerConfig::new(&shared.base))),
             shared,
             index,
+            probation: Probation::default(),
             draining: Cell::new(None),
             connections: Cell::new(0),
             requests: Cell::new(0),

@@ -47,7 +47,7 @@ impl RelayedRoute {
         if config.globals.settings.access_log {
             let mut entry = Entry::with_no_request(client, protocol.label().to_owned(), matches.name());
             entry.route = Some(decision.target.source.clone());
-            record.log_to(config.access_log.clone(), entry);
+            record.keep(entry, config.sinks.clone(), true, None);
         }
         let (terminates, policy, backend) = (decision.terminates, decision.terms, decision.backend.cloned());
         Some(Self { terminates, policy, protocol, client, terms, record, backend })

@@ -1,5 +1,7 @@
 //! A connection that a route takes whole: on a TCP port, or by the name in its TLS handshake.
 
+use std::rc::Rc;
+
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -23,7 +25,7 @@ use crate::tenant::{Layer4, Stage, Tracker};
 const MAX_ENDPOINTS_TRIED: usize = 3;
 
 /// For a port whose connections are relayed as they come.
-pub(super) async fn serve_port(account: &ConnectionAccount, connection: Connection) {
+pub(super) async fn serve_port(account: &Rc<ConnectionAccount>, connection: Connection) {
     let route = {
         let (config, peer) = (account.server.config(), &connection.peer);
         RelayedRoute::find(&config, &config.router.matches(peer.port_id, false, ""), peer.address, Layer4::Tcp)
@@ -40,7 +42,7 @@ pub(super) async fn serve_port(account: &ConnectionAccount, connection: Connecti
 }
 
 /// The connection already counts as the route's tenant's.
-pub(super) async fn serve(account: &ConnectionAccount, mut connection: Connection, route: RelayedRoute) {
+pub(super) async fn serve(account: &Rc<ConnectionAccount>, mut connection: Connection, route: RelayedRoute) {
     join(&route.tenant().account).await;
     account.hold(Stage::Carrying, IDLE_BYTES + connection.stream.unread.len() as u64);
     // There is no other way to tell the client that it has not been served.
@@ -59,7 +61,7 @@ pub(super) async fn serve(account: &ConnectionAccount, mut connection: Connectio
     tunnel::run(account, connection, stream, Default::default(), tracker, true).await;
 }
 
-fn refuse(account: &ConnectionAccount, mut connection: Connection, failure: Failure) {
+fn refuse(account: &Rc<ConnectionAccount>, mut connection: Connection, failure: Failure) {
     account.tenant().note(failure);
     connection.stream.socket().resets_on_drop = true;
 }

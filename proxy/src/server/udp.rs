@@ -138,7 +138,7 @@ impl Port {
     fn make_room(&self, tenant: &Tenant) -> Result<(Permit, ConnectionPermit), Failure> {
         let permits = || {
             let on_worker = tenant.udp_sessions.permit(MAX_SESSIONS).filter(|_| pressure::may_accept())?;
-            Some((on_worker, tenant.quota.permit(tenant.limits().connections)?))
+            Some((on_worker, tenant.quota.permit(&tenant.limits())?))
         };
         let in_place_of_oldest = || {
             let (_, oldest) = self.sessions.borrow_mut().pop_lru()?;

@@ -1,23 +1,17 @@
 //! One line of JSON for each request or relay. A worker formats it on the tenant's time, and a thread of its own writes it.
 
 use std::io::{self, Write};
-use std::net::IpAddr;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use evenkeel_config::Name;
-use evenkeel_core::head::{Header, RequestHead};
-use percent_encoding::{CONTROLS, percent_encode};
-use serde::Serialize;
-
-use super::Quota;
+use super::{Entry, Quota};
 
 const MAX_WAITING_LINES: usize = 8192;
-/// Of a client's bytes in one field.
-const MAX_FIELD: usize = 256;
+
 const LINES_PER_WRITE: usize = 256;
 /// Lines gather for this long, so that a worker seldom has to wake the writer.
 const GATHER: Duration = Duration::from_millis(5);
@@ -28,28 +22,6 @@ pub(crate) struct AccessLog {
 }
 
 type Line = (Vec<u8>, Arc<Quota>);
-
-#[derive(Serialize)]
-pub(crate) struct Entry {
-    time: String,
-    pub(crate) tenant: Name,
-    pub(crate) route: Option<Name>,
-    pub(crate) client: IpAddr,
-    method: String,
-    host: String,
-    path: String,
-    protocol: String,
-    user_agent: Option<String>,
-    request_id: Option<String>,
-    pub(crate) status: Option<u16>,
-    pub(crate) failure: Option<&'static str>,
-    pub(crate) endpoint: Option<std::net::SocketAddr>,
-    pub(crate) attempts: u32,
-    pub(crate) backend_error: Option<&'static str>,
-    pub(crate) bytes_in: u64,
-    pub(crate) bytes_out: u64,
-    pub(crate) seconds: f64,
-}
 
 impl AccessLog {
     pub(crate) fn start(output: impl Write + Send + 'static) -> io::Result<Self> {
@@ -95,66 +67,10 @@ fn write_out(inbox: &Receiver<Line>, waiting: &AtomicUsize, mut output: impl Wri
     }
 }
 
-impl Entry {
-    /// The query is left out, since it often holds secrets.
-    pub(crate) fn new(client: IpAddr, head: &RequestHead) -> Self {
-        let authority = head.authority().map(host_in);
-        let mut entry = Self {
-            method: printable(head.method.as_str().as_bytes()),
-            host: authority.or(head.fields.get(Header::Host)).map(printable).unwrap_or_default(),
-            path: printable(head.path()),
-            user_agent: head.fields.get("user-agent").map(printable),
-            ..Self::with_no_request(client, format!("{:?}", head.version), "")
-        };
-        entry.note_id(head);
-        entry
-    }
-
-    pub(crate) fn with_no_request(client: IpAddr, protocol: String, server_name: &str) -> Self {
-        Self {
-            time: format!("{:.3}", jiff::Timestamp::now()),
-            tenant: Name::default(),
-            route: None,
-            client,
-            method: String::new(),
-            host: printable(server_name.as_bytes()),
-            path: String::new(),
-            protocol,
-            user_agent: None,
-            request_id: None,
-            status: None,
-            failure: None,
-            endpoint: None,
-            attempts: 0,
-            backend_error: None,
-            bytes_in: 0,
-            bytes_out: 0,
-            seconds: 0.0,
-        }
-    }
-
-    /// Again once the request is as the backend will see it.
-    pub(crate) fn note_id(&mut self, head: &RequestHead) {
-        self.request_id = head.fields.get(Header::XRequestId).map(printable);
-    }
-}
-
-/// Without any user or port.
-fn host_in(authority: &[u8]) -> &[u8] {
-    let host = authority.rsplit(|byte| *byte == b'@').next().unwrap_or_default();
-    match host.iter().rposition(|byte| *byte == b':') {
-        Some(colon) if !host.ends_with(b"]") => &host[..colon],
-        _ => host,
-    }
-}
-
-/// Printable ASCII, so that it stays text even after a tool has undone the JSON escapes.
-fn printable(bytes: &[u8]) -> String {
-    percent_encode(&bytes[..bytes.len().min(MAX_FIELD)], CONTROLS).to_string()
-}
-
 #[cfg(test)]
 mod tests {
+    use evenkeel_core::head::RequestHead;
+
     use super::*;
 
     #[test]

@@ -29,6 +29,7 @@ pub(crate) struct Counts {
     pub(crate) shed: [u64; Shed::ALL.len()],
     pub(crate) cache: [u64; CacheResult::LABELS.len()],
     pub(crate) dropped_log_lines: u64,
+    pub(crate) dropped_spans: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -116,6 +117,7 @@ impl AddAssign<&Self> for Counts {
         add_each(&mut self.shed, &other.shed);
         add_each(&mut self.cache, &other.cache);
         self.dropped_log_lines += other.dropped_log_lines;
+        self.dropped_spans += other.dropped_spans;
     }
 }
 

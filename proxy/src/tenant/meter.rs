@@ -37,7 +37,7 @@ impl BodyMeter {
     }
 
     pub(crate) fn is_unpaced(&self, tracker: &Tracker) -> bool {
-        self.pacer.is_none() && tracker.tenant().limits().bytes_per_second == 0
+        self.pacer.is_none() && !tracker.tenant().limits().paces()
     }
 
     /// How many of `wanted` bytes may pass now. If none, the current task is woken when some may.

@@ -1,4 +1,4 @@
-//! What an exchange leaves behind: counts for its tenant and its route, and a line in the access log.
+//! What an exchange leaves behind: counts for its tenant and its route, a line in the access log, and a span.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::net::SocketAddr;
@@ -7,23 +7,34 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_core::direction::Direction;
-use evenkeel_runtime::Instant;
+use evenkeel_core::trace_context::TraceContext;
+use evenkeel_runtime::{Instant, turn_wait};
 use http::StatusCode;
 
-use super::{AccessLog, Entry, Tenant, Traffic};
+use super::spans::span_of;
+use super::{AccessLog, Entry, SpanQueue, Tenant, Traffic};
 
 #[derive(Default)]
 pub(crate) struct Record {
     /// Only while routes have metrics of their own.
     route: Option<Rc<RefCell<Traffic>>>,
-    /// Only while the access log is on.
+    /// Only while the access log is on, or the tenant is traced.
     line: Option<Box<Line>>,
 }
 
+/// Where all workers' entries go.
+pub(crate) struct Sinks {
+    pub(crate) access_log: AccessLog,
+    pub(crate) spans: SpanQueue,
+}
+
 struct Line {
-    log: Arc<AccessLog>,
+    sinks: Arc<Sinks>,
     entry: RefCell<Entry>,
-    is_skipped: Cell<bool>,
+    is_logged: Cell<bool>,
+    trace: Option<TraceContext>,
+    /// From the first attempt until there is a response's head.
+    at_backend_since: Cell<Option<Instant>>,
 }
 
 impl Record {
@@ -31,13 +42,18 @@ impl Record {
         Self { route, line: None }
     }
 
-    pub(crate) fn log_to(&mut self, log: Arc<AccessLog>, entry: Entry) {
-        self.line = Some(Box::new(Line { log, entry: RefCell::new(entry), is_skipped: Cell::new(false) }));
+    pub(crate) fn keep(&mut self, entry: Entry, sinks: Arc<Sinks>, is_logged: bool, trace: Option<TraceContext>) {
+        let (entry, is_logged) = (RefCell::new(entry), Cell::new(is_logged));
+        self.line = Some(Box::new(Line { sinks, entry, is_logged, trace, at_backend_since: Cell::new(None) }));
+    }
+
+    pub(crate) fn trace(&self) -> Option<&TraceContext> {
+        self.line.as_ref()?.trace.as_ref()
     }
 
     pub(crate) fn skip_line(&self) {
         if let Some(line) = &self.line {
-            line.is_skipped.set(true);
+            line.is_logged.set(false);
         }
     }
 
@@ -46,7 +62,9 @@ impl Record {
     }
 
     pub(crate) fn note_attempt(&self, endpoint: SocketAddr) {
-        if let Some(mut entry) = self.entry() {
+        if let Some(line) = &self.line {
+            line.at_backend_since.update(|since| since.or(Some(Instant::recent())));
+            let mut entry = line.entry.borrow_mut();
             entry.endpoint = Some(endpoint);
             entry.attempts += 1;
         }
@@ -64,18 +82,25 @@ impl Record {
 
     pub(super) fn count_response(&self, tenant: &Tenant, status: StatusCode, latency: Duration) {
         self.count(tenant, |traffic| traffic.count_response(status, Some(latency)));
-        if let Some(mut entry) = self.entry() {
-            entry.status = Some(status.as_u16());
+        if let Some(line) = &self.line {
+            line.leave_backend();
+            line.entry.borrow_mut().status = Some(status.as_u16());
         }
     }
 
     pub(super) fn finish(&self, tenant: &Tenant, started: Instant) {
-        let Some(line) = self.line.as_ref().filter(|line| !line.is_skipped.get()) else { return };
+        let Some(line) = &self.line else { return };
+        line.leave_backend();
         let mut entry = line.entry.borrow_mut();
         entry.tenant = tenant.name.clone();
-        entry.seconds = Instant::now().since(started).as_micros() as f64 / 1e6;
-        if !line.log.offer(&entry, &tenant.quota) {
+        entry.seconds = seconds_since(started);
+        if line.is_logged.get() && !line.sinks.access_log.offer(&entry, &tenant.quota) {
             tenant.counts.borrow_mut().dropped_log_lines += 1;
+        }
+        if let Some(trace) = line.trace.filter(|trace| trace.own.is_sampled())
+            && !line.sinks.spans.offer(&tenant.quota, || span_of(&entry, &trace, turn_wait()))
+        {
+            tenant.counts.borrow_mut().dropped_spans += 1;
         }
     }
 
@@ -85,4 +110,16 @@ impl Record {
             count(&mut route.borrow_mut());
         }
     }
+}
+
+impl Line {
+    fn leave_backend(&self) {
+        if let Some(since) = self.at_backend_since.take() {
+            self.entry.borrow_mut().backend_seconds = Some(seconds_since(since));
+        }
+    }
+}
+
+fn seconds_since(start: Instant) -> f64 {
+    Instant::now().since(start).as_micros() as f64 / 1e6
 }

@@ -3,7 +3,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use evenkeel_cache::TenantCache;
-use evenkeel_config::{self as config, Limits, Name, Profile, Timeouts};
+use evenkeel_config::usage::Limit;
+use evenkeel_config::{self as config, Name, Profile, Sampling, Timeouts};
 use evenkeel_core::cause::Cause;
 use evenkeel_core::edit::StripSets;
 use evenkeel_core::failure::Failure;
@@ -14,7 +15,7 @@ use tokio::sync::Semaphore;
 use super::ledger::Ledger;
 use super::permits::Permits;
 use super::verdicts::Verdicts;
-use super::{Counts, Quota, Shed};
+use super::{Counts, Quota, Shed, TenantLimits};
 
 /// A tenant's configuration as the workers take it.
 pub(crate) struct TenantConfig {
@@ -48,7 +49,8 @@ pub(crate) struct Tenant {
     timeouts: Cell<Timeouts>,
     /// Those of them that a profile has set.
     timeout_ceilings: Cell<Profile>,
-    limits: Cell<Limits>,
+    limits: Cell<TenantLimits>,
+    pub(crate) sampling: Cell<Sampling>,
 }
 
 /// What a request runs under: its tenant, and its route's profile. It keeps no routing table alive.
@@ -78,7 +80,8 @@ impl Tenant {
             workers: RefCell::new(given.workers.clone()),
             timeouts: Cell::new(given.config.timeouts),
             timeout_ceilings: Cell::new(given.config.set_timeouts),
-            limits: Cell::new(given.config.limits),
+            limits: Cell::new(TenantLimits::of(&given.config)),
+            sampling: Cell::new(given.config.sampling),
         })
     }
 
@@ -91,7 +94,9 @@ impl Tenant {
         if self.timeout_ceilings.replace(config.set_timeouts) != config.set_timeouts {
             wake_account(&self.account);
         }
-        if self.limits.replace(config.limits).bytes_per_second != config.limits.bytes_per_second {
+        self.sampling.set(config.sampling);
+        let limits = TenantLimits::of(config);
+        if !self.limits.replace(limits).paces_like(&limits) {
             self.quota.forget_bookings();
             wake_account(&self.account);
         }
@@ -107,7 +112,7 @@ impl Tenant {
         self.timeouts.get()
     }
 
-    pub(crate) fn limits(&self) -> Limits {
+    pub(crate) fn limits(&self) -> TenantLimits {
         self.limits.get()
     }
 
@@ -118,6 +123,7 @@ impl Tenant {
 
     pub(crate) fn shed(&self, task: Task, reason: Shed) {
         self.counts.borrow_mut().shed[reason as usize] += 1;
+        self.quota.usage.note_over(Limit::Weight, false);
         task.cancel();
     }
 }

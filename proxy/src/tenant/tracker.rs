@@ -4,6 +4,7 @@ use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::task::Poll;
 
+use evenkeel_config::usage::Limit;
 use evenkeel_core::deadlines::{Deadlines, Event};
 use evenkeel_core::direction::{ByDirection, Direction};
 use evenkeel_core::failure::Failure;
@@ -24,6 +25,7 @@ pub(crate) struct Tracker {
     ledger_entry: LedgerEntry,
     backlog: Cell<ByDirection<u64>>,
     is_in_flight: Cell<bool>,
+    has_been_too_large: Cell<bool>,
     /// The route's own limit. Zero is none.
     max_body: Cell<u64>,
     client_in_flight: Cell<Option<InFlight>>,
@@ -39,6 +41,7 @@ impl Tracker {
             ledger_entry: LedgerEntry::default(),
             backlog: Cell::default(),
             is_in_flight: Cell::new(false),
+            has_been_too_large: Cell::new(false),
             max_body: Cell::new(0),
             client_in_flight: Cell::new(None),
         }
@@ -87,11 +90,13 @@ impl Tracker {
 
     pub(crate) fn check_body_length(&self, length: u64) -> Result<(), Failure> {
         let is_over = |limit: u64| limit > 0 && length > limit;
-        if is_over(self.tenant().limits().request_body) || is_over(self.max_body.get()) {
-            Err(Failure::BodyTooLarge)
-        } else {
-            Ok(())
+        let (tenant, limits) = (self.tenant(), self.tenant().limits());
+        let is_too_large = is_over(limits.node.request_body);
+        if is_too_large && !self.has_been_too_large.replace(true) {
+            tenant.quota.usage.note_over(Limit::RequestBody, limits.is_dry_run);
         }
+        let is_refused = is_too_large && !limits.is_dry_run;
+        if is_refused || is_over(self.max_body.get()) { Err(Failure::BodyTooLarge) } else { Ok(()) }
     }
 
     pub(crate) fn limit_body(&self, max_body: u64) {

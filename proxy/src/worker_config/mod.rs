@@ -18,7 +18,7 @@ pub(crate) use self::tables::{Slot, TableEdit, Tables};
 pub(crate) use self::update::{Action, ProfileUpdate, Switch, UPDATES_IN_A_STEP, Update};
 use crate::backend::{Backend, BackendConfig};
 use crate::net::tls::Identity;
-use crate::tenant::{AccessLog, Quota, Record, Tenant, TenantConfig, Terms, Traffic};
+use crate::tenant::{Quota, Record, Sinks, Tenant, TenantConfig, Terms, Traffic};
 
 /// Pays for requests that name no tenant. Real names have a slash, so none can collide with it.
 pub(crate) const UNROUTED: &str = "unrouted";
@@ -28,13 +28,13 @@ pub(crate) struct BaseConfig {
     pub(crate) workers: usize,
     /// The one that clients dial.
     pub(crate) https_port: Option<u16>,
-    pub(crate) access_log: Arc<AccessLog>,
+    pub(crate) sinks: Arc<Sinks>,
     pub(crate) unrouted_quota: Arc<Quota>,
 }
 
 pub(crate) struct WorkerConfig {
     pub(crate) globals: Arc<Globals>,
-    pub(crate) access_log: Arc<AccessLog>,
+    pub(crate) sinks: Arc<Sinks>,
     https_port: Option<u16>,
     pub(crate) unrouted: Rc<Tenant>,
     pub(crate) tenants: HashMap<Name, Rc<Tenant>>,
@@ -64,7 +64,7 @@ impl WorkerConfig {
         };
         Self {
             globals: Arc::new(Globals::new(Arc::default())),
-            access_log: base.access_log.clone(),
+            sinks: base.sinks.clone(),
             https_port: base.https_port,
             unrouted: Tenant::new(UNROUTED.into(), &unrouted),
             tenants: HashMap::default(),

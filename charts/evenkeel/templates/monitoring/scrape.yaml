@@ -35,9 +35,9 @@ spec:
       app.kubernetes.io/component: {{ $component }}
   endpoints:
     - port: metrics
-      {{- if eq $component "metrics" }}
-      # A route's series have a namespace of their own.
+      # Some series have a namespace of their own.
       honorLabels: true
+      {{- if eq $component "metrics" }}
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
         # In a surge two pods share one port. Without their names they are one target, and are not counted twice.

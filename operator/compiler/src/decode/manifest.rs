@@ -11,7 +11,7 @@ use super::{
 };
 
 /// The operator writes these itself, and they come along in a dump of a cluster.
-const OPERATORS_KINDS: [&str; 2] = ["OperatorStatus", "HostnameClaimSet"];
+const OPERATORS_KINDS: [&str; 3] = ["AppliedTenantPolicy", "OperatorStatus", "HostnameClaimSet"];
 
 pub type Objects = BTreeMap<ObjectId, Decoded>;
 
@@ -56,9 +56,13 @@ pub fn with_implied(mut objects: Objects) -> Objects {
     for name in namespaces {
         objects.entry(Kind::Namespace.cluster_id(&name)).or_insert_with(|| Ok(super::namespace(&name, Labels::new())));
     }
-    let class = Object::IngressClass(Class { controller: CONTROLLER.to_owned(), is_default: false });
+    let class = Object::IngressClass(Class { controller: CONTROLLER.to_owned(), ..Class::default() });
     objects.entry(Kind::IngressClass.cluster_id(&"evenkeel".into())).or_insert(Ok(class));
-    let class = Object::GatewayClass(GatewayClass { is_ours: true, has_own_addresses: false, refusal: None });
+    let class = Object::GatewayClass(GatewayClass {
+        controller: CONTROLLER.to_owned(),
+        has_own_addresses: false,
+        refusal: None,
+    });
     objects.entry(Kind::GatewayClass.cluster_id(&"evenkeel".into())).or_insert(Ok(class));
     objects
 }

@@ -19,7 +19,7 @@ pub(crate) mod texts;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use evenkeel_config::Profile;
+use evenkeel_config::{Name, Profile};
 use evenkeel_crds::FullTenantPolicySpec;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use k8s_openapi::api::networking::v1::IngressClass;
@@ -51,7 +51,10 @@ pub use self::service::{
     EndpointSlice, GATEWAY_OF_SERVICE, GatewayService, PortKey, Readiness, Service, ServicePort, addresses_of,
 };
 
+/// Unless the chart names another.
 pub const CONTROLLER: &str = "evenkeel.io/controller";
+/// On the IngressClass that a chart makes, the name of its install.
+const INSTALL: &str = "evenkeel.io/install";
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -74,16 +77,14 @@ pub enum Object {
     Route(Arc<RouteSpec>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Class {
     pub controller: String,
     pub is_default: bool,
-}
-
-impl Class {
-    pub fn is_ours(&self) -> bool {
-        self.controller == CONTROLLER
-    }
+    pub(crate) created: i64,
+    pub(crate) is_from_chart: bool,
+    /// The first release's chart does not say.
+    pub(crate) install: Option<Name>,
 }
 
 pub type Decoded = Result<Object, Problem>;
@@ -93,7 +94,7 @@ pub fn decode(id: &ObjectId, manifest: &Value) -> Decoded {
         Kind::TenantPolicy => Object::TenantPolicy(custom::policy(manifest)?.into()),
         Kind::TimeoutProfile => Object::TimeoutProfile(custom::profile(manifest)?.into()),
         Kind::Namespace => namespace(&id.name.name, typed::<Namespace>(manifest)?.metadata.labels.unwrap_or_default()),
-        Kind::IngressClass => Object::IngressClass(class(typed(manifest)?)),
+        Kind::IngressClass => Object::IngressClass(class(typed(manifest)?, created(manifest))),
         Kind::Secret => Object::Secret(Secret::decode(manifest)),
         Kind::ConfigMap => Object::ConfigMap(typed::<ConfigMap>(manifest)?.data.unwrap_or_default().into()),
         Kind::Service => Object::Service(Service::decode(typed(manifest)?)?),
@@ -128,11 +129,16 @@ fn namespace(name: &str, mut labels: Labels) -> Object {
     Object::Namespace(labels)
 }
 
-fn class(class: IngressClass) -> Class {
-    let default = class.metadata.annotations.unwrap_or_default().remove("ingressclass.kubernetes.io/is-default-class");
+fn class(class: IngressClass, created: i64) -> Class {
+    let (annotations, labels) =
+        (class.metadata.annotations.unwrap_or_default(), class.metadata.labels.unwrap_or_default());
+    let install = annotations.get(INSTALL).map(|name| name.as_str().into());
     Class {
         controller: class.spec.and_then(|spec| spec.controller).unwrap_or_default(),
-        is_default: default.is_some_and(|value| value == "true"),
+        is_default: annotations.get("ingressclass.kubernetes.io/is-default-class").is_some_and(|value| value == "true"),
+        created,
+        is_from_chart: install.is_some() || labels.get("app.kubernetes.io/name").is_some_and(|name| name == "evenkeel"),
+        install,
     }
 }
 

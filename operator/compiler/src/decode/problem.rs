@@ -19,6 +19,8 @@ pub struct Problem {
     pub unknown_fields: Vec<String>,
     /// The message makes no sense without the field before it.
     pub(crate) needs_field: bool,
+    /// Where the message names another tenant, the same without that.
+    pub(crate) discreet_message: Option<Box<str>>,
 }
 
 /// A field's value that keeps its object, or a part of it, from being used.
@@ -36,7 +38,13 @@ impl Reason {
             is_warning: self.is_warning(),
             unknown_fields: Vec::new(),
             needs_field: false,
+            discreet_message: None,
         }
+    }
+
+    /// For a message that names another tenant, which it is given.
+    pub(crate) fn because_of(self, tenant: &str, message: impl Fn(&str) -> String) -> Problem {
+        Problem { discreet_message: Some(as_text(&message("another tenant")).into()), ..self.because(message(tenant)) }
     }
 
     /// For a message that is read after the field's name.
@@ -77,6 +85,11 @@ impl Problem {
     /// Where an API's reason covers several kinds of problem, it takes the remedy of the one that this is.
     pub fn treated_as(self, reason: Reason) -> Self {
         Self { fix: reason.fix(), is_warning: reason.is_warning(), ..self }
+    }
+
+    /// As `to_string`, for those who may know nothing of other tenants.
+    pub(crate) fn to_discreet_string(&self) -> String {
+        self.discreet_message.as_deref().map_or_else(|| self.to_string(), str::to_owned)
     }
 
     pub(crate) fn as_warning(&self) -> Self {

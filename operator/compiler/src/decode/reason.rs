@@ -4,6 +4,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Invalid,
+    NamespaceNotSelected,
     UnsafeAnnotation,
     UnsafeSetting,
     GuardNotEnforced,
@@ -50,6 +51,7 @@ pub enum Reason {
     NamespaceTaken,
     NamespaceNotFound,
     ConfigMapNotFound,
+    HostWouldBeRefused,
     CanaryUnmatched,
     IgnoredAnnotation,
     IgnoredSetting,
@@ -62,8 +64,9 @@ pub enum Reason {
 
 impl Reason {
     /// Those for which some of a route's requests do not reach its backends.
-    pub const REFUSALS: [Self; 20] = [
+    pub const REFUSALS: [Self; 21] = [
         Self::Invalid,
+        Self::NamespaceNotSelected,
         Self::UnsafeAnnotation,
         Self::GuardNotEnforced,
         Self::HostTaken,
@@ -93,6 +96,7 @@ impl Reason {
             Self::IgnoredAnnotation
                 | Self::IgnoredSetting
                 | Self::IgnoredField
+                | Self::HostWouldBeRefused
                 | Self::CanaryUnmatched
                 | Self::SecretNotFound
                 | Self::NamespaceNotFound
@@ -113,7 +117,10 @@ impl Reason {
                 "give the object with the guard a host of its own, or enforce the guard in the application and remove it"
             }
             Self::HostTaken => "use another name, or settle whose it is in a TenantPolicy's hostnames",
-            Self::HostNotAllowed => "add the name to the hostnames of the tenant's TenantPolicy",
+            Self::NamespaceNotSelected => "use another class, or have the platform team label the namespace",
+            Self::HostNotAllowed | Self::HostWouldBeRefused => {
+                "add the name to the hostnames of the tenant's TenantPolicy"
+            }
             Self::PathTaken => "remove one of the two routes, or change its path",
             Self::TooManyRoutes => "join paths under a prefix, or spread them over more hosts",
             Self::QuotaExceeded => "remove what the tenant no longer needs, or raise the quota in its TenantPolicy",

@@ -13,6 +13,7 @@ use crate::decode::{
     Gateway, GatewayClass, Kind, Listener, ListenerSet, ObjectId, ObjectName, Problem, Protocol, Reason,
 };
 use crate::grants::Grants;
+use crate::installs::InstallRules;
 use crate::tenancy::Tenancy;
 use crate::tuning::Tuning;
 
@@ -22,6 +23,9 @@ const MAX_LISTENERS: usize = 1024;
 
 pub(crate) struct LayoutInputs<'a> {
     pub(crate) rules: &'a GatewayRules,
+    pub(crate) install: &'a InstallRules,
+    /// No other install has its controller name.
+    pub(crate) is_serving: bool,
     pub(crate) tenancy: &'a Tenancy,
     pub(crate) tuning: Tuning<'a>,
     pub(crate) grants: &'a Grants,
@@ -88,8 +92,12 @@ impl Layout {
                 .because(format!("GatewayClass {:?} is not accepted: {}", gateway.class, it.message))
                 .at("spec.gatewayClassName")
         });
+        let unselected = |name: &ObjectName| {
+            inputs.install.refusal_of(&name.namespace, inputs.tenancy.known_labels_of(&name.namespace))
+        };
+        let of_class = unselected(name).or(of_class);
         let bar = of_class.clone().or_else(|| gateway.refusal.clone());
-        let id = Kind::Gateway.id(name.clone());
+        let (id, is_selected) = (Kind::Gateway.id(name.clone()), unselected(name).is_none());
         let mut layout = Self {
             gateway: gateway.clone(),
             owner: Claimer::of(&name.namespace, inputs.tenancy, &inputs.tuning),
@@ -97,11 +105,16 @@ impl Layout {
             own_addresses: class.has_own_addresses.then(Vec::new),
             unusable_address: None,
             warnings: Vec::new(),
-            tls: GatewayTls::new(gateway, |to| all.permits(&id, to), inputs.store),
+            tls: if is_selected {
+                GatewayTls::new(gateway, |to| all.permits(&id, to), inputs.store)
+            } else {
+                GatewayTls::default()
+            },
             sets: BTreeMap::new(),
             listeners: Vec::new(),
         };
-        for listener in &gateway.listeners {
+        // One that is not selected has none, so that none of its Secrets is read.
+        for listener in gateway.listeners.iter().filter(|_| is_selected) {
             let rivals = gateway.listeners.iter().filter(|other| other.refusal.is_none());
             let refusal = bar.clone().or(listener.refusal.clone()).or_else(|| protocol_conflict(listener, rivals));
             layout.add(listener, (&id, gateway.created), refusal, all, inputs);
@@ -114,6 +127,7 @@ impl Layout {
                 _ if !is_allowed => {
                     Some(Reason::NotAllowed.because(format!("the allowedListeners of {id} do not admit it")))
                 }
+                _ if let Some(problem) = unselected(set_name) => Some(problem),
                 Some(_) => Some(Reason::ParentNotAccepted.because(format!("{id} is not accepted"))),
                 None if layout.listeners.len() + set.listeners.len() > MAX_LISTENERS => {
                     let why = format!("{id} may have {MAX_LISTENERS} listeners with those of its ListenerSets");

@@ -102,11 +102,14 @@ impl Gateways {
         for (name, set) in &self.sets {
             sets_of.entry(set.gateway.as_ref()).or_default().push((name, &**set));
         }
-        let implied = GatewayClass { is_ours: true, has_own_addresses: false, refusal: None };
+        let implied =
+            GatewayClass { controller: inputs.install.controller.to_string(), has_own_addresses: false, refusal: None };
         let mut layouts = BTreeMap::new();
         for (name, versions @ (gateway, _)) in &self.objects {
             let class = self.classes.get(&gateway.class).or((*gateway.class == *IMPLIED_CLASS).then_some(&implied));
-            if let Some(class) = class.filter(|class| class.is_ours) {
+            if let Some(class) =
+                class.filter(|class| inputs.is_serving && *class.controller == *inputs.install.controller)
+            {
                 let mut sets = sets_of.remove(&Some(name)).unwrap_or_default();
                 sets.sort_by_key(|(_, set)| set.created);
                 layouts.insert(name.clone(), Layout::new(name, versions, class, &sets, self, inputs));

@@ -26,8 +26,8 @@ impl Merge<'_> {
             let name = served.id.name.sibling(secret).to_string().into();
             let unused = |why: String| format!("Secret {name} is not used for {pattern}, because {why}");
             if let Some(holder) = self.ownership.other_holder(&served.claimer.tenant) {
-                let why = format!("{} holds that name", holder.name());
-                self.reject(served, Reason::CertificateRefused.because(unused(why)).at(&certificate.field));
+                let why = |holder: &str| unused(format!("{holder} holds that name"));
+                self.reject(served, Reason::CertificateRefused.because_of(&holder.name(), why).at(&certificate.field));
             } else if key_pairs.contains(&name) {
                 continue;
             } else if key_pairs.len() == MAX_KEY_PAIRS {

@@ -72,6 +72,11 @@ pub(super) fn compile(
     });
     let sites = by_tenant.into_iter().filter_map(|(tenant, part)| Some((tenant, merge.site(tenant, &part)?)));
     let sites = sites.collect::<BTreeMap<_, _>>().into_values().collect();
+    for served in candidates {
+        if let Some(warning) = ownership.would_refuse(served, key) {
+            merge.reject(served, warning);
+        }
+    }
     let guests = ownership.guests.iter().map(|tenant| tenant.name()).collect();
     let mut host = Host { grants, claimant: None, guests, sites };
     set_claimant(&mut host, ownership);

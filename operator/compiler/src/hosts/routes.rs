@@ -150,12 +150,11 @@ impl Merge<'_> {
         if route.matching == PathMatch::Connection
             && let Some(grantee) = self.ownership.other_grantee(&served.claimer.tenant)
         {
-            let why = format!(
-                "connections for {} are not relayed, because {} is granted paths of it",
-                self.key.pattern,
-                grantee.name()
-            );
-            return Some(Reason::HostTaken.because(why));
+            let pattern = &self.key.pattern;
+            let why = |other: &str| {
+                format!("connections for {pattern} are not relayed, because {other} is granted paths of it")
+            };
+            return Some(Reason::HostTaken.because_of(&grantee.name(), why));
         }
         // A guest is admitted to the claimant's listeners, and cannot bring the name to others.
         let (conditions, listener_owner) = (route.conditions.as_mut()?, self.ownership.listener_owner_of(served, key)?);

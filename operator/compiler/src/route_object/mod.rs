@@ -26,7 +26,7 @@ pub(crate) struct RouteObject {
     pub(crate) policies: Option<Box<Applied>>,
     pub(crate) claimer: Claimer,
     pub(crate) profile: Result<Option<Name>, Problem>,
-    /// Why its tenant's quota has no room for it. It then has no host, backend or certificate.
+    /// Its namespace is not selected, or its tenant's quota has no room for it. It then has no host, backend or certificate.
     pub(crate) refusal: Option<Box<Problem>>,
 }
 

@@ -11,12 +11,12 @@ fn while_claims_are_held_a_name_or_a_listener_that_seems_free_goes_to_nobody_els
     let stored = compiled(&[route("a/web"), edge]).claims().clone();
     let mut compiler = Compiler::new(Rules::default(), stored.clone());
     compiler.hold_claims(true);
-    assert!(!compiler.put(&[route("b/web")]).claims_changed);
+    assert!(compiler.put(&[route("b/web")]).changed_claims.is_empty());
     assert_eq!((compiler.claims(), stored.len()), (&stored, 2));
     assert_eq!(compiler.reasons(&route("b/web"))[0], Reason::HostTaken);
 
     compiler.hold_claims(false);
-    assert!(compiler.compile().claims_changed);
+    assert_eq!(compiler.compile().changed_claims.len(), 2);
     assert_eq!(compiler.claims().values().map(|namespace| &**namespace).collect::<Vec<_>>(), ["b"]);
     assert_eq!(compiler.host("a.test").claimant.as_deref(), Some("namespace/b"));
 }
@@ -59,11 +59,12 @@ fn a_policy_lists_the_namespaces_that_it_has_and_in_a_cluster_warns_of_those_tha
     let mut compiler = Compiler::default();
     compiler.rules.knows_namespaces = true;
     compiler.put(&objects);
-    assert_eq!(compiler.statuses[&id_of(&own)], ObjectStatus::Policy { namespaces: vec!["a".into()] });
+    let with = |namespaces| ObjectStatus::Policy { namespaces, weight: 100, limits: "none".to_owned() };
+    assert_eq!(compiler.statuses[&id_of(&own)], with(vec!["a".into()]));
     assert_eq!(compiler.reasons(&own), [Reason::NamespaceTaken, Reason::NamespaceNotFound]);
     assert!(compiler.problems(&own)[1].message.ends_with(": reprots"));
 
-    let object_status = ObjectStatus::Policy { namespaces: vec!["a".into(), "reprots".into()] };
+    let object_status = with(vec!["a".into(), "reprots".into()]);
     assert_eq!(compiler.put(&[namespace("reprots")]).statuses, [(id_of(&own), Some(object_status))]);
     assert_eq!(compiler.reasons(&own), [Reason::NamespaceTaken]);
 }

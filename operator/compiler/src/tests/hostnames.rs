@@ -58,7 +58,7 @@ fn editing_an_older_ingress_takes_no_name_even_while_the_operator_is_away() {
     for mut compiler in [compiler, restarted] {
         assert_eq!(compiler.servers("shop.test"), ["namespace/shop"]);
         assert_eq!((compiler.reasons(&edited)[0], compiler.claims().len()), (Reason::HostTaken, 1));
-        assert!(compiler.delete(&owner).claims_changed);
+        assert_eq!(compiler.delete(&owner).changed_claims.len(), 1);
         assert_eq!(compiler.servers("shop.test"), ["namespace/thief"]);
     }
 }

@@ -48,6 +48,7 @@ fn policies() -> impl Strategy<Value = Value> {
                 .with("spec/allowedTimeoutProfiles", if allowed.is_empty() { Value::Null } else { json!(allowed) })
                 .with("spec/budget/weight", json!(weight))
                 .with("spec/quota", quota)
+                .with("spec/enforcement", if weight == Some(2) { json!("DryRun") } else { Value::Null })
         })
 }
 
@@ -180,6 +181,7 @@ proptest! {
     #[test]
     fn incremental_equals_full(
         batches in prop::collection::vec(prop::collection::vec((objects(), prop::bool::weighted(0.8)), 1..4), 1..30),
+        has_selector in prop::bool::weighted(0.2),
     ) {
         let mut present = with_implied(Objects::new());
         // With so wide a range, no Gateway's port depends on which came first.
@@ -187,11 +189,14 @@ proptest! {
         rules.route_metrics = true;
         rules.nginx.classes.insert("nginx".into());
         rules.knows_namespaces = true;
+        let all_but_one_team = json!({"matchExpressions": [{"key": "team", "operator": "NotIn", "values": [NAMES[0]]}]});
+        rules.install.namespaces = serde_json::from_value(all_but_one_team).ok().filter(|_| has_selector);
         let mut compiler = Compiler::new(rules.clone(), Default::default());
         present.iter().for_each(|(id, object)| compiler.set(id, Some(object.clone())));
         // As a proxy and the reporter know them: from the changes alone.
         let (mut config, mut verdicts, mut statuses) = (Config::default(), BTreeMap::new(), BTreeMap::new());
-        for batch in batches {
+        let mut reports = BTreeMap::new();
+for batch in batches {
             for (manifest, exists) in batch {
                 let (id, object) = decoded(&[manifest]).pop_first().unwrap();
                 prop_assert!(object.is_ok(), "{:?}", object);
@@ -200,7 +205,12 @@ proptest! {
             }
             let claims = compiler.claims().clone();
             let compiled = compiler.compile();
-            prop_assert_eq!(compiled.claims_changed, claims != *compiler.claims());
+            let differs = |key: &&HostKey| claims.get(key) != compiler.claims().get(key);
+            let changed_claims = claims.keys().chain(compiler.claims().keys()).filter(differs).cloned().collect();
+            prop_assert_eq!(&compiled.changed_claims, &changed_claims);
+            for namespace in &compiled.changed_reports {
+                super::super::replace(&mut reports, namespace, compiler.report_on(namespace));
+            }
             for change in &compiled.changes {
                 let received = serde_json::from_slice(&serde_json::to_vec(change).unwrap()).unwrap();
                 prop_assert!(config.apply(&received), "{:?} changes nothing", change);
@@ -219,6 +229,13 @@ proptest! {
             prop_assert_eq!(&verdicts, &fresh.verdicts);
             prop_assert_eq!(&statuses, &fresh.statuses);
             prop_assert_eq!(compiler.claims(), fresh.claims());
+            for namespace in NAMESPACES {
+                let report = fresh.report_on(&(*namespace).into());
+                prop_assert_eq!(reports.get(*namespace), report.as_ref());
+                let Some(report) = report else { continue };
+                let text = json!(report).to_string().replace(&report.tenant, "");
+                prop_assert!(!text.contains("namespace/") && !text.contains("policy/"), "{}", text);
+            }
             let refused = |compiler: &Compiler| Reason::REFUSALS.map(|reason| *compiler.refused_routes().get(&reason).unwrap_or(&0));
             prop_assert_eq!(refused(&compiler), refused(&fresh));
         }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
+use evenkeel_compiler::Term;
 use evenkeel_compiler::decode::{Kind, Object, ObjectId, Port};
 use evenkeel_config::{Action, BackendProtocol, Name, PathMatch, RegexCondition, RegexSubject, Route, RoutePolicy};
 use evenkeel_core::decide::Answer;
@@ -15,7 +16,7 @@ use evenkeel_core::reply::Reply;
 use serde::{Serialize, Serializer};
 
 use super::request::Question;
-use super::terms::{Term, Terms};
+
 use super::world::World;
 
 #[derive(Default, Serialize)]
@@ -42,6 +43,11 @@ pub(super) struct Explanation {
     #[serde(serialize_with = "by_name")]
     pub(super) timeouts: Vec<Term>,
     pub(super) notes: Vec<String>,
+    /// What could make it otherwise, for a caller who may read only one namespace.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) unseen: Vec<String>,
+    #[serde(skip)]
+    pub(super) source: Option<ObjectId>,
 }
 
 #[derive(Default, Serialize)]
@@ -85,11 +91,12 @@ impl Explanation {
                     .map_or("none for this host".to_owned(), |secret| format!("Secret {secret}"))
             }),
             notes: world.notes_on(source.as_ref(), request.uri().host().unwrap_or_default()),
+            source,
             ..Self::default()
         };
         explanation.follow(world, &prediction);
-        if let Some((name, tenant)) = prediction.tenant.as_ref().and_then(|name| config.tenants.get_key_value(name)) {
-            let (terms, target) = (Terms::new(world, name, tenant), prediction.target.as_ref());
+        if let Some(terms) = prediction.tenant.as_ref().and_then(|name| world.compiler().terms_named(name)) {
+            let target = prediction.target.as_ref();
             explanation.policy = terms.of_policies();
             // Those that it lists are for requests.
             if !is_relayed(&prediction) {

@@ -1,8 +1,8 @@
 //! `evenkeel explain`: compiles a cluster's objects or files, and asks the proxy's router about one request.
 
 mod explanation;
+mod namespace_view;
 mod request;
-mod terms;
 mod text;
 mod world;
 
@@ -23,7 +23,8 @@ Examples:
   evenkeel explain -X POST -H 'x-canary: on' shop.test/api -o json
   evenkeel explain app.test -f examples/local.yaml
 
-It sends no request to the URL. The rules for all tenants go with -f: a cluster's come from its operator.";
+It sends no request to the URL. The rules for all tenants go with -f: a cluster's come from its operator.
+With rights in only one namespace, name that with -n. It then says what it cannot see.";
 
 #[derive(Args)]
 #[command(
@@ -52,12 +53,15 @@ fn only_with_files(flag: Arg) -> Arg {
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<()> {
-    let world = if arguments.sources.paths.is_empty() {
-        World::of_cluster(&arguments.access).await?
+    let explanation = if arguments.sources.paths.is_empty() {
+        let client = arguments.access.connect().await?;
+        match World::of_cluster(&client, &arguments.access).await {
+            Ok(world) => Explanation::new(&world, &arguments.question)?,
+            Err(error) => namespace_view::explain(&client, &arguments.access, &arguments.question, error).await?,
+        }
     } else {
-        World::of_files(&arguments.sources, arguments.rules.rules())?
+        Explanation::new(&World::of_files(&arguments.sources, arguments.rules.rules())?, &arguments.question)?
     };
-    let explanation = Explanation::new(&world, &arguments.question)?;
     match arguments.output {
         Format::Text => output::print(&text::of(&explanation)),
         Format::Json => output::print_json(&explanation),

@@ -1,7 +1,9 @@
 //! An explanation, for people.
 
+use evenkeel_compiler::Term;
+
 use super::explanation::{Backend, Explanation};
-use super::terms::Term;
+
 use crate::output::columns;
 
 /// The JSON has them all.
@@ -42,6 +44,7 @@ fn facts(explanation: &Explanation) -> Vec<Vec<String>> {
         }
         facts.extend(backend.filters.iter().map(|filter| ("  Filter", filter.clone())));
     }
+    facts.extend(explanation.unseen.iter().map(|what| ("Cannot see", what.clone())));
     facts.extend(explanation.notes.iter().map(|note| ("Note", note.clone())));
     facts.into_iter().map(|(name, fact)| vec![name.to_owned(), fact]).collect()
 }

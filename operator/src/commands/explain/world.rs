@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use evenkeel_compiler::decode::{Object, ObjectId, Objects, with_implied};
+use evenkeel_compiler::decode::{Object, ObjectId, Objects, Problem, with_implied};
 use evenkeel_compiler::{Claims, Compiler, Rules, Verdict};
 use evenkeel_config::{Config, ListenPort, host};
 use k8s_openapi::api::apps::v1::Deployment;
+use kube::Client;
 
 use crate::commands::access::Access;
 use crate::commands::cluster;
@@ -37,15 +38,14 @@ impl World {
         Ok(Self::compile(with_implied(objects), rules, Claims::new()))
     }
 
-    pub(super) async fn of_cluster(access: &Access) -> Result<Self> {
-        let client = access.connect().await?;
-        let operators: Vec<Deployment> = access.find(&client, OPERATORS).await?;
+    pub(super) async fn of_cluster(client: &Client, access: &Access) -> Result<Self> {
+        let operators: Vec<Deployment> = access.find(client, OPERATORS).await?;
         let [operator] = &operators[..] else {
             bail!("Evenkeel is installed more than once; pick one with --namespace")
         };
-        let (rules, claims) = installed::rules_and_claims(&client, operator).await?;
-        let mut objects = cluster::list(&client, |_| true).await?;
-        let failures = cluster::fetch_named(&client, &rules, &mut objects).await;
+        let (rules, claims) = installed::rules_and_claims(client, operator).await?;
+        let mut objects = cluster::list(client, |_| true).await?;
+        let failures = cluster::fetch_named(client, &rules, &mut objects).await;
         let mut world = Self::compile(objects, rules, claims);
         // Many who may read routes may not read keys, so that only gives a note.
         if let [first, others @ ..] = &failures[..] {
@@ -56,7 +56,7 @@ impl World {
         Ok(world)
     }
 
-    fn compile(objects: Objects, rules: Rules, claims: Claims) -> Self {
+    pub(super) fn compile(objects: Objects, rules: Rules, claims: Claims) -> Self {
         let ports = rules.gateways.main_ports.as_ref();
         let (serves_https, allows_external_names) = (
             ports.is_none_or(|ports| ports.iter().any(|(_, listen_port)| *listen_port == ListenPort::Https)),
@@ -74,6 +74,10 @@ impl World {
 
     pub(super) fn object(&self, id: &ObjectId) -> Option<&Object> {
         self.objects.get(id)?.as_ref().ok()
+    }
+
+    pub(super) fn problems_of(&self, id: &ObjectId) -> &[Problem] {
+        self.verdicts.get(id).and_then(Option::as_deref).unwrap_or_default()
     }
 
     pub(super) fn compiler(&self) -> &Compiler {

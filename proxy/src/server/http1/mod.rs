@@ -11,7 +11,7 @@ use bytes::Bytes;
 use evenkeel_core::buffer::Chunk;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::http1::{Encoder, ResponseOptions, skip_blank_lines};
-use evenkeel_runtime::{Instant, Timer, count_work, join};
+use evenkeel_runtime::{Instant, Timer, count_work, join, reset_turn_wait};
 use http::Version;
 
 use super::account::{ConnectionAccount, IDLE_BYTES};
@@ -71,6 +71,7 @@ impl<'a> Http1<'a> {
             if let Err(end) = Box::pin(self.serve_request()).await {
                 break end;
             }
+            reset_turn_wait();
         };
         Box::pin(self.end(end)).await;
     }

@@ -231,7 +231,7 @@ impl Streams {
             account.charge_to(tenant);
             // Other tenants' streams may be on it, so it is counted all the same, and asked to go.
             if !account.take_permit(tenant) {
-                account.take_permit_within(tenant, 0);
+                account.take_permit_regardless(tenant);
                 self.is_surplus.set(true);
                 account.task.wake();
             }

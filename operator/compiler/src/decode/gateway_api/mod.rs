@@ -27,16 +27,14 @@ pub use self::listener::{Admits, Listener, Protocol};
 pub use self::listener_set::ListenerSet;
 pub use self::parent::ParentRef;
 pub(super) use self::route::decode_route;
-use super::{
-    CONTROLLER, Kind, ObjectId, ObjectName, Problem, Reason, annotation_field, created, host_pattern, mistyped_spec,
-};
+use super::{Kind, ObjectId, ObjectName, Problem, Reason, annotation_field, created, host_pattern, mistyped_spec};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 pub const CLASS_ADDRESS: &str = "evenkeel.io/address";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GatewayClass {
-    pub is_ours: bool,
+    pub controller: String,
     /// Each of its Gateways gets a Service, in place of a share of the nodes' ports.
     pub has_own_addresses: bool,
     pub refusal: Option<Problem>,
@@ -107,7 +105,7 @@ impl GatewayClass {
             (!is_known).then(|| Reason::InvalidParameters.because(why).at(annotation_field(CLASS_ADDRESS)))
         };
         Self {
-            is_ours: manifest["spec"]["controllerName"] == CONTROLLER,
+            controller: manifest["spec"]["controllerName"].as_str().unwrap_or_default().to_owned(),
             has_own_addresses: address == Some("service"),
             refusal,
         }

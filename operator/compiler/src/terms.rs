@@ -1,28 +1,28 @@
-//! A tenant's budget, limits and timeouts. Each value is the compiler's; its origin is the first object that sets it.
+//! A tenant's budget, limits and timeouts for people, each with the first object that sets it.
 
 use std::time::Duration;
 
-use evenkeel_compiler::Quota;
-use evenkeel_compiler::decode::{Kind, Object};
 use evenkeel_config::{Profile, RoutePolicy, Tenant, Timeouts};
 use evenkeel_crds::DEFAULT;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::world::World;
+use crate::tenancy::TenantId;
+use crate::tuning::Tuning;
+use crate::{Compiler, Quota};
 
 const BUILT_IN: &str = "built in";
 
 #[derive(Serialize)]
-pub(super) struct Term {
+pub struct Term {
     /// As the API names it.
     #[serde(skip)]
-    pub(super) name: String,
-    /// In seconds, bytes or a count.
-    value: Value,
+    pub name: String,
+    /// In seconds, bytes or a count, unless it is a word.
+    pub value: Value,
     #[serde(skip)]
-    pub(super) text: String,
-    pub(super) from: String,
+    pub text: String,
+    pub from: String,
 }
 
 type Timeout = (&'static str, fn(&Timeouts) -> Duration, fn(&Profile) -> Option<Duration>);
@@ -49,33 +49,51 @@ const OF_CONNECTIONS: [Timeout; 3] = [
     timeout!("connection.keepAlive", keep_alive),
 ];
 
-pub(super) struct Terms<'a> {
-    world: &'a World,
-    tenant: &'a Tenant,
-    quota: Quota,
+pub struct Terms<'a> {
+    tuning: Tuning<'a>,
+    id: TenantId,
+    tenant: Tenant,
+    is_traced: bool,
     /// The names and specs of the policies that tune it, its own first.
     policies: Vec<(&'a str, Value)>,
 }
 
-impl<'a> Terms<'a> {
-    pub(super) fn new(world: &'a World, name: &'a str, tenant: &'a Tenant) -> Self {
-        let spec_of = |name: &'a str| match world.object(&Kind::TenantPolicy.cluster_id(&name.into()))? {
-            Object::TenantPolicy(spec) => Some((name, json!(spec))),
-            _ => None,
-        };
-        let policies = world
-            .compiler()
-            .policy_of(name)
-            .map(AsRef::as_ref)
-            .into_iter()
-            .chain([DEFAULT])
-            .filter_map(spec_of)
-            .collect();
-        Self { world, tenant, quota: world.compiler().quota_of(name), policies }
+impl Compiler {
+    pub(crate) fn terms_of(&self, id: TenantId) -> Terms<'_> {
+        let policies = self.tuning().named_layers(&id).map(|(name, spec)| (&**name, json!(spec))).collect();
+        let (tenant, is_traced) = (self.tenant_config(&id), self.rules.settings.collector.is_some());
+        Terms { tuning: self.tuning(), id, tenant, is_traced, policies }
     }
+}
 
-    pub(super) fn of_policies(&self) -> Vec<Term> {
-        let (Tenant { weight, polls_per_turn, max_workers, limits, cache, .. }, none) = (self.tenant, "no limit");
+/// For a column of `kubectl get`.
+pub(crate) fn limits_in_short(Tenant { limits, cluster_limits: cluster, is_dry_run, .. }: &Tenant) -> String {
+    let list = |requests: u32, bytes: u64, connections: u32, in_flight: u32| {
+        let parts = [
+            (requests > 0).then(|| format!("{requests} req/s")),
+            (bytes > 0).then(|| format!("{}B/s", quantity(bytes))),
+            (connections > 0).then(|| format!("{connections} connections")),
+            (in_flight > 0).then(|| format!("{in_flight} in flight")),
+        ];
+        Some(parts.into_iter().flatten().collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty())
+    };
+    let groups = [
+        list(cluster.requests_per_second, cluster.bytes_per_second, cluster.connections, 0),
+        list(limits.requests_per_second, limits.bytes_per_second, limits.connections, limits.in_flight_requests)
+            .map(|list| format!("per node {list}")),
+        (limits.request_body > 0).then(|| format!("bodies {}B", quantity(limits.request_body))),
+    ];
+    match groups.into_iter().flatten().collect::<Vec<_>>().join("; ") {
+        text if text.is_empty() => "none".to_owned(),
+        text if *is_dry_run => format!("dry run: {text}"),
+        text => text,
+    }
+}
+
+impl<'a> Terms<'a> {
+    pub fn of_policies(&self) -> Vec<Term> {
+        let (Tenant { weight, polls_per_turn, max_workers, limits, cluster_limits, cache, .. }, none) =
+            (&self.tenant, "no limit");
         let count = |name, value: u32, zero| self.term(name, value.into(), value.to_string(), zero);
         let bytes = |name, value, zero| self.term(name, value, quantity(value), zero);
         let mut burst = count("limitsPerNode.requestBurst", limits.request_burst, none);
@@ -86,27 +104,40 @@ impl<'a> Terms<'a> {
             count("budget.weight", *weight, ""),
             count("budget.pollsPerTurn", *polls_per_turn, ""),
             count("budget.maxWorkers", *max_workers, "all"),
+            count("limits.connections", cluster_limits.connections, none),
+            count("limits.requestsPerSecond", cluster_limits.requests_per_second, none),
+            bytes("limits.bytesPerSecond", cluster_limits.bytes_per_second, none),
             count("limitsPerNode.connections", limits.connections, none),
             count("limitsPerNode.inFlightRequests", limits.in_flight_requests, none),
             count("limitsPerNode.requestsPerSecond", limits.requests_per_second, none),
             burst,
             bytes("limitsPerNode.bytesPerSecond", limits.bytes_per_second, none),
             bytes("requestBody.max", limits.request_body, none),
+            self.word("otherHostnames", if self.tuning.denies_other_hostnames(&self.id) { "Deny" } else { "Allow" }),
+            self.word("enforcement", if self.tenant.is_dry_run { "DryRun" } else { "Enforce" }),
             bytes("cache.sizePerNode", cache.map_or(0, |cache| cache.bytes), "no cache"),
         ];
         terms.extend(cache.map(|cache| bytes("cache.maxObjectSize", cache.max_object, none)));
-        let Quota { routes, endpoints, certificates, bytes: size } = self.quota;
+        let Quota { routes, endpoints, certificates, bytes: size } = self.tuning.quota(&self.id);
         for (name, bound) in
             [("quota.routes", routes), ("quota.endpoints", endpoints), ("quota.certificates", certificates)]
         {
             terms.push(self.term(name, bound, bound.to_string(), none));
         }
         terms.push(bytes("quota.bytes", size, none));
+        if self.is_traced {
+            let percent = f64::from(self.tenant.sampling.per_million) / 10_000.0;
+            terms.push(Term { value: percent.into(), ..self.word("tracing.samplePercent", &percent.to_string()) });
+        }
+        if let Some((_, Value::Array(names))) = self.setter("allowedTimeoutProfiles") {
+            let names: Vec<_> = names.iter().filter_map(Value::as_str).collect();
+            terms.push(self.word("allowedTimeoutProfiles", &names.join(", ")));
+        }
         terms
     }
 
     /// `picked` is the route's own profile, and `policy` its rule's.
-    pub(super) fn timeouts(&self, picked: Option<&str>, policy: Option<&RoutePolicy>, route: &str) -> Vec<Term> {
+    pub fn timeouts(&self, picked: Option<&str>, policy: Option<&RoutePolicy>, route: &str) -> Vec<Term> {
         let of_route = picked.map(|name| (name, format!(", picked by {route}")));
         let of_tenant = self.setter("timeoutProfile");
         let of_tenant = of_tenant.and_then(|(policy, name)| Some((name.as_str()?, format!(", named by {policy}"))));
@@ -129,8 +160,12 @@ impl<'a> Terms<'a> {
     }
 
     fn term(&self, name: &str, value: u64, text: String, zero: &str) -> Term {
+        Term { value: value.into(), ..self.word(name, if value == 0 { zero } else { &text }) }
+    }
+
+    fn word(&self, name: &str, word: &str) -> Term {
         let from = self.setter(name).map_or_else(|| BUILT_IN.to_owned(), |(policy, _)| policy);
-        Term { name: name.to_owned(), value: value.into(), text: if value == 0 { zero.to_owned() } else { text }, from }
+        Term { name: name.to_owned(), value: word.into(), text: word.to_owned(), from }
     }
 
     fn setter(&self, field: &str) -> Option<(String, &Value)> {
@@ -139,10 +174,7 @@ impl<'a> Terms<'a> {
     }
 
     fn profile(&self, name: &str) -> Option<&'a Profile> {
-        match self.world.object(&Kind::TimeoutProfile.cluster_id(&name.into()))? {
-            Object::TimeoutProfile(profile) => Some(profile),
-            _ => None,
-        }
+        self.tuning.profiles.get(name).map(AsRef::as_ref)
     }
 }
 

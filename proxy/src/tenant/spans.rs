@@ -1,0 +1,103 @@
+//! A span for each sampled request. A worker makes it on the tenant's time, and the control thread exports it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use evenkeel_core::trace_context::TraceContext;
+use opentelemetry_proto::tonic::common::v1::any_value::Value;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
+use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
+use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
+use opentelemetry_proto::tonic::trace::v1::{Span, Status};
+use tokio::sync::mpsc;
+
+use super::{Entry, Quota};
+
+const MAX_WAITING_SPANS: usize = 8192;
+/// Any other is a client's own text, and would make a name of its own for each.
+const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"];
+
+pub(crate) struct SpanQueue {
+    spans: mpsc::UnboundedSender<WaitingSpan>,
+    waiting: Arc<AtomicUsize>,
+}
+
+/// It keeps its room in the queue until it is dropped.
+pub(crate) struct WaitingSpan {
+    pub(crate) span: Span,
+    quota: Arc<Quota>,
+    waiting: Arc<AtomicUsize>,
+}
+
+impl SpanQueue {
+    pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<WaitingSpan>) {
+        let (spans, receiver) = mpsc::unbounded_channel();
+        (Self { spans, waiting: Arc::default() }, receiver)
+    }
+
+    /// Returns whether there was room. As in the access log, a tenant may have as many waiting as there are free places.
+    pub(super) fn offer(&self, quota: &Arc<Quota>, make: impl FnOnce() -> Span) -> bool {
+        if quota.waiting_spans.load(Relaxed) + self.waiting.load(Relaxed) >= MAX_WAITING_SPANS {
+            return false;
+        }
+        quota.waiting_spans.fetch_add(1, Relaxed);
+        self.waiting.fetch_add(1, Relaxed);
+        self.spans.send(WaitingSpan { span: make(), quota: quota.clone(), waiting: self.waiting.clone() }).is_ok()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.waiting.load(Relaxed) == 0
+    }
+}
+
+impl Drop for WaitingSpan {
+    fn drop(&mut self) {
+        self.quota.waiting_spans.fetch_sub(1, Relaxed);
+        self.waiting.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(crate) fn attribute(key: &str, value: Value) -> KeyValue {
+    KeyValue { key: key.to_owned(), value: Some(AnyValue { value: Some(value) }), ..KeyValue::default() }
+}
+
+/// The names that do not begin with `evenkeel.` are those of OpenTelemetry's conventions for an HTTP server.
+pub(super) fn span_of(entry: &Entry, trace: &TraceContext, turn_wait: Duration) -> Span {
+    let text = |text: &str| Some(Value::StringValue(text.to_owned()));
+    let method = METHODS.into_iter().find(|method| *method == entry.method);
+    let is_error = entry.status.is_some_and(|status| status >= 500 || status < 400 && entry.failure.is_some());
+    let error = entry.failure.map(str::to_owned).or(entry.status.map(|status| status.to_string())).filter(|_| is_error);
+    let attributes = [
+        ("http.request.method", text(method.unwrap_or("_OTHER"))),
+        ("url.scheme", text(if entry.over_tls { "https" } else { "http" })),
+        ("server.address", text(&entry.host)),
+        ("url.path", text(&entry.path)),
+        ("client.address", text(&entry.client.to_string())),
+        ("user_agent.original", entry.user_agent.as_deref().and_then(text)),
+        ("http.response.status_code", entry.status.map(|status| Value::IntValue(status.into()))),
+        ("error.type", error.map(Value::StringValue)),
+        ("evenkeel.tenant", text(&entry.tenant)),
+        ("evenkeel.route", entry.route.as_deref().and_then(text)),
+        ("evenkeel.request_id", text(&entry.request_id)),
+        ("evenkeel.failure", entry.failure.and_then(text)),
+        ("evenkeel.endpoint", entry.endpoint.map(|endpoint| Value::StringValue(endpoint.to_string()))),
+        ("evenkeel.attempts", Some(Value::IntValue(entry.attempts.into()))),
+        ("evenkeel.backend_seconds", entry.backend_seconds.map(Value::DoubleValue)),
+        ("evenkeel.turn_wait_seconds", Some(Value::DoubleValue(turn_wait.as_secs_f64()))),
+    ];
+    let (method, start) = (method.unwrap_or("HTTP"), entry.time.as_nanosecond() as u64);
+    Span {
+        trace_id: trace.own.trace_id.to_be_bytes().into(),
+        span_id: trace.own.span_id.to_be_bytes().into(),
+        parent_span_id: trace.caller.map(|caller| caller.span_id.to_be_bytes().into()).unwrap_or_default(),
+        name: entry.route.as_ref().map_or_else(|| method.to_owned(), |route| format!("{method} {route}")),
+        kind: SpanKind::Server.into(),
+        start_time_unix_nano: start,
+        end_time_unix_nano: start + (entry.seconds * 1e9) as u64,
+        attributes: attributes.into_iter().filter_map(|(key, value)| Some(attribute(key, value?))).collect(),
+        status: is_error.then(|| Status { code: StatusCode::Error.into(), ..Status::default() }),
+        ..Span::default()
+    }
+}
