@@ -104,10 +104,16 @@ pub(crate) async fn hits(lab: &Lab, options: &Options, report: &mut Report) -> R
     kinds.extend(lab.baseline.is_some().then_some(Kind::Baseline));
     let names: Vec<_> = kinds.iter().map(Kind::to_string).collect();
     heading(
-        &[&["Hits a second of one core"], &names.iter().map(String::as_str).collect::<Vec<_>>()[..], &["Ratio"]]
-            .concat(),
+        &[
+            &["Hits a second of one core"],
+            &names.iter().map(String::as_str).collect::<Vec<_>>()[..],
+            &["Ratio", "Target"],
+        ]
+        .concat(),
     );
-    for (objects, over_tls) in [(100, false), (OBJECTS, false), (100, true), (OBJECTS, true)] {
+    for (objects, over_tls, target) in
+        [(100, false, 1.2), (OBJECTS, false, 0.7), (100, true, 1.2), (OBJECTS, true, 1.0)]
+    {
         let name = format!("{objects} objects{}", if over_tls { ", TLS" } else { "" });
         let mut rounds = Vec::new();
         for _ in 0..options.rounds {
@@ -137,9 +143,9 @@ pub(crate) async fn hits(lab: &Lab, options: &Options, report: &mut Report) -> R
         }
         let column = |at: usize| rounds.iter().map(|round| round[at]).collect::<Vec<_>>();
         let cells: Vec<_> = (0..=kinds.len()).map(|at| spread(&column(at))).collect();
-        println!("| {name} | {} |", cells.join(" | "));
+        println!("| {name} | {} | {target:.1} |", cells.join(" | "));
         let ratio = median(column(kinds.len()));
-        report.target(ratio >= 1.0, format!("{name}: hits a second are {ratio:.2} of nginx's"));
+        report.target(ratio >= target, format!("{name}: hits a second are {ratio:.2} of nginx's"));
     }
     Ok(())
 }

@@ -11,6 +11,8 @@ use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+use crate::http2;
+
 pub(crate) const SMALL: usize = 1 << 10;
 pub(crate) const MEBIBYTE: usize = 1 << 20;
 pub(crate) const BULK: usize = 16 << 20;
@@ -68,6 +70,9 @@ fn listen(socket: TcpSocket, address: Ipv4Addr) -> io::Result<std::net::TcpListe
 async fn answer(mut socket: TcpStream) -> io::Result<()> {
     let mut request = Vec::with_capacity(2048);
     while socket.read_buf(&mut request).await? > 0 {
+        if request.starts_with(http2::PREFACE) {
+            return http2::answer_calls(socket, request).await;
+        }
         if !request.ends_with(b"\r\n\r\n") {
             continue;
         }

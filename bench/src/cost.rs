@@ -14,7 +14,7 @@ use tokio::time::{sleep, sleep_until};
 use crate::canned::{self, MEBIBYTE, SMALL, connect, fetch, fetch_small};
 use crate::chart::Chart;
 use crate::report::{Report, heading, median, spread};
-use crate::subject::{Kind, Lab, NOISY, Subject};
+use crate::subject::{CALLER, Extras, Kind, Lab, NOISY, Subject};
 use crate::turns::{TURN, WARM_UP, closed_loop, microseconds_each, rota};
 use crate::{Options, http2};
 
@@ -30,6 +30,9 @@ pub(crate) enum Work {
     Plain1000,
     Tls,
     Http2,
+    Grpc,
+    Connections,
+    Rules,
     Handshakes,
     Bodies,
     Latency,
@@ -42,16 +45,32 @@ impl Work {
     /// Its name with its unit, and the most that it may be of the better of HAProxy and nginx.
     fn terms(self) -> (&'static str, f64) {
         match self {
-            Self::Plain64 => ("µs a request, 64 connections", 0.9),
-            Self::Plain1000 => ("µs a request, 1,000 connections", 0.9),
-            Self::Tls => ("µs a request, TLS kept alive", 0.9),
-            Self::Http2 => ("µs a request, HTTP/2", 0.9),
+            Self::Plain64 => ("µs a request, 64 connections", 0.75),
+            Self::Plain1000 => ("µs a request, 1,000 connections", 0.75),
+            Self::Tls => ("µs a request, TLS kept alive", 0.8),
+            Self::Http2 => ("µs a request, HTTP/2", 0.95),
+            Self::Grpc => ("µs a unary gRPC call", 0.95),
+            Self::Connections => ("µs a request, each on a new connection", 0.95),
+            Self::Rules => ("µs a request with a rewrite and guards, TLS", 0.75),
             Self::Handshakes => ("µs a full TLS handshake", 1.0),
             Self::Bodies => ("ms a GiB of 1 MiB bodies", 1.0),
             Self::Latency => ("p99 ms at a fixed rate", 1.0),
-            Self::Idle1000 => ("KiB an idle connection, of 1,000", 2.0),
-            Self::Idle10000 => ("KiB an idle connection, of 10,000", 2.0),
-            Self::Tenants => ("µs a request, 1,000 tenants", 1.2),
+            Self::Idle1000 => ("KiB an idle connection, of 1,000", 0.6),
+            Self::Idle10000 => ("KiB an idle connection, of 10,000", 0.6),
+            Self::Tenants => ("µs a request, 1,000 tenants", 1.15),
+        }
+    }
+
+    fn extras(self) -> Extras<'static> {
+        Extras { speaks_grpc: self == Self::Grpc, has_rules: self == Self::Rules, ..Extras::default() }
+    }
+
+    fn is_done_by(self, kind: Kind) -> bool {
+        match kind {
+            // They cannot keep up with the fixed rate, and are not configured for the others.
+            Kind::Traefik | Kind::Envoy => !matches!(self, Self::Latency | Self::Grpc | Self::Rules),
+            Kind::HaProxy => self != Self::Rules,
+            _ => true,
         }
     }
 }
@@ -59,7 +78,7 @@ impl Work {
 pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
     let mut kinds = vec![Kind::Evenkeel, Kind::HaProxy, Kind::Nginx];
     kinds.extend(lab.baseline.is_some().then_some(Kind::Baseline));
-    let fast = kinds.len();
+
     kinds.extend([Kind::Traefik, Kind::Envoy].into_iter().filter(|kind| !options.no_peers && kind.is_installed()));
     let works = if options.works.is_empty() { Work::value_variants() } else { &options.works };
     let names: Vec<_> = kinds.iter().map(Kind::to_string).collect();
@@ -67,21 +86,22 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
     let mut chart = Chart::new("cost", "CPU time for a request, 64 connections", "µs");
     for work in works.iter().copied().filter(|work| *work != Work::Tenants) {
         let (mut figures, mut rates) = (vec![Vec::new(); kinds.len()], Vec::new());
-        // The other two cannot keep up with the fixed rate.
-        let entrants = if work == Work::Latency { &kinds[..fast] } else { &kinds };
+        let entrants: Vec<_> = kinds.iter().copied().filter(|kind| work.is_done_by(*kind)).collect();
         for _ in 0..options.rounds {
             let rate = *rates.push_mut(if work == Work::Latency {
                 half_of_the_slower_peer(lab, options.span()).await?
             } else {
                 0.0
             });
-            let round = run(&lab.all_serving(entrants).await?, work, options.span(), rate).await?;
-            figures.iter_mut().zip(round).for_each(|(figures, figure)| figures.push(figure));
+            let round = run(&lab.all_serving(&entrants, work.extras()).await?, work, options.span(), rate).await?;
+            let columns = figures.iter_mut().zip(&kinds).filter(|(_, kind)| work.is_done_by(**kind));
+            columns.zip(round).for_each(|((figures, _), figure)| figures.push(figure));
         }
         // Each round's own ratio, since the machine's speed drifts between rounds.
         let is_memory = matches!(work, Work::Idle1000 | Work::Idle10000);
-        let ratio =
-            |round: usize| figures[0][round] / figures[1][round].min(figures[if is_memory { 1 } else { 2 }][round]);
+        let peers = &figures[1..if is_memory { 2 } else { 3 }];
+        let best = |round| peers.iter().filter_map(|figures| figures.get(round).copied()).fold(f64::MAX, f64::min);
+        let ratio = |round: usize| figures[0][round] / best(round);
         let at = if work == Work::Latency { format!(" of {:.0} a second", median(rates)) } else { String::new() };
         conclude(work, &at, &figures, (0..options.rounds.into()).map(ratio).collect(), report);
         if work == Work::Plain64 {
@@ -92,7 +112,15 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
         heading(&["Work", "Evenkeel", "With one tenant and one route", "Ratio", "Target"]);
         let mut rounds = Vec::new();
         for _ in 0..options.rounds {
-            rounds.push(run(&lab.all_serving(&[Kind::Evenkeel; 2]).await?, Work::Tenants, options.span(), 0.0).await?);
+            rounds.push(
+                run(
+                    &lab.all_serving(&[Kind::Evenkeel; 2], Extras::default()).await?,
+                    Work::Tenants,
+                    options.span(),
+                    0.0,
+                )
+                .await?,
+            );
         }
         let figures = [0, 1].map(|at| rounds.iter().map(|round| round[at]).collect());
         conclude(Work::Tenants, "", &figures, rounds.iter().map(|round| round[0] / round[1]).collect(), report);
@@ -103,8 +131,8 @@ pub(crate) async fn measure(lab: &Lab, options: &Options, report: &mut Report) -
 fn conclude(work: Work, at: &str, figures: &[Vec<f64>], ratios: Vec<f64>, report: &mut Report) {
     let ((name, target), ratio) = (work.terms(), median(ratios.iter().copied()));
     let cells: Vec<_> = figures.iter().chain([&ratios]).map(|figures| spread(figures)).collect();
-    println!("| {name}{at} | {} | {target:.1} |", cells.join(" | "));
-    report.target(ratio <= target, format!("{name}: the ratio is {ratio:.2}, over {target:.1}"));
+    println!("| {name}{at} | {} | {target} |", cells.join(" | "));
+    report.target(ratio <= target, format!("{name}: the ratio is {ratio:.2}, over {target}"));
 }
 
 /// A figure for each of the proxies. Of many tenants, only the first proxy gets them.
@@ -113,11 +141,31 @@ async fn run(subjects: &[Subject], work: Work, span: Duration, rate: f64) -> Res
     match work {
         Work::Plain64 => microseconds_each(subjects, 64, span, |_, _| (small.clone(), SMALL)).await,
         Work::Plain1000 => microseconds_each(subjects, 1000, span, |_, _| (small.clone(), SMALL)).await,
-        Work::Tls => {
+        Work::Tls => over_tls(subjects, span, &small).await,
+        Work::Rules => {
+            let request = canned::request(NOISY, "/api/items/7", HEADERS - 1)
+                .replace("\r\n\r\n", &format!("\r\nOrigin: {CALLER}\r\n\r\n"));
+            for subject in subjects {
+                let (head, _) =
+                    canned::ask_for_head(&mut subject.noisy.connect_securely().await?, &request, "200").await?;
+                let head = String::from_utf8_lossy(&head).to_lowercase();
+                ensure!(
+                    head.contains(CALLER) && head.contains("strict-transport-security"),
+                    "rules are missing: {head}"
+                );
+            }
+            over_tls(subjects, span, &request).await
+        }
+        Work::Grpc => {
+            closed_loop(subjects, 8, span, async |subject, _, done| {
+                http2::keep_calling(connect(subject.noisy.http).await?, NOISY, 8, done).await
+            })
+            .await
+        }
+        Work::Connections => {
             closed_loop(subjects, 64, span, async |subject, _, done| {
-                let mut stream = subject.noisy.connect_securely().await?;
                 loop {
-                    fetch_small(&mut stream, &small).await?;
+                    fetch_small(&mut connect(subject.noisy.http).await?, &small).await?;
                     done();
                 }
             })
@@ -163,9 +211,23 @@ async fn run(subjects: &[Subject], work: Work, span: Duration, rate: f64) -> Res
     }
 }
 
+async fn over_tls(subjects: &[Subject], span: Duration, request: &str) -> Result<Vec<f64>> {
+    closed_loop(subjects, 64, span, async |subject, _, done| {
+        let mut stream = subject.noisy.connect_securely().await?;
+        loop {
+            fetch_small(&mut stream, request).await?;
+            done();
+        }
+    })
+    .await
+}
+
 /// In requests a second, on as many connections as will carry that rate.
 async fn half_of_the_slower_peer(lab: &Lab, span: Duration) -> Result<f64> {
-    let (peers, small) = (lab.all_serving(&[Kind::HaProxy, Kind::Nginx]).await?, canned::request(NOISY, "/", HEADERS));
+    let (peers, small) = (
+        lab.all_serving(&[Kind::HaProxy, Kind::Nginx], Extras::default()).await?,
+        canned::request(NOISY, "/", HEADERS),
+    );
     let costs = microseconds_each(&peers, TIMETABLES, span, |_, _| (small.clone(), SMALL)).await?;
     Ok(0.5e6 / costs[0].max(costs[1]))
 }

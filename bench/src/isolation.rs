@@ -91,7 +91,10 @@ async fn run(lab: &Lab, kind: Kind, neighbour: Option<Neighbour>, span: Duration
     let adopts = matches!(neighbour, Some(Neighbour::Regexes | Neighbour::WrongPasswords | Neighbour::Compression));
     let relays = matches!(neighbour, Some(Neighbour::Tcp | Neighbour::Udp));
     let mut subject = lab
-        .start_with(kind, Extras { cache: cache.as_ref().map(TempDir::path), has_large_key, adopts, relays })
+        .start_with(
+            kind,
+            Extras { cache: cache.as_ref().map(TempDir::path), has_large_key, adopts, relays, ..Extras::default() },
+        )
         .await?;
     subject.serve_quiet_origin()?;
     let quiet = Quiet::new(subject.noisy.http).await?;

@@ -22,6 +22,8 @@ use crate::machine::{self, Cores};
 use crate::target::Target;
 
 pub(crate) const NOISY: &str = "noisy.test";
+/// The origin that CORS allows.
+pub(crate) const CALLER: &str = "https://app.test";
 /// It protects nothing. Making one of 8,192 bits can take a minute.
 const LARGE_KEY: &str = include_str!("rsa-8192.pem");
 
@@ -54,6 +56,10 @@ pub(crate) struct Extras<'a> {
     pub(crate) adopts: bool,
     /// It has a TCP port, and in Evenkeel a UDP one, that lead to its origin.
     pub(crate) relays: bool,
+    /// Its origin speaks gRPC.
+    pub(crate) speaks_grpc: bool,
+    /// Under `/api` it has a regex rewrite, an allow list, CORS and HSTS. HAProxy has not.
+    pub(crate) has_rules: bool,
 }
 
 pub(crate) struct Lab {
@@ -104,8 +110,15 @@ impl Lab {
 
     /// With its origins served on the calling thread.
     pub(crate) async fn serving(&self, kind: Kind) -> Result<Subject> {
-        let mut subject = self.start(kind).await?;
+        self.serving_with(kind, Extras::default()).await
+    }
+
+    pub(crate) async fn serving_with(&self, kind: Kind, extras: Extras<'_>) -> Result<Subject> {
+        let mut subject = self.start_with(kind, extras).await?;
         subject.serve_origins()?;
+        if extras.speaks_grpc {
+            return Ok(subject);
+        }
         // Traefik opens its ports before it has its routes.
         let request = canned::request(NOISY, "/", 1);
         let answers = async || canned::fetch_small(&mut canned::connect(subject.noisy.http).await?, &request).await;
@@ -113,10 +126,10 @@ impl Lab {
         Ok(subject)
     }
 
-    pub(crate) async fn all_serving(&self, kinds: &[Kind]) -> Result<Vec<Subject>> {
+    pub(crate) async fn all_serving(&self, kinds: &[Kind], extras: Extras<'_>) -> Result<Vec<Subject>> {
         let mut subjects = Vec::new();
         for kind in kinds {
-            subjects.push(self.serving(*kind).await?);
+            subjects.push(self.serving_with(*kind, extras).await?);
         }
         Ok(subjects)
     }
@@ -127,8 +140,8 @@ impl Lab {
     }
 
     pub(crate) async fn start_with(&self, kind: Kind, extras: Extras<'_>) -> Result<Subject> {
-        let Extras { cache, has_large_key, adopts, relays } = extras;
-        let adoption = if adopts { "--nginx-class nginx --nginx-config nginx/config " } else { "" };
+        let Extras { cache, has_large_key, adopts, relays, speaks_grpc, has_rules } = extras;
+        let adoption = if adopts || has_rules { "--nginx-class nginx --nginx-config nginx/config " } else { "" };
         let pair = if has_large_key { &self.large_pair } else { &self.pair };
         let [zone, usage, option] = cache.map(Path::display).map_or_else(Default::default, |path| {
             [
@@ -136,7 +149,7 @@ impl Lab {
                     "proxy_cache_path {path} levels=2 keys_zone=all:50m max_size=10g inactive=1d use_temp_path=off;"
                 ),
                 format!(
-                    "proxy_cache all; proxy_cache_key $request_uri; sendfile on; open_file_cache max=1000; {}",
+                    "proxy_cache all; proxy_cache_key $request_uri; sendfile on; tcp_nopush on; open_file_cache max=10000; {}",
                     if kind == Kind::NginxThreads { "aio threads; aio_write on;" } else { "" }
                 ),
                 format!("--cache-dir {path} "),
@@ -157,6 +170,9 @@ impl Lab {
                 .replace("@DIRECTORY", &directory.path().to_string_lossy())
                 .replace("@CACHE_ZONE", &zone)
                 .replace("@CACHE_USE", &usage)
+                .replace("@PASS", if speaks_grpc { "grpc_pass grpc" } else { "proxy_pass http" })
+                .replace("@PROTOCOL", if speaks_grpc { "proto h2" } else { "" })
+                .replace("@RULES", if has_rules { include_str!("nginx-rules.conf") } else { "" })
                 .replace("@SPLICE", if kind == Kind::HaProxySplicing { "option splice-auto" } else { "" });
             addresses.iter().fold(template, |text, (name, address)| {
                 text.replace(&format!("@{name}_PORT"), &address.port().to_string())
@@ -167,6 +183,12 @@ impl Lab {
         let mut sites = [manifests::site("noisy", noisy), manifests::site("quiet", quiet)].concat();
         sites[0] = manifests::with_tls(sites[0].clone(), "tls").annotated("evenkeel.io/ssl-redirect", "false");
         sites.push(manifests::secret("noisy/tls", pair));
+        if speaks_grpc {
+            sites[1] = manifests::service("noisy/web", "kubernetes.io/h2c");
+        }
+        if has_rules {
+            sites.extend(objects_with_rules());
+        }
         if relays {
             sites.extend(relay_objects(relay.port(), noisy));
         }
@@ -215,6 +237,18 @@ impl Lab {
         }
         Ok(subject)
     }
+}
+
+/// The same as `nginx-rules.conf`.
+fn objects_with_rules() -> [Value; 2] {
+    let annotations = [
+        ("rewrite-target", "/$2"),
+        ("whitelist-source-range", "10.0.0.0/8,127.0.0.0/8"),
+        ("enable-cors", "true"),
+        ("cors-allow-origin", CALLER),
+    ];
+    let ingress = manifests::adopted("noisy/api", NOISY, &[("/api(/|$)(.*)", "web")], &annotations);
+    [manifests::with_tls(ingress, "tls"), manifests::config_map("nginx/config", &[("disable-access-log", "true")])]
 }
 
 fn relay_objects(port: u16, origin: SocketAddr) -> [Value; 5] {

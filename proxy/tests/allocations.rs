@@ -14,6 +14,26 @@ use evenkeel_proxy::{Options, Proxy};
 /// The one is the future that serves it.
 const MAX_FOR_A_REQUEST: usize = 1;
 const REQUESTS: usize = 200;
+/// What a browser sends for an image, but for its cookies.
+const FIELDS: [(&str, &str); 13] = [
+    ("accept", "image/avif,image/webp,image/apng,image/svg+xml,image/*,*/*;q=0.8"),
+    ("accept-encoding", "gzip, deflate, br, zstd"),
+    ("accept-language", "en-GB,en;q=0.9,de;q=0.8"),
+    ("connection", "keep-alive"),
+    ("priority", "u=1, i"),
+    ("referer", "https://a.test/catalogue/kitchen/kettles?sort=price&page=2"),
+    ("sec-ch-ua", r#""Chromium";v="140", "Not=A?Brand";v="24""#),
+    ("sec-ch-ua-mobile", "?0"),
+    ("sec-ch-ua-platform", r#""Linux""#),
+    ("sec-fetch-dest", "image"),
+    ("sec-fetch-mode", "no-cors"),
+    ("sec-fetch-site", "same-origin"),
+    (
+        "user-agent",
+        "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
+    ),
+];
+const COOKIE_BYTES: usize = 1500;
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -79,7 +99,8 @@ async fn a_request_on_a_kept_connection_makes_few_allocations() {
         for _ in 0..2 {
             ALLOCATIONS.store(0, Ordering::Relaxed);
             for _ in 0..REQUESTS {
-                let request = client.request("/?bytes=1024").header("accept", "*/*").header("user-agent", "test");
+                let request = client.request("/?bytes=1024").header("cookie", "c".repeat(COOKIE_BYTES));
+                let request = FIELDS.into_iter().fold(request, |request, (name, value)| request.header(name, value));
                 assert_eq!(client.send(request, full("")).await.unwrap().0.body().len(), 1024);
             }
         }

@@ -291,7 +291,20 @@ async fn a_leader_that_goes_without_a_word_is_given_up_on_before_its_heartbeat_i
 }
 
 #[tokio::test]
-async fn a_proxy_reports_demand_keeps_to_its_share_and_closes_only_its_newest_connections() {
+async fn in_a_dry_run_the_connections_that_a_share_would_close_are_reported_and_stay_open() {
+    let (_pod, _origin, mut stream, mut clients) = five_connections_and_a_share_of_three(true).await;
+    loop {
+        let usage = patiently(stream.receive::<Value>()).await.unwrap()["Usage"]["tenants"][0][1].take();
+        if usage["exceeded"] == json!(["limits.connections"]) {
+            break assert_eq!(usage["is_dry_run"], true);
+        }
+    }
+    for client in &mut clients {
+        assert_eq!(client.get("/").await.status(), 200);
+    }
+}
+
+async fn five_connections_and_a_share_of_three(is_dry_run: bool) -> (Pod, Origin, Stream, Vec<Client>) {
     let (mut pod, origin) = (Pod::new().await, Origin::start("shop").await);
     pod.restart();
     let mut stream = pod.accept_offering(vec![ALPN.to_vec()]).await;
@@ -301,6 +314,7 @@ async fn a_proxy_reports_demand_keeps_to_its_share_and_closes_only_its_newest_co
         if let Some(tenant) = message.pointer_mut("/Change/Tenant/1") {
             tenant["limits"] = json!(evenkeel_config::Limits::default());
             tenant["cluster_limits"] = json!({"connections": 100, "requests_per_second": 1000, "bytes_per_second": 0});
+            tenant["is_dry_run"] = json!(is_dry_run);
         }
         stream.send(&message).await.unwrap();
         if line.contains("Commit") {
@@ -316,7 +330,13 @@ async fn a_proxy_reports_demand_keeps_to_its_share_and_closes_only_its_newest_co
     }
     let share = json!({"requests_per_second": 0.001, "connections": {"admit": 3, "keep": 3}});
     stream.send(&json!({"Shares": {"policy/shop": share}})).await.unwrap();
-    let (mut requests, mut open) = (0, 0);
+    (pod, origin, stream, clients)
+}
+
+#[tokio::test]
+async fn a_proxy_reports_demand_keeps_to_its_share_and_closes_only_its_newest_connections() {
+    let (pod, _origin, mut stream, mut clients) = five_connections_and_a_share_of_three(false).await;
+    let (http, mut requests, mut open) = (pod.http().await, 0, 0);
     while (requests, open) != (5, 3) {
         let usage = patiently(stream.receive::<Value>()).await.unwrap()["Usage"]["tenants"][0].take();
         assert_eq!(usage[0], "policy/shop");

@@ -97,7 +97,7 @@ impl Neighbour {
             Self::EndpointChurn => churn::keep_changing(target, || count(1)).await,
             Self::Http2LongPaths => {
                 let get = http2::long_request(target.host, SEGMENTS);
-                http2::keep_sending(connect(target.http).await?, &get, LONG_STREAMS, || count(1)).await
+                http2::keep_sending(connect(target.http).await?, &get, &[], LONG_STREAMS, || count(1)).await
             }
             Self::Regexes => {
                 let mut socket = connect(target.http).await?;

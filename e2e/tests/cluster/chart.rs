@@ -141,8 +141,8 @@ async fn install_from_rendered_manifests_and_remove() {
     delete(&route).await;
     let kinds = "deployments,pdb,services,configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,ingressclasses";
     run(&format!("kubectl delete {kinds} {SYSTEM} --selector app.kubernetes.io/name=evenkeel")).await;
-    // The uninstall removed this one, so it is now kubectl's, and Helm would refuse to take it over.
-    kubectl("delete crd operatorstatuses.evenkeel.io").await;
+    // The uninstall removed these, so they are now kubectl's, and Helm would refuse to take them over.
+    kubectl("delete crd appliedtenantpolicies.evenkeel.io operatorstatuses.evenkeel.io").await;
     until("the proxies are gone", async || items(&format!("daemonsets,pods {SYSTEM}")).await.is_empty()).await;
 }
 

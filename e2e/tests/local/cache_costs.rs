@@ -1,12 +1,15 @@
 //! What a tenant takes through the cache is counted: descriptors, room on the disk, and the threads' time.
 
-use std::os::unix::fs::MetadataExt;
+use std::io::IoSliceMut;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
 use std::process::Command;
 
 use evenkeel_e2e::pattern;
 use futures_util::future::join_all;
 use h2::client::{ResponseFuture, SendRequest};
 use hyper::body::Bytes;
+use rustix::io::{ReadWriteFlags, preadv2};
 
 use super::*;
 
@@ -24,12 +27,24 @@ impl Node {
         Self { run: Run::launch(command, manifests::list(objects).as_bytes(), &options).await, directory }
     }
 
+    fn links_to_open_files(&self) -> impl Iterator<Item = PathBuf> {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", self.run.pid())).unwrap().flatten();
+        let is_cached = |link: &PathBuf| link.read_link().is_ok_and(|file| file.starts_with(self.directory.path()));
+        descriptors.map(|entry| entry.path()).filter(is_cached)
+    }
+
     /// The size of each of the cache's files that it has open, with those that no longer have a name.
     fn open_files(&self) -> Vec<u64> {
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", self.run.pid())).unwrap().flatten();
-        let is_cached = |link: &Path| link.read_link().is_ok_and(|file| file.starts_with(self.directory.path()));
-        let links = descriptors.map(|entry| entry.path()).filter(|link| is_cached(link));
-        links.filter_map(|link| Some(link.metadata().ok().filter(|file| file.is_file())?.size())).collect()
+        self.links_to_open_files()
+            .filter_map(|link| Some(link.metadata().ok().filter(|file| file.is_file())?.size()))
+            .collect()
+    }
+
+    /// On ext4 and XFS it can, and on some other file systems it cannot.
+    fn can_read_without_waiting(&self) -> bool {
+        let file = tempfile::tempfile_in(self.directory.path()).unwrap();
+        file.write_all_at(b"x", 0).unwrap();
+        preadv2(&file, &mut [IoSliceMut::new(&mut [0])], 0, ReadWriteFlags::NOWAIT).is_ok()
     }
 
     async fn until_hit(&self, target: &str) {
@@ -165,4 +180,46 @@ async fn the_time_of_the_disks_threads_is_billed_to_their_tenant() {
     let used = threads_seconds() - before;
     let billed = node.run.metric("evenkeel_tenant_cpu_seconds_total", &["policy/a"]).await;
     assert!(used > 0.0 && billed >= 0.9 * used, "{billed} of {used}");
+}
+
+/// A memory tier of 1 MiB holds few of these, and lets 128 files stay open.
+#[tokio::test]
+async fn small_files_are_kept_open_within_a_bound_and_never_outlive_their_entries() {
+    const SIZE: usize = 50_000;
+    let origin = Origin::start("a").await;
+    let objects = |generation| two_tenants(&origin, json!({"cache": {"sizePerNode": "1Gi", "generation": generation}}));
+    let node = Node::start(&objects(0), &["--cache-memory-mib", "1"]).await;
+    let targets = Vec::from_iter((0..200).map(|number| format!("/{number}?max-age=600&bytes={SIZE}")));
+    let mut client = node.run.connect("a.test", Protocol::Http1).await;
+    let mut hits_among = async |targets: &[String]| {
+        let mut hits = 0;
+        for target in targets {
+            let (reply, mut checker) = (client.get(target).await, pattern::Checker::default());
+            checker.take(reply.0.body());
+            assert_eq!((checker.length, checker.is_damaged), (SIZE, false));
+            hits += usize::from(reply.header("cache-status").contains("hit"));
+        }
+        hits
+    };
+    let (kept, bound) = (&targets[100..], if node.can_read_without_waiting() { 128 } else { 0 });
+    until("all are hits, and no more are open than may be", async || {
+        hits_among(&targets).await == targets.len() && node.open_files().len() == bound
+    })
+    .await;
+
+    for target in &kept[..50] {
+        let mut client = node.run.connect("a.test", Protocol::Http1).await;
+        client.send(client.request(target).method("POST"), full("")).await.unwrap();
+    }
+    assert_eq!(hits_among(&kept[..50]).await, 0);
+
+    for link in node.links_to_open_files() {
+        if let Ok(file) = std::fs::File::options().write(true).open(link) {
+            file.write_all_at(b"damage", SIZE as u64 / 2).unwrap();
+        }
+    }
+    hits_among(kept).await;
+
+    node.run.reload(&objects(1)).await;
+    until("a purge has closed them", async || node.open_files().is_empty()).await;
 }

@@ -36,6 +36,7 @@ async fn a_span_joins_its_callers_trace_and_is_the_backends_parent_over_either_t
         for (field, expected) in [
             ("traceId", json!(TRACE)),
             ("parentSpanId", json!("00000000000000ff")),
+            ("traceState", json!("vendor=1")),
             ("name", json!("GET a/web")),
             ("kind", json!(2)),
             ("service.name", json!("evenkeel")),

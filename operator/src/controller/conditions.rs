@@ -1,7 +1,8 @@
 //! The status of a TenantPolicy or a TimeoutProfile.
 //!
 //! Where several installs share them, each writes its own counts. Only the first by name writes the rest, so that two
-//! which disagree, as different releases may, cannot write in turn for ever.
+//! which disagree, as different releases may, cannot write in turn for ever. If the first is silent,
+//! another says so, once for each generation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -76,8 +77,14 @@ impl Facts<'_> {
         let mut counts = stored.shared.installs.clone().unwrap_or_default();
         let is_own_stored = counts.insert(self.install.to_owned(), self.own_counts()) == Some(self.own_counts());
         let mut counts_patch = json!({self.install: self.own_counts()});
-        if self.installs.first().is_some_and(|first| **first != *self.install) {
-            return (self.installs.contains(self.install) && !is_own_stored).then(|| json!({"installs": counts_patch}));
+        if let Some(first) = self.installs.first().filter(|first| ***first != *self.install) {
+            let mut patch = json!({"installs": counts_patch});
+            let conditions = self.while_first_is_silent(first, &stored.shared.common, now);
+            let is_needed = self.installs.contains(self.install) && (!is_own_stored || conditions.is_some());
+            if let Some(conditions) = conditions {
+                patch["conditions"] = json!(conditions);
+            }
+            return is_needed.then_some(patch);
         }
         for (gone, _) in counts.extract_if(.., |name, _| name != self.install && !self.installs.contains(&**name)) {
             counts_patch[gone] = Value::Null;
@@ -95,6 +102,18 @@ impl Facts<'_> {
             patch["installs"] = wanted.shared.installs.map_or(Value::Null, |_| counts_patch);
             patch
         })
+    }
+
+    /// `None` if `Programmed` is already about this generation.
+    fn while_first_is_silent(&self, first: &str, stored: &Status, now: &Time) -> Option<Vec<Condition>> {
+        let stored = stored.conditions.as_deref().unwrap_or_default();
+        let (programmed, mut conditions): (Vec<_>, Vec<_>) =
+            stored.iter().cloned().partition(|it| it.type_ == "Programmed");
+        if programmed.iter().any(|it| it.observed_generation >= self.generation) {
+            return None;
+        }
+        conditions.push(pending_on(first, &Stamp { stored, generation: self.generation, now }));
+        Some(conditions)
     }
 
     fn own_counts(&self) -> InstallStatus {
@@ -129,12 +148,7 @@ impl Facts<'_> {
         let tally = format!("{} of {} ready proxies run this generation", proxies.programmed, proxies.ready);
         let programmed = match proxies {
             _ if !is_valid => condition("Programmed", false, "Invalid", &describe_fallback(self.in_force)),
-            _ if let Some(name) = silent => condition(
-                "Programmed",
-                false,
-                "Pending",
-                &format!("the install {name} has not reported on this generation"),
-            ),
+            _ if let Some(name) = silent => pending_on(name, &stamp),
             ProxyCounts { ready: 0, .. } => condition("Programmed", false, "NoReadyProxy", "no proxy is ready"),
             ProxyCounts { ready, programmed } if programmed < ready => {
                 condition("Programmed", false, "Pending", &tally)
@@ -157,6 +171,15 @@ impl Facts<'_> {
     fn problem(&self, reason: Reason) -> Option<&Problem> {
         self.problems.iter().find(|problem| problem.reason == reason)
     }
+}
+
+fn pending_on(install: &str, stamp: &Stamp<'_>) -> Condition {
+    stamp.condition(
+        "Programmed",
+        false,
+        "Pending",
+        &format!("the install {install} has not reported on this generation"),
+    )
 }
 
 /// One that has never been valid has no tenant.
@@ -225,6 +248,9 @@ mod tests {
                     && !report(&mut stored, "a", &both, generation, 2)
             );
         }
+        let mut without_a = stored.clone();
+        assert!(report(&mut without_a, "b", &both, 3, 2) && !report(&mut without_a, "b", &both, 3, 2));
+        assert_eq!(without_a["conditions"][3]["message"], "the install a has not reported on this generation");
         assert!(report(&mut stored, "a", &["a"], 2, 2) && !report(&mut stored, "b", &["a"], 2, 2));
         assert_eq!((&stored["conditions"][1]["status"], &stored["installs"]), (&json!("True"), &Value::Null));
     }

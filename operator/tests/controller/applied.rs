@@ -94,6 +94,16 @@ async fn being_throttled_gives_one_event_and_few_writes_and_outlasts_a_restart()
     assert_eq!(stored["status"]["refusals"][0]["limit"], refusals[0]["limit"]);
     let events = system.events("shop", "Throttled").await;
     assert_eq!((events.len(), &events[0]["regarding"]["uid"]), (1, &stored["metadata"]["uid"]));
+
+    let forged = json!([{"limit": "made.up", "effect": "forged", "dryRun": false, "lastTime": "2020-01-01T00:00:00Z"}]);
+    system.plane.send("PATCH", &applied("shop"), "", json!({"status": {"refusals": forged}})).await.unwrap();
+    system.until("an edit is undone", &applied("shop"), |it| !it.to_string().contains("made.up")).await;
+
+    system.proxy().report_over("policy/shop", "limits.connections");
+    system.until("that is shown", &applied("shop"), |it| it["status"]["refusals"][0].is_object()).await;
+    system.apply(&[policy("larger", json!({"namespaces": ["shop"], "priority": 5}))]).await;
+    let moved = system.until("it moves", &applied("shop"), |it| it["status"]["tenant"] == "policy/larger").await;
+    assert_eq!(moved["status"]["refusals"][0], Value::Null);
 }
 
 #[tokio::test]

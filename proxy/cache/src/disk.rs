@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::index::{Index, room_for};
-use crate::open_file::{CountDescriptor, OpenFile, OpenFiles, Reservation};
+use crate::memory::Memory;
+use crate::open_file::{CountDescriptor, CountSpareDescriptor, OpenFile, OpenFiles, Reservation};
 use crate::pool::{Lane, WakeOnDrop};
-use crate::tenant_cache::Memory;
 use crate::{Key, StoredBody};
 
 const WARNING_GAP: Duration = Duration::from_secs(60);
@@ -43,6 +43,7 @@ pub(crate) struct Disk {
 pub(crate) struct Volume {
     pub(crate) disks: Mutex<Vec<Weak<Disk>>>,
     pub(crate) count_descriptor: CountDescriptor,
+    pub(crate) count_spare_descriptor: CountSpareDescriptor,
 }
 
 /// Where a tenant's files are.
@@ -145,6 +146,10 @@ impl Disk {
         self.open_files.reserve(bytes, self.volume.count_descriptor)
     }
 
+    pub(crate) fn count_spare_descriptor(&self) -> Option<Box<dyn Send + Sync>> {
+        (self.volume.count_spare_descriptor)()
+    }
+
     /// Grows a draft's reservation to `size`, and evicts to make room for it.
     pub(crate) fn grow(&self, reservation: &Reservation, size: u64) -> io::Result<()> {
         let more = reservation.grow_to(room_for(size), self.quota.load(Relaxed))?;
@@ -204,6 +209,7 @@ impl Disk {
     pub(crate) fn close(&self) {
         self.quota.store(0, Relaxed);
         drop(self.edit_index(std::mem::take));
+        self.memory.files.resize(0);
         self.memory.clear();
     }
 

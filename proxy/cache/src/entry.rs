@@ -1,4 +1,4 @@
-//! One entry's file. Everything here but `StoredBody::read` and the drops runs on the pool.
+//! One entry's file. Whatever here uses the file runs on the pool, where `StoredBody::read` and the drops send it.
 //!
 //! | Bytes | Holds |
 //! | --- | --- |
@@ -43,6 +43,15 @@ pub struct StoredBody {
     key: Key,
     pub(crate) seed: u64,
     start: u64,
+}
+
+/// The open file of an entry whose body is read whole.
+pub(crate) struct SmallFile {
+    pub(crate) file: File,
+    /// Where the body begins, and how long it is with its checksums.
+    pub(crate) start: u64,
+    pub(crate) stored_length: usize,
+    seed: u64,
 }
 
 /// A file that is being written. Unless it is published, dropping it removes it.
@@ -96,8 +105,8 @@ fn verified(mut stored: Vec<u8>, start: usize, seed: u64, first: u64) -> io::Res
     Ok(Bytes::from(stored).slice(start..end))
 }
 
-/// A small entry is read and verified whole.
-pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<Object> {
+/// A small entry is read and verified whole, and comes with its file.
+pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<(Object, Option<SmallFile>)> {
     let file = File::open(path)?;
     let size = file.metadata()?.len();
     let bytes = read_at(&file, 0, size.min(PREFIX as u64 + MAX_HEAD + stored_length(MAX_SMALL)))?;
@@ -110,10 +119,10 @@ pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<Object
         return Err(damaged());
     }
     let head = Head::decode(Bytes::copy_from_slice(head)).ok_or_else(damaged)?;
-    let body = if length <= MAX_SMALL {
+    let (body, small) = if length <= MAX_SMALL {
         let body = verified(bytes, start as usize, seed, 0)?;
         disk.edit_index(|index| index.note_used(key, size));
-        Body::Memory(body)
+        (Body::Memory(body), Some(SmallFile { file, start, stored_length: (size - start) as usize, seed }))
     } else {
         let open = |reservation| StoredBody {
             open: Some(OpenFile { file, reservation }),
@@ -122,9 +131,15 @@ pub(crate) fn load(disk: &Arc<Disk>, key: Key, path: &Path) -> io::Result<Object
             seed,
             start,
         };
-        Body::Disk { body: disk.share(key, seed, size, open)?, length }
+        (Body::Disk { body: disk.share(key, seed, size, open)?, length }, None)
     };
-    Ok(Object::new(Arc::new(head), body))
+    Ok((Object::new(Arc::new(head), body), small))
+}
+
+impl SmallFile {
+    pub(crate) fn verified(&self, stored: Vec<u8>) -> io::Result<Bytes> {
+        verified(stored, 0, self.seed, 0)
+    }
 }
 
 impl StoredBody {

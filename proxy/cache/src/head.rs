@@ -159,6 +159,11 @@ impl Head {
         (wanted != self.variant).then(|| Key::of([&key.0[..], &self.family.to_le_bytes(), &wanted.0]))
     }
 
+    /// About how much memory it keeps. A body that was read from disk has a second copy of the head before it.
+    pub(crate) fn footprint(&self) -> u64 {
+        (512 + 128 * self.headers.len() + 2 * self.encoded.len()) as u64
+    }
+
     pub fn age(&self, now: SystemTime) -> Duration {
         self.age_when_received + now.duration_since(self.received).unwrap_or_default()
     }

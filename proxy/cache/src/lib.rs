@@ -1,7 +1,7 @@
 //! A shared HTTP cache, in memory and on disk, with a cache for each tenant. It knows nothing of routing.
 //!
-//! Every public function may be called from a worker: file operations run on the pool's threads or the janitor's, and
-//! no lock is held across one.
+//! Every public function may be called from a worker: file operations that can wait run on the pool's threads or the
+//! janitor's, and no lock is held across one.
 
 mod directives;
 mod disk;
@@ -11,7 +11,9 @@ mod head;
 mod index;
 mod invalidations;
 mod janitor;
+mod kept_files;
 mod key;
+mod memory;
 mod open_file;
 mod policy;
 mod pool;
@@ -29,8 +31,8 @@ pub use self::flight::{FetchRole, Fill, Lead, Outcome, Piece, Reader};
 pub use self::head::{Head, MAX_FIELDS, Reuse};
 use self::janitor::Janitor;
 pub use self::key::Key;
-pub use self::open_file::CountDescriptor;
 use self::open_file::OpenFiles;
+pub use self::open_file::{CountDescriptor, CountSpareDescriptor};
 use self::pool::Pool;
 pub use self::pool::THREADS;
 pub use self::selection::{Selection, has_validators, select};
@@ -56,6 +58,7 @@ pub struct Options {
     pub disk_bytes: u64,
     pub memory_bytes: u64,
     pub count_descriptor: CountDescriptor,
+    pub count_spare_descriptor: CountSpareDescriptor,
 }
 
 /// What one tenant is allowed.
@@ -69,7 +72,11 @@ pub struct Allowance {
 
 impl Cache {
     pub fn new(options: Options) -> Self {
-        let volume = Arc::new(Volume { disks: Default::default(), count_descriptor: options.count_descriptor });
+        let volume = Arc::new(Volume {
+            disks: Default::default(),
+            count_descriptor: options.count_descriptor,
+            count_spare_descriptor: options.count_spare_descriptor,
+        });
         Self {
             options,
             threads: None,
@@ -137,6 +144,11 @@ impl Cache {
         if let Some((_, janitor)) = &self.threads {
             janitor.rescan();
         }
+    }
+
+    /// For when descriptors run short.
+    pub fn close_kept_files(&self) {
+        self.tenants.values().for_each(|(_, cache)| cache.close_kept_files());
     }
 
     fn locate(&mut self, tenant: &Arc<str>, generation: i64) -> Option<Location> {

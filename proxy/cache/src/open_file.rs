@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// Counts a descriptor until what it returns is dropped, or refuses. It is told how many files the tenant has open.
 pub type CountDescriptor = fn(u64) -> Option<Box<dyn Send + Sync>>;
 
+/// The same for a file that is kept open only in case it is wanted again.
+pub type CountSpareDescriptor = fn() -> Option<Box<dyn Send + Sync>>;
+
 /// One tenant's open files. It outlives a purge, as they do.
 #[derive(Default)]
 pub(crate) struct OpenFiles {

@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use quick_cache::sync::DefaultLifecycle;
 
 use crate::disk::{Disk, Location};
-use crate::entry::{self, Draft, StoredBody};
+use crate::entry::{self, Draft, SmallFile, StoredBody};
 use crate::flight::Flights;
 use crate::invalidations::Invalidations;
+use crate::kept_files::KeptFile;
+use crate::memory::Memory;
 use crate::pool::Pool;
 use crate::{Allowance, Head, Key};
 
@@ -35,7 +36,7 @@ pub struct TenantCache {
 pub struct Object {
     pub head: Arc<Head>,
     pub body: Body,
-    was_hit: AtomicBool,
+    pub(crate) was_hit: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -53,11 +54,6 @@ pub struct Statistics {
     pub errors: u64,
 }
 
-pub(crate) struct Memory(quick_cache::sync::Cache<Key, Arc<Object>, Footprint>);
-
-#[derive(Clone)]
-struct Footprint;
-
 /// The right to store under a key, which an invalidation of its URL withdraws.
 pub(crate) struct Permit {
     pub(crate) cache: Arc<TenantCache>,
@@ -72,10 +68,10 @@ impl Object {
         Self { head, body, was_hit: AtomicBool::new(false) }
     }
 
-    /// About how much memory it keeps. A body that was read from disk has a second copy of the head before it.
+    /// About how much memory it keeps.
     pub fn footprint(&self) -> u64 {
         let body = if let Body::Memory(bytes) = &self.body { bytes.len() } else { 0 };
-        (512 + 128 * self.head.headers.len() + 2 * self.head.encoded.len() + body) as u64
+        self.head.footprint() + body as u64
     }
 }
 
@@ -88,57 +84,9 @@ impl Body {
     }
 }
 
-impl quick_cache::Weighter<Key, Arc<Object>> for Footprint {
-    fn weight(&self, _: &Key, object: &Arc<Object>) -> u64 {
-        object.footprint()
-    }
-}
-
-impl Memory {
-    /// Once it is full, few of the objects read from disk get in. A hot one soon does, and the rest cost no eviction.
-    /// Small ones have the better chance, since most of what a read costs does not depend on its size.
-    fn welcomes(&self, object: &Arc<Object>) -> bool {
-        const SURE_TO_GET_IN: u64 = 2 << 10;
-        let weight = object.footprint();
-        // The shards do not fill evenly, so the last of the room may never be used.
-        self.0.weight() + weight <= self.0.capacity() / 8 * 7 || fastrand::u64(..weight) < SURE_TO_GET_IN
-    }
-
-    pub(crate) fn take_hit(&self, key: Key) -> bool {
-        self.0.peek(&key).is_some_and(|object| object.was_hit.swap(false, Relaxed))
-    }
-
-    pub(crate) fn remove(&self, key: Key) {
-        self.0.remove(&key);
-    }
-
-    /// One object at a time, since workers wait for the same locks.
-    pub(crate) fn clear(&self) {
-        self.0.drain().for_each(drop);
-    }
-
-    /// In steps, for the same reason.
-    fn resize(&self, bytes: u64) {
-        const STEP: usize = 64 << 10;
-        for capacity in (bytes..self.0.weight()).rev().step_by(STEP) {
-            self.0.set_capacity(capacity);
-        }
-        self.0.set_capacity(bytes);
-    }
-}
-
 impl TenantCache {
     pub(crate) fn new(tenant: Arc<str>, location: Option<Location>, pool: &Arc<Pool>) -> Arc<Self> {
-        // Few shards, since each has only its part of the room, and the room may be small.
-        let options =
-            quick_cache::OptionsBuilder::new().shards(2).estimated_items_capacity(1024).weight_capacity(1).build();
-        let options = options.expect("both capacities are set");
-        let memory = Arc::new(Memory(quick_cache::sync::Cache::with_options(
-            options,
-            Footprint,
-            Default::default(),
-            DefaultLifecycle::default(),
-        )));
+        let memory = Arc::<Memory>::default();
         Arc::new(Self {
             disk: location.map(|location| Disk::new(tenant, location, pool.lane(), memory.clone())),
             flights: Flights::default(),
@@ -164,7 +112,7 @@ impl TenantCache {
         let of = |count: fn(&Disk) -> &AtomicU64| self.disk.as_ref().map_or(0, |disk| count(disk).load(Relaxed));
         Statistics {
             disk_bytes: self.disk.as_ref().map_or(0, |disk| disk.bytes()),
-            memory_bytes: self.memory.0.weight(),
+            memory_bytes: self.memory.objects.weight(),
             entries: of(|disk| &disk.entries),
             evictions: of(|disk| &disk.evictions),
             errors: of(|disk| &disk.errors),
@@ -184,11 +132,16 @@ impl TenantCache {
     }
 
     pub fn find_in_memory(&self, key: Key) -> Option<Arc<Object>> {
-        let object = self.memory.0.get(&key).filter(|object| self.owns(&object.head))?;
+        let object = self.memory.objects.get(&key).filter(|object| self.owns(&object.head))?;
         if !object.was_hit.load(Relaxed) {
             object.was_hit.store(true, Relaxed);
         }
         Some(object)
+    }
+
+    /// From a file that is kept open, if the kernel has it in memory. It copies and verifies the whole body.
+    pub fn find_in_open_file(&self, key: Key) -> Option<Arc<Object>> {
+        self.memory.files.read(key).filter(|object| self.owns(&object.head)).map(Arc::new)
     }
 
     pub async fn find_on_disk(self: &Arc<Self>, key: Key) -> Option<Arc<Object>> {
@@ -207,13 +160,17 @@ impl TenantCache {
             return None;
         }
         let load = move |disk: &Arc<Disk>| match entry::load(disk, key, &disk.path_of(key)) {
-            Ok(object) => {
+            Ok((object, small)) => {
                 let object = Some(Arc::new(object)).filter(|object| permit.cache.owns(&object.head));
                 // What is in memory by now is newer.
-                if let Some(object) = object.as_ref().filter(|object| permit.cache.memory.welcomes(object))
+                if let (Some(object), Some(small)) = (&object, small)
                     && permit.cache.find_in_memory(key).is_none()
                 {
-                    permit.remember(object);
+                    if permit.cache.memory.welcomes(object) {
+                        permit.remember(object);
+                    } else {
+                        permit.keep_open(small, &object.head, disk);
+                    }
                 }
                 Ok(object)
             }
@@ -257,6 +214,10 @@ impl TenantCache {
         self.memory.clear();
     }
 
+    pub(crate) fn close_kept_files(&self) {
+        self.memory.files.shrink_to(0);
+    }
+
     /// The last resort, when files that must go cannot be removed.
     pub(crate) fn disown_everything(&self) {
         self.not_before
@@ -295,6 +256,7 @@ impl Permit {
     /// Puts it in memory at once if it is small, and writes it out in the background. `guard` lives until then.
     pub(crate) fn store(&self, object: &Arc<Object>, guard: impl Send + 'static) {
         self.remember(object);
+        self.cache.memory.files.remove(self.key);
         let (permit, object) = (self.clone(), object.clone());
         let Some(disk) = &self.cache.disk else { return };
         disk.run(object.footprint() as usize, move |disk| {
@@ -317,6 +279,7 @@ impl Permit {
         let _unsettled = Unsettled::new(&self.cache, self.key);
         if self.holds() {
             draft.publish()?;
+            self.cache.memory.files.remove(self.key);
         }
         match &self.cache.disk {
             Some(disk) if !self.holds() => disk.try_remove(self.key).inspect_err(|_| self.cache.disown_everything()),
@@ -328,9 +291,22 @@ impl Permit {
         self.cache.memory.remove(self.key);
     }
 
+    fn keep_open(&self, small: SmallFile, head: &Arc<Head>, disk: &Arc<Disk>) {
+        let files = &self.cache.memory.files;
+        if files.has_room_for(head)
+            && let Some(file) = KeptFile::new(small, head.clone(), disk)
+            && self.holds()
+        {
+            files.insert(self.key, file);
+            if !self.holds() {
+                files.remove(self.key);
+            }
+        }
+    }
+
     fn remember(&self, object: &Arc<Object>) {
         if matches!(object.body, Body::Memory(_)) && self.holds() {
-            self.cache.memory.0.insert(self.key, object.clone());
+            self.cache.memory.objects.insert(self.key, object.clone());
             if !self.holds() {
                 self.forget_memory();
             }
@@ -364,7 +340,7 @@ mod tests {
         let head = Arc::new(admit("", "cache-control: max-age=5").unwrap());
         let [small, large] =
             [16_000, 128_000].map(|size| Arc::new(Object::new(head.clone(), Body::Memory(vec![0; size].into()))));
-        let welcomed = |object| (0..1600).filter(|_| cache.memory.welcomes(object)).count();
+        let welcomed = |object: &Arc<Object>| (0..1600).filter(|_| cache.memory.welcomes(object)).count();
         assert_eq!([welcomed(&small), welcomed(&large)], [1600; 2]);
         (0..=255).for_each(|number| cache.permit(Key::of([&[number][..]])).remember(&small));
         assert!((150..250).contains(&welcomed(&small)) && (10..40).contains(&welcomed(&large)));

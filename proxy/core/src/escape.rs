@@ -1,5 +1,7 @@
 //! Percent-encoding, with the sets of characters that nginx uses for each purpose.
 
+use std::borrow::Cow;
+
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 
 const PATH: AsciiSet = CONTROLS
@@ -20,15 +22,15 @@ const QUERY: AsciiSet = PATH.add(b'&').add(b'+').add(b';');
 const COMPONENT: AsciiSet = NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(crate) fn path(decoded: &[u8]) -> Vec<u8> {
-    percent_encode(decoded, &PATH).flat_map(str::bytes).collect()
+    encoded(decoded, &PATH)
 }
 
 pub(crate) fn query(decoded: &[u8]) -> Vec<u8> {
-    percent_encode(decoded, &QUERY).flat_map(str::bytes).collect()
+    encoded(decoded, &QUERY)
 }
 
 pub(crate) fn component(text: &[u8]) -> Vec<u8> {
-    percent_encode(text, &COMPONENT).flat_map(str::bytes).collect()
+    encoded(text, &COMPONENT)
 }
 
 /// Escapes only what could end a header.
@@ -64,7 +66,15 @@ pub(crate) fn relax(url: &[u8]) -> Vec<u8> {
     relaxed
 }
 
+fn encoded(text: &[u8], set: &'static AsciiSet) -> Vec<u8> {
+    Cow::from(percent_encode(text, set)).into_owned().into_bytes()
+}
+
 fn only(text: &[u8], must_escape: impl Fn(u8) -> bool) -> Vec<u8> {
+    // With no early exit, this looks at many bytes at once.
+    if !text.iter().fold(false, |found, byte| found | must_escape(*byte)) {
+        return text.to_vec();
+    }
     let mut escaped = Vec::with_capacity(text.len());
     for byte in text {
         if must_escape(*byte) {

@@ -245,7 +245,7 @@ impl Evaluation {
             edits.expiry = script.expiry.or(edits.expiry);
             for rule in &script.headers {
                 match rule {
-                    HeaderRule::SetResponse(name, value) => edits.set(name.clone(), scope.header_value(value, head)?),
+                    HeaderRule::SetResponse(name, value) => edits.set(name, scope.header_value(value, head)?),
                     HeaderRule::AddResponse { name, value, always }
                         if adder.is_some_and(|it| std::ptr::eq(it, script)) =>
                     {
@@ -282,18 +282,18 @@ impl Evaluation {
             edits.set("authorization", "");
         }
         for name in guards.external.iter().flat_map(|auth| &auth.response_headers) {
-            edits.set(name.clone(), scope.auth.as_ref().map(|answer| joined(answer, name)).unwrap_or_default());
+            edits.set(name, scope.auth.as_ref().map(|answer| joined(answer, name)).unwrap_or_default());
         }
         if let Some(answer) =
             scope.auth.as_ref().filter(|_| guards.external.as_ref().is_some_and(|it| it.passes_on_all_headers))
         {
             for name in access::names_for_backend(answer) {
-                edits.set(name.to_owned(), joined(answer, name));
+                edits.set(name, joined(answer, name));
             }
         }
         for rule in self.scripts_in_force().flat_map(|script| &script.headers) {
             if let HeaderRule::SetRequest(name, value) = rule {
-                edits.set(name.clone(), scope.header_value(value, head)?);
+                edits.set(name, scope.header_value(value, head)?);
             }
         }
         Ok(edits)
@@ -304,7 +304,7 @@ impl Evaluation {
         for (name, variable) in &certificate::HEADERS {
             let is_withheld = *variable == Variable::EscapedCertificate && !config.is_passed_on;
             edits.set(
-                *name,
+                name,
                 if is_withheld { Vec::new() } else { escape::header_value(&self.scope.value(variable, head)) },
             );
         }
@@ -326,7 +326,7 @@ impl Evaluation {
             edits.set("host", escape::target(&self.scope.render(&request.host, head)?));
         }
         for (name, value) in &request.headers {
-            edits.set(name.clone(), self.scope.header_value(value, head)?);
+            edits.set(name, self.scope.header_value(value, head)?);
         }
         Ok(edits)
     }

@@ -5,7 +5,9 @@ use evenkeel_config::Sampling;
 use crate::head::Fields;
 
 pub const TRACEPARENT: &str = "traceparent";
-const TRACESTATE: &str = "tracestate";
+pub const TRACESTATE: &str = "tracestate";
+/// What a tracer must pass on. A longer state reaches the backend, and is left out of the span.
+const MAX_STATE: usize = 512;
 const LENGTH: usize = 55;
 const SAMPLED: u8 = 1;
 /// Level 2's flag for a trace id that is random. It belongs to the trace, so it is passed on.
@@ -49,6 +51,16 @@ impl TraceParent {
     pub fn is_sampled(&self) -> bool {
         self.flags & SAMPLED != 0
     }
+}
+
+/// The caller's `tracestate`, as one line.
+pub fn trace_state(fields: &Fields) -> Option<String> {
+    let mut length = 0;
+    let lines = fields.get_all(TRACESTATE).map(|line| {
+        length += line.len() + 1;
+        str::from_utf8(line).ok().filter(|line| length <= MAX_STATE + 1 && line.is_ascii())
+    });
+    Some(lines.collect::<Option<Vec<_>>>()?.join(","))
 }
 
 impl TraceContext {

@@ -182,9 +182,10 @@ pub(crate) fn with_hop(fields: &Fields, hop: &str) -> Vec<u8> {
 }
 
 /// As many backends read names: `_` and `.` are the same as `-`.
-pub(crate) fn is_spelling_of(one: &[u8], other: &str) -> bool {
+pub(crate) fn is_spelling_of(one: &[u8], other: impl AsRef<[u8]>) -> bool {
+    let other = other.as_ref();
     let plain = |byte: u8| if matches!(byte, b'_' | b'.') { b'-' } else { byte.to_ascii_lowercase() };
-    one.len() == other.len() && one.iter().zip(other.bytes()).all(|(one, other)| plain(*one) == plain(other))
+    one.len() == other.len() && one.iter().zip(other).all(|(one, other)| plain(*one) == plain(*other))
 }
 
 /// The first of `pairs` that has the name, in any letter case.

@@ -49,13 +49,9 @@ struct Source {
     /// Its place and a serial number, since a copy of a closed descriptor in another process keeps its events coming.
     token: u64,
     ready: EventFlags,
-    waiters: [Waiter; Interest::ALL.len()],
-}
-
-/// The waker stays after it has been woken, since the same task is likely to wait again.
-struct Waiter {
-    waker: Waker,
-    is_waiting: bool,
+    /// A waker stays after it has been woken, since the same task is likely to wait again.
+    wakers: [Waker; Interest::ALL.len()],
+    is_waiting: [bool; Interest::ALL.len()],
 }
 
 impl Interest {
@@ -79,8 +75,8 @@ impl Registration {
             let token = u64::from(reactor.registered) << 32 | reactor.sources.vacant_key() as u64;
             let events = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
             epoll::add(&reactor.epoll, descriptor, EventData::new_u64(token), events)?;
-            let waiters = Interest::ALL.map(|_| Waiter { waker: Waker::noop().clone(), is_waiting: false });
-            reactor.sources.insert(Source { token, ready: EventFlags::IN | EventFlags::OUT, waiters });
+            let (wakers, ready) = (Interest::ALL.map(|_| Waker::noop().clone()), EventFlags::IN | EventFlags::OUT);
+            reactor.sources.insert(Source { token, ready, wakers, is_waiting: Default::default() });
             Ok(Self { token, not_shared: PhantomData })
         })
     }
@@ -98,9 +94,8 @@ impl Registration {
             if source.ready.intersects(interest.events()) {
                 return Poll::Ready(());
             }
-            let waiter = &mut source.waiters[interest as usize];
-            waiter.waker.clone_from(cx.waker());
-            waiter.is_waiting = true;
+            source.wakers[interest as usize].clone_from(cx.waker());
+            source.is_waiting[interest as usize] = true;
             Poll::Pending
         })
     }
@@ -165,10 +160,9 @@ pub(crate) fn look(may_sleep: bool) {
                 continue;
             };
             source.ready |= flags;
-            for (interest, waiter) in Interest::ALL.into_iter().zip(&mut source.waiters) {
-                if waiter.is_waiting && flags.intersects(interest.events()) {
-                    waiter.is_waiting = false;
-                    waiter.waker.wake_by_ref();
+            for interest in Interest::ALL {
+                if flags.intersects(interest.events()) && std::mem::take(&mut source.is_waiting[interest as usize]) {
+                    source.wakers[interest as usize].wake_by_ref();
                 }
             }
         }

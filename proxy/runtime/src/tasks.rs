@@ -19,9 +19,12 @@ const BATCH: usize = 64;
 /// A poll is timed by the wall clock, which bills a preemption to whoever was running, so none costs more than this.
 const MAX_POLL_BILL: Duration = Duration::from_millis(5);
 
+/// Of a task's id. Descriptors, and the streams on them, bound a worker's tasks to far fewer.
+const SLOT_BITS: u32 = 24;
+
 pub(crate) struct Tasks {
     slots: Slab<Slot>,
-    spawned: NonZeroU64,
+    spawned: u64,
     pub(crate) tenants: FairQueue<Rc<Account>>,
     /// Tasks that have yet to learn their tenant. They are never in `tenants`.
     pub(crate) newcomers: Rc<Account>,
@@ -37,11 +40,9 @@ pub(crate) struct Tasks {
     pub(crate) awake_since: Instant,
 }
 
+/// A slot, and above it a serial number, which comes round again after a million million tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct TaskId {
-    slot: usize,
-    serial: NonZeroU64,
-}
+pub(crate) struct TaskId(NonZeroU64);
 
 /// The parts of a task that leave its slot while it is polled.
 pub(crate) struct Work {
@@ -66,7 +67,7 @@ enum Shortcut {
 }
 
 struct Slot {
-    serial: NonZeroU64,
+    id: TaskId,
     work: Option<Work>,
     account: Rc<Account>,
     woken: bool,
@@ -82,11 +83,23 @@ struct Slot {
     waited: Duration,
 }
 
+impl TaskId {
+    fn new(slot: usize, serial: u64) -> Self {
+        assert!(slot < (1 << SLOT_BITS) - 1, "too many tasks");
+        Self(NonZeroU64::MIN.saturating_add(serial << SLOT_BITS | slot as u64))
+    }
+
+    #[inline]
+    fn slot(self) -> usize {
+        (self.0.get() - 1) as usize & ((1 << SLOT_BITS) - 1)
+    }
+}
+
 impl Tasks {
     pub(crate) fn new() -> Self {
         Self {
             slots: Slab::new(),
-            spawned: NonZeroU64::MIN,
+            spawned: 0,
             tenants: FairQueue::new(),
             newcomers: Account::new(Budget { weight: 1, polls_per_turn: u32::MAX }),
             deferred: Vec::new(),
@@ -100,11 +113,11 @@ impl Tasks {
     }
 
     pub(crate) fn insert(&mut self, account: Rc<Account>, work: impl FnOnce(TaskId) -> Work) -> TaskId {
-        self.spawned = self.spawned.saturating_add(1);
-        let id = TaskId { slot: self.slots.vacant_key(), serial: self.spawned };
+        self.spawned += 1;
+        let id = TaskId::new(self.slots.vacant_key(), self.spawned);
         let (work, swept) = (Some(work(id)), self.sweeps);
         self.slots.insert(Slot {
-            serial: id.serial,
+            id,
             work,
             account,
             woken: false,
@@ -135,7 +148,7 @@ impl Tasks {
 
     /// Returns whether the running task is to let others go first. It then rejoins its queue near the front.
     pub(crate) fn step_aside(&mut self, running: TaskId) -> bool {
-        let Some(slot) = self.slots.get_mut(running.slot) else { return false };
+        let Some(slot) = self.slots.get_mut(running.slot()) else { return false };
         let has_company = !Rc::ptr_eq(&slot.account, &self.newcomers) && !slot.account.ready.borrow().is_empty();
         if slot.aside == Aside::NotYet && has_company {
             slot.aside = Aside::Now;
@@ -172,7 +185,7 @@ impl Tasks {
     /// Takes a task out for good, unless it is the one that is running.
     pub(crate) fn remove(&mut self, id: TaskId) -> Option<(Work, Rc<Account>)> {
         let work = self.slot(id)?.work.take()?;
-        Some((work, self.slots.remove(id.slot).account))
+        Some((work, self.slots.remove(id.slot()).account))
     }
 
     pub(crate) fn add_to_bill(&mut self, id: TaskId, time: Duration) {
@@ -189,7 +202,7 @@ impl Tasks {
     /// Bills a poll, and puts the task back unless it has finished.
     pub(crate) fn stop(&mut self, id: TaskId, work: Option<Work>, poll: Run, turn_of: &Account) {
         let was_newcomer = std::ptr::eq(turn_of, &*self.newcomers);
-        let slot = &mut self.slots[id.slot];
+        let slot = &mut self.slots[id.slot()];
         slot.unbilled += poll.time.min(MAX_POLL_BILL);
         if was_newcomer {
             slot.longest_poll = slot.longest_poll.max(poll);
@@ -202,14 +215,14 @@ impl Tasks {
                     .record(std::mem::take(&mut slot.longest_poll), turn::cached_clock());
             }
             let time = std::mem::take(&mut slot.unbilled);
-            self.bill(&self.slots[id.slot].account, time);
+            self.bill(&self.slots[id.slot()].account, time);
         }
-        let slot = &mut self.slots[id.slot];
+        let slot = &mut self.slots[id.slot()];
         slot.work = work;
         let goes_early = slot.aside == Aside::Now;
         slot.aside = if goes_early { Aside::Done } else { Aside::NotYet };
         if slot.work.is_none() {
-            self.slots.remove(id.slot);
+            self.slots.remove(id.slot());
         } else if slot.woken {
             self.enqueue(id, goes_early);
         }
@@ -243,7 +256,7 @@ impl Tasks {
                 && std::mem::replace(&mut slot.swept, self.sweeps)
                     < slot.account.last_sweep.get().max(self.last_sweep_of_all)
             {
-                let id = TaskId { slot: self.sweep_cursor, serial: slot.serial };
+                let id = slot.id;
                 self.wake(id);
             }
         }
@@ -257,7 +270,7 @@ impl Tasks {
     }
 
     fn enqueue(&mut self, id: TaskId, goes_early: bool) {
-        let slot = &mut self.slots[id.slot];
+        let slot = &mut self.slots[id.slot()];
         slot.queued = turn::cached_clock();
         slot.shortcut = match slot.shortcut {
             _ if !goes_early => Shortcut::Earned,
@@ -276,7 +289,7 @@ impl Tasks {
     }
 
     fn slot(&mut self, id: TaskId) -> Option<&mut Slot> {
-        self.slots.get_mut(id.slot).filter(|slot| slot.serial == id.serial)
+        self.slots.get_mut(id.slot()).filter(|slot| slot.id == id)
     }
 }
 

@@ -71,6 +71,7 @@ impl CacheOptions {
             disk_bytes,
             memory_bytes,
             count_descriptor: |files| Some(Box::new(Descriptor::for_file(files)?)),
+            count_spare_descriptor: || Some(Box::new(Descriptor::spare()?)),
         })
     }
 

@@ -36,6 +36,7 @@ pub(super) async fn guard_descriptors(proxy: &Proxy) -> Result<Infallible> {
     let mut warned = None;
     loop {
         pressure::descriptors_run_short().await;
+        proxy.preparer.borrow().cache.close_kept_files();
         loop {
             let uses = proxy.ask_all(|worker| worker.tenant_uses(Resource::Descriptors)).await?;
             if !shed(proxy, Resource::Descriptors, plan(&uses, pressure::sockets_to_keep()), &mut warned).await? {

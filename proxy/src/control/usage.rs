@@ -1,11 +1,11 @@
 //! Tells the operator what tenants ask of this node, and puts the shares that it answers with into force.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use evenkeel_config::usage::{Demand, NodeShare, REPORT_EVERY, Usage, UsageReport};
+use evenkeel_config::usage::{ConnectionShare, Demand, Limit, NodeShare, REPORT_EVERY, Usage, UsageReport};
 use evenkeel_config::{ClusterLimits, Name};
 use evenkeel_runtime::{Instant, wake_account};
 use tokio::sync::mpsc;
@@ -86,7 +86,7 @@ impl UsageReporter {
     /// A tenant that has none may use the whole of its limits again.
     pub(super) async fn set_shares(&mut self, proxy: &Proxy, shares: BTreeMap<Name, NodeShare>) -> Result<()> {
         let earlier = std::mem::replace(&mut self.shares, shares.clone());
-        let lapsed = earlier.into_keys().filter(|name| !shares.contains_key(name));
+        let lapsed = earlier.keys().filter(|name| !shares.contains_key(*name)).cloned();
         for (name, share) in lapsed.map(|name| (name, NodeShare::default())).chain(shares.clone()) {
             let Some(quota) = proxy.preparer.borrow().quota_of(&name) else { continue };
             let limits = limits_of(proxy, &name).unwrap_or_default();
@@ -97,10 +97,16 @@ impl UsageReporter {
                 };
                 proxy.ask_all(wake).await?;
             }
-            if let Some(connections) =
-                share.connections.filter(|_| limits.cluster.connections > 0 && !limits.is_dry_run)
-            {
-                close_surplus(proxy, &name, &quota, connections.keep).await?;
+            let Some(ConnectionShare { keep, .. }) = share.connections.filter(|_| limits.cluster.connections > 0)
+            else {
+                continue;
+            };
+            if limits.is_dry_run {
+                // Those over the earlier share have been counted already.
+                let earlier = earlier.get(&name).and_then(|share| share.connections).map_or(u32::MAX, |it| it.keep);
+                (keep..quota.connections().min(earlier)).for_each(|_| quota.usage.note_over(Limit::Connections, true));
+            } else {
+                close_surplus(proxy, &name, &quota, keep).await?;
             }
         }
         Ok(())
@@ -111,21 +117,31 @@ fn limits_of(proxy: &Proxy, tenant: &Name) -> Option<TenantLimits> {
     proxy.config.borrow().tenants.get(tenant).map(|tenant| TenantLimits::of(tenant))
 }
 
-/// One worker at a time, since they share the count.
-async fn close_surplus(proxy: &Proxy, name: &Name, quota: &Arc<Quota>, keep: u32) -> Result<()> {
+async fn close_surplus(proxy: &Proxy, name: &Name, quota: &Quota, keep: u32) -> Result<()> {
+    // Counted first, so that a flood that keeps coming cannot hold up the stream.
+    let mut surplus = quota.connections().saturating_sub(keep) as usize;
+    if surplus == 0 {
+        return Ok(());
+    }
+    let tenant = name.clone();
+    let newest = move |worker: &Worker| {
+        Some(worker.server.probation.newest(&*worker.server.config().any_tenant(&tenant)?, surplus))
+    };
+    let mut times: Vec<_> = proxy.ask_all(newest).await?.into_iter().flatten().flatten().collect();
+    times.sort_unstable();
+    let Some(&cutoff) = times.get(times.len().saturating_sub(surplus)) else { return Ok(()) };
+    // One worker at a time, since they share the count.
     for worker in &proxy.workers {
-        // Counted first, so that a flood that keeps coming cannot hold up the stream.
-        let mut surplus = quota.connections().saturating_sub(keep);
         while surplus > 0 {
-            let (name, before) = (name.clone(), quota.connections());
+            let name = name.clone();
             let close = move |worker: &Worker| {
                 let tenant = worker.server.config().any_tenant(&name);
-                tenant.is_some_and(|tenant| worker.server.probation.close_surplus(&tenant, keep))
+                tenant.map_or(0, |tenant| worker.server.probation.close_surplus(&tenant, keep, cutoff))
             };
-            if !worker.ask(close).await.context("a worker has died")? {
-                break;
+            match worker.ask(close).await.context("a worker has died")? {
+                0 => break,
+                closed => surplus = surplus.saturating_sub(closed),
             }
-            surplus = surplus.saturating_sub(before.saturating_sub(quota.connections()).max(1));
         }
     }
     Ok(())

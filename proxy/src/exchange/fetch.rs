@@ -60,7 +60,7 @@ pub(super) async fn fetch(
 ) -> Result<Response, Failure> {
     let Some(scope) = cache else { return attempts::forward(exchange, &destination, head, body).await };
     let key = cache::key_of(client.peer(), &scope.backend_name, head, policies);
-    match cache::fresh_in_memory(exchange, &scope.cache, key, &destination, head, &body) {
+    match cache::fresh_at_hand(exchange, &scope.cache, key, &destination, head, &body) {
         Some(response) => Ok(response),
         None => Box::pin(cache::serve(exchange, scope.cache, key, destination, head, body)).await,
     }

@@ -13,7 +13,7 @@ use evenkeel_core::failure::Failure;
 use evenkeel_core::forwarded::ClientIdentity;
 use evenkeel_core::head::{RequestHead, ResponseHead};
 use evenkeel_core::policy::Policies;
-use evenkeel_core::trace_context::{TRACEPARENT, TraceContext, TraceParent};
+use evenkeel_core::trace_context::{TRACEPARENT, TRACESTATE, TraceContext, TraceParent, trace_state};
 use evenkeel_core::work::STEP_WORK;
 use evenkeel_runtime::{Instant, count_work, current_task, join, spend};
 
@@ -146,10 +146,14 @@ fn keep_entry(
     ensure_request_id(&mut head.fields);
     entry.note_id(head);
     entry.over_tls = client.peer().over_tls;
-    let is_stripped = || client.edit(tenant, |editor| editor.strips_from_request(TRACEPARENT.as_bytes()));
-    let (caller, sampling) = (TraceParent::of(&head.fields).filter(|_| !is_stripped()), tenant.sampling.get());
+    let is_stripped = |name: &str| client.edit(tenant, |editor| editor.strips_from_request(name.as_bytes()));
+    let (caller, sampling) =
+        (TraceParent::of(&head.fields).filter(|_| !is_stripped(TRACEPARENT)), tenant.sampling.get());
     let trace = (sampling.per_million > 0).then(|| TraceContext::new(caller, sampling));
     entry.trace_id = trace.map(|trace| trace.own).or(caller).map(|parent| format!("{:032x}", parent.trace_id));
+    if caller.is_some() && trace.is_some_and(|trace| trace.own.is_sampled()) && !is_stripped(TRACESTATE) {
+        entry.trace_state = trace_state(&head.fields);
+    }
     record.keep(entry, config.sinks.clone(), config.globals.settings.access_log, trace);
 }
 

@@ -14,6 +14,8 @@ const START_SHEDDING: u64 = 85;
 const STOP_ACCEPTING: u64 = 92;
 /// The percentage that one tenant's cache files may have. Shedding cannot free those that a hung disk has yet to close.
 const TENANT_FILES: u64 = 25;
+/// Below this percentage, files may be kept open in case they are wanted again.
+const PLENTY: u64 = 50;
 const MAX_UNNAMED: u64 = 16_384;
 /// Shedding takes about this long.
 pub(crate) const PAUSE: Duration = Duration::from_millis(2);
@@ -80,6 +82,11 @@ impl Descriptor {
     /// For a tenant that has `files` open already. `None` if it must do without another.
     pub(crate) fn for_file(files: u64) -> Option<Self> {
         (files < socket_capacity() * TENANT_FILES / 100 && !is_above(STOP_ACCEPTING)).then(Self::count)
+    }
+
+    /// For a file that is closed again when descriptors run short.
+    pub(crate) fn spare() -> Option<Self> {
+        (!is_above(PLENTY)).then(Self::count)
     }
 
     /// Waits, if there is none to spare, for shedding to free one.

@@ -75,14 +75,22 @@ impl Arrival {
     }
 }
 
-pub(crate) async fn serve(server: Counted, Arrival { connection, moved, tunnel }: Arrival) {
-    let account = AccountGuard::open(server, moved);
-    // The large futures are boxed, so that an idle connection does not carry room for them.
-    let Some(connection) = Box::pin(handshake::run(&account, connection)).await else { return };
-    match tunnel {
-        Some(backend) => Box::pin(tunnel::resume(&account, connection, *backend)).await,
-        None => http1::Http1::new(&account, connection).serve().await,
+pub(crate) fn serve(server: Counted, arrival: Arrival) -> impl Future<Output = ()> {
+    // All but the wait between requests is boxed, so that an idle connection does not carry room for it.
+    let opening = Box::pin(open(server, arrival));
+    async move {
+        let Some((account, connection)) = opening.await else { return };
+        http1::Http1::new(&account, connection).serve().await;
     }
+}
+
+/// `None` unless the connection is left waiting for a request.
+async fn open(server: Counted, Arrival { connection, moved, tunnel }: Arrival) -> Option<(AccountGuard, Connection)> {
+    let account = AccountGuard::open(server, moved);
+    let connection = handshake::run(&account, connection).await?;
+    let Some(backend) = tunnel else { return Some((account, connection)) };
+    Box::pin(tunnel::resume(&account, connection, *backend)).await;
+    None
 }
 
 #[cfg(test)]
@@ -95,6 +103,6 @@ mod tests {
         fn size_of_future<F>(_: fn(Counted, Arrival) -> F) -> usize {
             size_of::<F>()
         }
-        assert!(size_of_future(serve) <= 1024, "{} bytes", size_of_future(serve));
+        assert!(size_of_future(serve) <= 320, "{} bytes", size_of_future(serve));
     }
 }

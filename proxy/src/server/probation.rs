@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 
 use evenkeel_config::usage::{Limit, PROBATION};
 use evenkeel_core::failure::Failure;
-use evenkeel_runtime::Instant;
+use evenkeel_runtime::{Instant, Task};
 
 use super::account::ConnectionAccount;
 use crate::tenant::Tenant;
@@ -33,22 +33,32 @@ impl Probation {
         list.push_back((now, Rc::downgrade(account)));
     }
 
-    /// Takes the tenant down towards `keep` on the node. Returns whether it closed any.
-    pub(crate) fn close_surplus(&self, tenant: &Tenant, keep: u32) -> bool {
-        let (surplus, now) = (tenant.quota.connections().saturating_sub(keep) as usize, Instant::now());
-        let is_new = |account: &Rc<ConnectionAccount>| {
-            account.counted_since(tenant).is_some_and(|since| now.since(since) <= PROBATION)
-        };
-        let list = self.0.borrow();
-        let newest = list.iter().rev().filter_map(|(_, account)| account.upgrade()).filter(is_new);
-        let mut tasks: Vec<_> = newest.take(surplus.min(MAX_CLOSED_AT_ONCE)).map(|account| account.task).collect();
-        drop(list);
-        tasks.dedup();
-        for task in &tasks {
+    /// When the tenant's newest were counted, for up to `most` of them.
+    pub(crate) fn newest(&self, tenant: &Tenant, most: usize) -> Vec<Instant> {
+        self.newest_first(tenant, most).into_iter().map(|(since, _)| since).collect()
+    }
+
+    /// Takes the tenant down towards `keep` on the node, sparing those counted before `cutoff`. Returns how many went.
+    pub(crate) fn close_surplus(&self, tenant: &Tenant, keep: u32, cutoff: Instant) -> usize {
+        let surplus = tenant.quota.connections().saturating_sub(keep) as usize;
+        let mut newest = self.newest_first(tenant, surplus.min(MAX_CLOSED_AT_ONCE));
+        newest.retain(|(since, _)| *since >= cutoff);
+        for (_, task) in &newest {
             tenant.note(Failure::TooManyConnections);
             tenant.quota.usage.note_over(Limit::Connections, false);
             task.cancel();
         }
-        !tasks.is_empty()
+        newest.len()
+    }
+
+    fn newest_first(&self, tenant: &Tenant, most: usize) -> Vec<(Instant, Task)> {
+        let now = Instant::now();
+        let on_probation = |(_, account): &(_, Weak<ConnectionAccount>)| {
+            let account = account.upgrade()?;
+            Some((account.counted_since(tenant).filter(|since| now.since(*since) <= PROBATION)?, account.task))
+        };
+        let mut newest: Vec<_> = self.0.borrow().iter().rev().filter_map(on_probation).take(most).collect();
+        newest.dedup();
+        newest
     }
 }

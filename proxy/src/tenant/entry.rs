@@ -27,6 +27,8 @@ pub(crate) struct Entry {
     pub(super) request_id: String,
     pub(crate) trace_id: Option<String>,
     #[serde(skip)]
+    pub(crate) trace_state: Option<String>,
+    #[serde(skip)]
     pub(crate) over_tls: bool,
     pub(crate) status: Option<u16>,
     pub(crate) failure: Option<&'static str>,
@@ -65,6 +67,7 @@ impl Entry {
             user_agent: None,
             request_id: printable(&new_request_id()),
             trace_id: None,
+            trace_state: None,
             over_tls: false,
             status: None,
             failure: None,

@@ -92,6 +92,7 @@ pub(super) fn span_of(entry: &Entry, trace: &TraceContext, turn_wait: Duration) 
         trace_id: trace.own.trace_id.to_be_bytes().into(),
         span_id: trace.own.span_id.to_be_bytes().into(),
         parent_span_id: trace.caller.map(|caller| caller.span_id.to_be_bytes().into()).unwrap_or_default(),
+        trace_state: entry.trace_state.clone().unwrap_or_default(),
         name: entry.route.as_ref().map_or_else(|| method.to_owned(), |route| format!("{method} {route}")),
         kind: SpanKind::Server.into(),
         start_time_unix_nano: start,

@@ -25,7 +25,12 @@ pub(super) fn refuse_excess(layouts: &mut BTreeMap<ObjectName, Layout>, tuning: 
         let problem = exceeded(tenant, "certificates", bound);
         for listener in &mut *listeners {
             listener.place = Err(problem.clone().at("tls.certificateRefs"));
-            listener.secrets.clear();
+            // Its Secrets are no longer followed, so nothing that they decided may stay.
+            if !std::mem::take(&mut listener.secrets).is_empty() {
+                listener.unresolved = vec![problem.clone().at("tls.certificateRefs")];
+                listener.key_pairs.clear();
+                listener.can_serve = false;
+            }
         }
         refusals.insert(listeners[0].parent.clone(), problem);
     }

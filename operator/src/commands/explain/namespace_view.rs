@@ -5,12 +5,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Error, Result};
-use evenkeel_compiler::decode::{
-    Binding, Kind, Object, ObjectId, ObjectName, Objects, Reason, host_pattern, with_implied,
-};
+use evenkeel_compiler::decode::{Binding, Kind, Object, ObjectId, ObjectName, Objects, Reason, with_implied};
 use evenkeel_compiler::{Claims, Rules, Term};
 use evenkeel_config::host;
-use evenkeel_crds::{AppliedTenantPolicy, HeldHostname, RouteReport, TenantReport, TermInForce};
+use evenkeel_crds::{AppliedTenantPolicy, RouteReport, TenantReport, TermInForce};
 use kube::api::ListParams;
 use kube::{Api, Client};
 
@@ -44,18 +42,22 @@ pub(super) async fn explain(
     let listed =
         with_timeout(Api::<AppliedTenantPolicy>::namespaced(client.clone(), namespace).list(&ListParams::default()))
             .await;
-    let mut applied = listed.map(|list| list.items).unwrap_or_default();
-    let has_host = |it: &AppliedTenantPolicy| it.status.iter().flat_map(|it| &it.hostnames).any(|it| covers(it, host));
-    applied.sort_by_key(|it| !has_host(it));
-    let Some(report) = applied.first().and_then(|first| first.status.as_ref()) else {
+    let (applied, mut views) = (listed.map(|list| list.items).unwrap_or_default(), Vec::new());
+    // There is one from each install.
+    for report in applied.iter().filter_map(|it| it.status.as_ref()) {
+        let mut view = View { client, namespace, host, report, doubts: Vec::new() };
+        let (world, unread) = view.compile().await;
+        let has_route = view.routes_for_host(&world).next().is_some();
+        views.push((has_route, view, world, unread));
+    }
+    let with_route = views.iter().filter(|(has_route, ..)| *has_route).count();
+    let Some((_, mut view, world, unread)) = views.into_iter().min_by_key(|(has_route, ..)| !has_route) else {
         anyhow::bail!("{}. With rights in only one namespace that has routes, name it with -n", causes(&refusal));
     };
-
-    let mut view = View { client, namespace, host, report, doubts: Vec::new() };
-    if applied.get(1).is_some_and(has_host) {
-        view.doubts.push("which install the request reaches: several serve this host here".to_owned());
+    if with_route > 1 {
+        view.doubts.push("which install the request reaches: several have a route here that may take it".to_owned());
     }
-    let (world, unread) = view.compile().await;
+    let report = view.report;
     let mut explanation = Explanation::new(&world, question)?;
     view.check(&world, &explanation);
     let mut unseen =
@@ -157,10 +159,6 @@ impl View<'_> {
     fn route(&self, id: &ObjectId) -> Option<&RouteReport> {
         self.report.routes.iter().find(|route| route.kind == id.kind.name() && *route.name == *id.name.name)
     }
-}
-
-fn covers(held: &HeldHostname, host: &str) -> bool {
-    held.name == "*" || host_pattern(&held.name).is_ok_and(|pattern| pattern.matches(host))
 }
 
 fn term(TermInForce { name, value, amount, from, .. }: &TermInForce) -> Term {

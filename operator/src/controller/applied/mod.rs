@@ -75,7 +75,10 @@ struct TenantEntry {
 struct Stored {
     uid: Option<String>,
     /// Of all but the refusals. The report itself would take a hundred times the room.
-    digest: u64,
+    /// `None` if those have been edited.
+    digest: Option<u64>,
+    /// Whose the refusals are.
+    tenant: Box<str>,
     refusals: Refusals,
 }
 
@@ -190,7 +193,9 @@ impl AppliedPolicies {
         object.metadata.namespace = Some(namespace.to_string());
         object.metadata.uid = entry.stored.as_ref().and_then(|stored| stored.uid.clone());
 
-        let stored_refusals = entry.stored.as_ref().map(|stored| stored.refusals.clone()).unwrap_or_default();
+        let is_same_tenant = |stored: &&Stored| entry.tenant.as_deref() == Some(&stored.tenant);
+        let stored_refusals =
+            entry.stored.as_ref().filter(is_same_tenant).map(|stored| stored.refusals.clone()).unwrap_or_default();
         let tenant = entry.tenant.as_ref().and_then(|tenant| self.tenants.get(tenant));
         let refusals = tenant.map_or_else(Refusals::default, |tenant| stored_refusals.with(&tenant.refusals));
         let warnings =
@@ -206,7 +211,7 @@ impl AppliedPolicies {
                 _ = self.namespaces.remove(namespace)
             };
         };
-        if entry.stored.as_ref().is_some_and(|stored| stored.digest == digest_of(&report, self.owner.as_ref())) {
+        if entry.stored.as_ref().is_some_and(|stored| stored.digest == Some(digest_of(&report, self.owner.as_ref()))) {
             let due = (refusals != stored_refusals).then(|| entry.when_to_write(&refusals));
             match due.or(has_events.then(|| started + EVENT_LIFE.unsigned_abs())) {
                 Some(due) if due <= Instant::now() => {}
@@ -297,8 +302,10 @@ impl Entry {
 
 impl Stored {
     fn of(uid: Option<String>, mut report: TenantReport, owner: Option<&OwnerReference>) -> Self {
-        let refusals = Refusals(std::mem::take(&mut report.refusals));
-        Self { uid, digest: digest_of(&report, owner), refusals }
+        let found = Refusals(std::mem::take(&mut report.refusals));
+        let refusals = found.genuine(now().0);
+        let digest = (refusals == found).then(|| digest_of(&report, owner));
+        Self { uid, digest, tenant: report.tenant.into(), refusals }
     }
 }
 

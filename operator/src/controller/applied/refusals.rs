@@ -42,6 +42,17 @@ impl Refusals {
         *self = self.with(&Self(vec![refusal]));
     }
 
+    /// Of those that are stored, which an administrator can edit, the ones that the operator could have written by `now`.
+    pub(super) fn genuine(&self, now: Timestamp) -> Self {
+        let mut genuine = Self::default();
+        for refusal in self.0.iter().filter(|refusal| time_of(refusal) <= now + REFRESH) {
+            if let (Some(limit), Some(time)) = (Limit::with_field(&refusal.limit), &refusal.last_time) {
+                genuine.note(limit, refusal.dry_run, time.clone());
+            }
+        }
+        genuine
+    }
+
     pub(super) fn with(&self, more: &Self) -> Self {
         let mut all = self.clone();
         for refusal in &more.0 {

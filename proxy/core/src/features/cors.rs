@@ -31,7 +31,7 @@ pub(crate) fn add_headers(cors: &Cors, head: &RequestHead, edits: &mut ResponseE
     let Some(origin) = allowed_origin(cors, head) else { return };
     edits.set("access-control-allow-origin", origin);
     for (name, value) in &cors.headers {
-        edits.set(name.clone(), escape::header_value(value.as_bytes()));
+        edits.set(name, escape::header_value(value.as_bytes()));
     }
     if let Some(Preflight { methods, headers, max_age }) = cors.preflight.as_ref().filter(|_| is_preflight(cors, head))
     {

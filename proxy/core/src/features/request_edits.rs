@@ -1,10 +1,8 @@
 //! Changes to a request that are worked out from it as it came, and made after the proxy's own.
 
-use std::borrow::Cow;
-
 use http::{Method, Version};
 
-use crate::head::{Header, RequestHead};
+use crate::head::{Fields, Header, RequestHead};
 use crate::variables::is_spelling_of;
 
 #[derive(Default)]
@@ -15,15 +13,13 @@ pub struct RequestEdits {
     /// The only headers of the request's own that stay, besides `Host`.
     pub(crate) kept: Option<Vec<String>>,
     /// Each name is there once. An empty value only removes.
-    fields: Vec<(Cow<'static, str>, Vec<u8>)>,
+    fields: Fields,
 }
 
 impl RequestEdits {
     /// `value` must be fit for a header. It replaces every spelling of the name, so that a client can add none.
-    pub(crate) fn set(&mut self, name: impl Into<Cow<'static, str>>, value: impl Into<Vec<u8>>) {
-        let name = name.into();
-        self.fields.retain(|(earlier, _)| !earlier.eq_ignore_ascii_case(&name));
-        self.fields.push((name, value.into()));
+    pub(crate) fn set(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        self.fields.set(name, value);
     }
 
     pub fn target(&self) -> Option<&[u8]> {
@@ -31,17 +27,17 @@ impl RequestEdits {
     }
 
     pub fn work(&self, head: &RequestHead) -> usize {
-        self.fields.iter().map(|(_, value)| value.len() / 4 + 2 * head.fields.len()).sum()
+        self.fields.iter().map(|field| field.value.len() / 4 + 2 * head.fields.len()).sum()
     }
 
     pub fn apply(&self, head: &mut RequestHead) {
-        let is_replaced = |name: &[u8]| self.fields.iter().any(|(own, _)| is_spelling_of(name, own));
+        let is_replaced = |name: &[u8]| self.fields.iter().any(|own| is_spelling_of(name, own.name));
         head.fields.retain(|field| field.known == Some(Header::Host) || !is_replaced(field.name));
-        for (name, value) in self.fields.iter().filter(|(_, value)| !value.is_empty()) {
-            if name.eq_ignore_ascii_case(Header::Host.as_str()) {
-                head.fields.set(Header::Host, value);
+        for field in self.fields.iter().filter(|field| !field.value.is_empty()) {
+            if field.known == Some(Header::Host) {
+                head.fields.set(Header::Host, field.value);
             } else {
-                head.fields.append(&**name, value);
+                head.fields.append(field, field.value);
             }
         }
         if let Some(target) = &self.target {

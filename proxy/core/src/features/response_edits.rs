@@ -18,7 +18,7 @@ type Substitution = Option<(Vec<u8>, Vec<u8>)>;
 #[derive(Default)]
 pub struct ResponseEdits {
     /// An empty value only removes.
-    replaced: Vec<(Cow<'static, str>, Vec<u8>)>,
+    replaced: Fields,
     /// With whether errors get it too.
     added: Vec<(Cow<'static, str>, Vec<u8>, bool)>,
     pub(crate) expiry: Option<Expiry>,
@@ -29,10 +29,9 @@ pub struct ResponseEdits {
 
 impl ResponseEdits {
     /// `value` must be fit for a header, here and in `add`.
-    pub(crate) fn set(&mut self, name: impl Into<Cow<'static, str>>, value: impl Into<Vec<u8>>) {
-        let name = name.into();
-        self.replaced.retain(|(earlier, _)| !covers(&name, earlier.as_bytes()));
-        self.replaced.push((name, value.into()));
+    pub(crate) fn set(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        self.replaced.retain(|earlier| !covers(name, earlier.name));
+        self.replaced.append(name, value);
     }
 
     pub fn add(&mut self, name: impl Into<Cow<'static, str>>, value: Vec<u8>, always: bool) {
@@ -81,10 +80,9 @@ impl ResponseEdits {
         let is_no_error = matches!(head.status.as_u16(), 200 | 201 | 204 | 206 | 301..=304 | 307 | 308);
         let fields = &mut head.fields;
         let frames_it = |known| matches!(known, Some(Header::ContentLength | Header::Upgrade));
-        fields
-            .retain(|field| frames_it(field.known) || !self.replaced.iter().any(|(name, _)| covers(name, field.name)));
-        for (name, value) in self.replaced.iter().filter(|(_, value)| !value.is_empty()) {
-            fields.append(&**name, value);
+        fields.retain(|field| frames_it(field.known) || !self.replaced.iter().any(|own| covers(own.name, field.name)));
+        for field in self.replaced.iter().filter(|field| !field.value.is_empty()) {
+            fields.append(field, field.value);
         }
         if let Some(expiry) = self.expiry.filter(|_| is_no_error) {
             set_expiry(fields, expiry, now);
@@ -120,10 +118,11 @@ impl ResponseEdits {
     }
 }
 
-pub(crate) fn covers(pattern: &str, name: &[u8]) -> bool {
-    match pattern.strip_suffix('*') {
-        Some(start) => name.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start.as_bytes())),
-        None => name.eq_ignore_ascii_case(pattern.as_bytes()),
+pub(crate) fn covers(pattern: impl AsRef<[u8]>, name: &[u8]) -> bool {
+    let pattern = pattern.as_ref();
+    match pattern.strip_suffix(b"*") {
+        Some(start) => name.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start)),
+        None => name.eq_ignore_ascii_case(pattern),
     }
 }
 

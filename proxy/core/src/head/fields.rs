@@ -164,7 +164,7 @@ impl Fields {
         let shared = bytes::Bytes::copy_from_slice(&self.bytes);
         let mut map = HeaderMap::with_capacity(count + 1);
         for line in self.lines.iter().filter(|line| is_wanted(&line.in_buffer(&self.bytes))) {
-            let name = HeaderName::from_bytes(self.text(line.name));
+            let name = line.known.map_or_else(|| HeaderName::from_bytes(self.text(line.name)), |it| Ok(it.name()));
             let value = HeaderValue::from_maybe_shared(shared.slice(line.value.range()));
             if let (Ok(name), Ok(value)) = (name, value) {
                 map.append(name, value);
@@ -313,6 +313,13 @@ impl Field<'_> {
     #[inline]
     fn is_named(&self, name: FieldName<'_>) -> bool {
         self.known == name.known && (name.known.is_some() || self.name.eq_ignore_ascii_case(name.text))
+    }
+}
+
+impl<'a> From<Field<'a>> for FieldName<'a> {
+    #[inline]
+    fn from(field: Field<'a>) -> Self {
+        Self { text: field.name, known: field.known }
     }
 }
 

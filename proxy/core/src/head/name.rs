@@ -1,5 +1,7 @@
 //! The names of header fields.
 
+use http::HeaderName;
+
 macro_rules! headers {
     ($($variant:ident: $text:literal,)*) => {
         /// The names that the proxy looks for in most messages. Each field is checked against them once, as it is added.
@@ -10,6 +12,12 @@ macro_rules! headers {
             #[inline]
             pub const fn as_str(self) -> &'static str {
                 match self { $(Self::$variant => $text,)* }
+            }
+
+            /// With no allocation, and no look at its letters.
+            pub(super) fn name(self) -> HeaderName {
+                static NAMES: [HeaderName; [$($text,)*].len()] = [$(HeaderName::from_static($text),)*];
+                NAMES[self as usize].clone()
             }
 
             #[inline]

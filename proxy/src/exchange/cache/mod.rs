@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 use evenkeel_cache::{Body as Stored, Directives, FetchRole, Key, Object, Outcome, Reuse, TenantCache, has_validators};
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{Header, RequestHead};
-use evenkeel_runtime::{Deadline, Instant, Timer, poll_gather, spend};
+use evenkeel_runtime::{Deadline, Instant, Timer, count_work, poll_gather, spend};
 use http::header::{RANGE, VARY};
 use http::{HeaderMap, Method, StatusCode};
 
@@ -65,8 +65,8 @@ struct Found {
     is_other_variant: bool,
 }
 
-/// The quick way to a hit, for a fresh object in memory that is the same for every request.
-pub(super) fn fresh_in_memory(
+/// The quick way to a hit, for a fresh object that is at hand and is the same for every request.
+pub(super) fn fresh_at_hand(
     exchange: &Exchange<'_>,
     cache: &TenantCache,
     key: Key,
@@ -77,7 +77,7 @@ pub(super) fn fresh_in_memory(
     if !is_query(destination, request, body) {
         return None;
     }
-    let object = cache.find_in_memory(key).filter(|object| !object.head.headers.contains_key(VARY))?;
+    let object = find_at_once(cache, key).filter(|object| !object.head.headers.contains_key(VARY))?;
     let Stored::Memory(bytes) = &object.body else { return None };
     let conditions = request.fields.to_map_of(|field| field.known.is_some_and(|header| CONDITIONS.contains(&header)));
     let now = SystemTime::now();
@@ -114,6 +114,15 @@ pub(super) async fn serve(
     let why = if is_read(request) { "bypass" } else { "method" };
     CacheStatus::forwarded(why, CacheResult::Bypass).add_to(exchange, &mut response.head);
     Ok(response)
+}
+
+fn find_at_once(cache: &TenantCache, key: Key) -> Option<Arc<Object>> {
+    cache.find_in_memory(key).or_else(|| {
+        let object = cache.find_in_open_file(key)?;
+        // A unit for every four bytes, to copy them and then to verify them.
+        count_work(object.body.length() as usize / 2);
+        Some(object)
+    })
 }
 
 fn is_read(request: &RequestHead) -> bool {
@@ -204,7 +213,7 @@ impl Query {
     }
 
     async fn find(&self, key: Key) -> Option<Arc<Object>> {
-        if let Some(object) = self.cache.find_in_memory(key) {
+        if let Some(object) = find_at_once(&self.cache, key) {
             return Some(object);
         }
         let _entry = self.enter_ledger(Held::default());
