@@ -26,7 +26,10 @@ async fn under_a_memory_cap_a_flood_leaves_the_proxy_alive_and_the_other_tenant_
     let shed = async |tenant| proxy.metric("evenkeel_tenant_shed_total", &[tenant, "memory"]).await;
     until("a thousand are shed", async || {
         for _ in 0..std::mem::replace(&mut wave, 50) {
-            let mut socket = tcp(proxy.http()).await;
+            // With the usual buffers, the flood would use up the TCP memory of the kernel that all the nodes share.
+            let socket = tokio::net::TcpSocket::new_v4().unwrap();
+            socket.set_recv_buffer_size(4096).unwrap();
+            let mut socket = socket.connect(proxy.http()).await.unwrap();
             socket.write_all(b"GET /?bytes=1000000000 HTTP/1.1\r\nHost: hog.test\r\n\r\n").await.unwrap();
             flood.push(socket);
         }
