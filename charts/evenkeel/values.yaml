@@ -9,6 +9,19 @@ image:
 # For a private registry: Secrets in the release's namespace, such as [{name: registry}].
 imagePullSecrets: []
 
+# Objects' names begin with RELEASE-evenkeel, or with the release's name if that has evenkeel in it. The first of these
+# replaces the word evenkeel, and the second the whole. A change to either makes a new install, with a gap in service.
+nameOverride: ""
+fullnameOverride: ""
+# For every object of the chart, and for its pods.
+commonLabels: {}
+commonAnnotations: {}
+rbac:
+  # Switch this off to make the operator's roles and their bindings yourself.
+  create: true
+# More objects for the release, such as a Certificate. Each is an object or a string, and is rendered as a template.
+extraObjects: []
+
 # error, warn, info or debug.
 logLevel: info
 # text or json.
@@ -50,13 +63,15 @@ ingressNginx:
   # NAMESPACE/NAME of each Ingress to serve without its ModSecurity, Lua and FastCGI, where it would answer 503.
   waivers: []
 
-# A Service in front of the proxies, for a cloud's load balancer. It has proxy.publicPorts and gateway's ports. Unless
-# it is a ClusterIP, it sends traffic only to the node that it arrives on, which keeps the client's address.
+# A Service in front of the proxies, for a cloud's load balancer. It has proxy.publicPorts and gateway's ports.
 service:
   enabled: false
   # LoadBalancer, NodePort or ClusterIP.
   type: LoadBalancer
   annotations: {}
+  labels: {}
+  # Local sends traffic only to the node that it arrives on, which keeps the client's address. Cluster loses that.
+  externalTrafficPolicy: Local
   # SingleStack, PreferDualStack or RequireDualStack.
   ipFamilyPolicy: SingleStack
   loadBalancerClass: ""
@@ -134,7 +149,7 @@ headers:
   stripRequest: []
   stripResponse: []
 
-# A change here, except to updateStrategy, replaces the proxy pods.
+# A change here, except to updateStrategy, nodesAtOnce and serviceAccount, replaces the proxy pods.
 proxy:
   # Workers on each node. 0 means one for each core that the pod may use.
   cores: 0
@@ -166,6 +181,8 @@ proxy:
   # Surge starts each new pod beside the old one, and drops nothing. StopThenStart needs no room for a second pod,
   # and leaves a gap. OnDelete replaces a pod only when you delete it, also with a gap.
   updateStrategy: Surge
+  # How many nodes have their pod replaced at the same time: a number, or a percentage such as "25%".
+  nodesAtOnce: 1
   # How long a new pod must stay ready before the rollout goes on. In a surge it takes new connections for the second
   # half of this, while the old pod is still there to fall back on.
   minReadySeconds: 10
@@ -186,6 +203,16 @@ proxy:
   tolerations: []
   # Such as system-node-critical, so that a full node makes room for a proxy.
   priorityClassName: ""
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  # Entries of the container's env.
+  extraEnv: []
+  # Each field that is set in these replaces the chart's own.
+  podSecurityContext: {}
+  securityContext: {}
+  serviceAccount:
+    annotations: {}
 
 operator:
   # One leads, and the rest stand by.
@@ -202,3 +229,22 @@ operator:
     kubernetes.io/os: linux
   tolerations: []
   priorityClassName: ""
+  # Empty spreads the pods over nodes. An entry with no labelSelector selects the operator's pods.
+  topologySpreadConstraints: []
+  # Admits connections only to the proxies' stream and to the metrics.
+  networkPolicy:
+    enabled: false
+    # The addresses that the proxies' connections come from. Empty means any.
+    nodeCIDRs: []
+    # The peers, as in a NetworkPolicy, that may read the metrics. Empty means any.
+    metricsFrom: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  # Entries of the container's env.
+  extraEnv: []
+  # Each field that is set in these replaces the chart's own.
+  podSecurityContext: {}
+  securityContext: {}
+  serviceAccount:
+    annotations: {}

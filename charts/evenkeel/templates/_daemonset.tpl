@@ -14,13 +14,13 @@
 {{- define "evenkeel.daemonSet" -}}
 {{- $proxy := .Values.proxy -}}
 {{- $delay := ternary (int $proxy.shutdownDelaySeconds) 0 (ne $proxy.healthAddress "") -}}
+{{- $security := include "evenkeel.podSecurity" $proxy.podSecurityContext -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ include "evenkeel.proxy" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "evenkeel.labels" . | nindent 4 }}
-    app.kubernetes.io/component: proxy
+  {{- include "evenkeel.metadata" (list . (dict "app.kubernetes.io/component" "proxy") (dict)) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -28,19 +28,18 @@ spec:
   updateStrategy:
     {{- if eq $proxy.updateStrategy "Surge" }}
     type: RollingUpdate
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    rollingUpdate: {maxUnavailable: 0, maxSurge: {{ toJson $proxy.nodesAtOnce }}}
     {{- else if eq $proxy.updateStrategy "StopThenStart" }}
     type: RollingUpdate
-    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    rollingUpdate: {maxUnavailable: {{ toJson $proxy.nodesAtOnce }}, maxSurge: 0}
     {{- else }}
     type: OnDelete
     {{- end }}
   minReadySeconds: {{ int $proxy.minReadySeconds }}
   template:
     metadata:
-      labels: {{- include "evenkeel.labels" . | nindent 8 }}
-        app.kubernetes.io/component: proxy
-        evenkeel.io/proxy: {{ include "evenkeel.proxy" . }}
+      {{- $own := dict "app.kubernetes.io/component" "proxy" "evenkeel.io/proxy" (include "evenkeel.proxy" .) }}
+      {{- include "evenkeel.podMetadata" (list . $proxy $own) | nindent 6 }}
     spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
@@ -48,9 +47,12 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add $delay $proxy.drainSeconds 5 }}
-      securityContext: {{- include "evenkeel.podSecurity" . | nindent 8 }}
+      securityContext: {{ $security }}
       nodeSelector: {{ $proxy.nodeSelector | toJson }}
       tolerations: {{ $proxy.tolerations | toJson }}
+      {{- with $proxy.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
@@ -62,7 +64,7 @@ spec:
         - name: prepare
           image: {{ include "evenkeel.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          command: [/bin/evenkeel-proxy, prepare, --user=65532, /run/handover]
+          command: [/bin/evenkeel-proxy, prepare, --user={{ int (fromJson $security).runAsUser }}, /run/handover]
           {{- if $proxy.cache.directory }}
           args: [--cache-dir=/cache]
           {{- end }}
@@ -126,6 +128,9 @@ spec:
             {{- if contains "NODE_IP" $proxy.bindAddress }}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             {{- end }}
+            {{- range $proxy.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           resources: {{ include "evenkeel.proxyResources" . }}
           # Only so that a new pod is found ready within a second.
           startupProbe:
@@ -141,10 +146,8 @@ spec:
             exec: {command: [/bin/evenkeel-proxy, probe, live]}
             periodSeconds: 10
             timeoutSeconds: 5
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}
+          {{- $capabilities := dict "drop" (list "ALL") "add" (list "NET_BIND_SERVICE") }}
+          securityContext: {{ include "evenkeel.containerSecurity" (list $capabilities $proxy.securityContext) }}
           volumeMounts:
             - {name: operator, mountPath: /etc/evenkeel, readOnly: true}
             - {name: run, mountPath: /run/evenkeel}

@@ -1,6 +1,8 @@
 {{/* The start of every object's name. */}}
 {{- define "evenkeel.prefix" -}}
-{{- ternary .Release.Name (printf "%s-evenkeel" .Release.Name) (contains "evenkeel" .Release.Name) | trunc 54 | trimSuffix "-" -}}
+{{- $name := .Values.nameOverride | default "evenkeel" -}}
+{{- $usual := ternary .Release.Name (printf "%s-%s" .Release.Name $name) (contains $name .Release.Name) -}}
+{{- .Values.fullnameOverride | default $usual | trunc 54 | trimSuffix "-" -}}
 {{- end -}}
 
 {{- define "evenkeel.operator" -}}{{ include "evenkeel.prefix" . }}-operator{{- end -}}
@@ -28,12 +30,15 @@
 {{- end }}
 {{- end -}}
 
+{{/* From the context and a port. */}}
 {{- define "evenkeel.scrapeAnnotations" -}}
+{{- if eq (first .).Values.monitoring.scrape "annotations" -}}
 prometheus.io/scrape: "true"
-prometheus.io/port: {{ quote . }}
+prometheus.io/port: {{ last . | quote }}
+{{- end -}}
 {{- end -}}
 
-{{/* No version here: these go on pod templates, which must change only with the values. */}}
+{{/* These go in selectors and on pod templates, so they hold no version. The commands find an install by the name. */}}
 {{- define "evenkeel.labels" -}}
 app.kubernetes.io/name: evenkeel
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -44,20 +49,46 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: operator
 {{- end -}}
 
-{{- define "evenkeel.operatorMetadata" -}}
+{{/* An object's labels and annotations, from the context and its own of each. Its own win over the common ones. */}}
+{{- define "evenkeel.metadata" -}}
+{{- $root := first . -}}
+labels: {{ mergeOverwrite (dict) ($root.Values.commonLabels | default dict) (include "evenkeel.labels" $root | fromYaml) (index . 1) | toJson }}
+{{- with mergeOverwrite (dict) ($root.Values.commonAnnotations | default dict) (index . 2) }}
+annotations: {{ toJson . }}
+{{- end }}
+{{- end -}}
+
+{{- define "evenkeel.operatorName" -}}
 name: {{ include "evenkeel.operator" . }}
 namespace: {{ .Release.Namespace | quote }}
-labels: {{- include "evenkeel.operatorLabels" . | nindent 2 }}
 {{- end -}}
 
+{{- define "evenkeel.operatorMetadata" -}}
+{{ include "evenkeel.operatorName" . }}
+{{ include "evenkeel.metadata" (list . (dict "app.kubernetes.io/component" "operator") (dict)) }}
+{{- end -}}
+
+{{/* From the context, the values of the proxy or the operator, and the labels that select its pods. */}}
+{{- define "evenkeel.podMetadata" -}}
+{{- $pod := index . 1 -}}
+{{ include "evenkeel.metadata" (list (first .) (mergeOverwrite (dict) $pod.podLabels (last .)) $pod.podAnnotations) }}
+{{- end -}}
+
+{{/* From the defaults and the user's fields, each of which replaces a default whole. */}}
+{{- define "evenkeel.overlay" -}}
+{{- $result := deepCopy (first .) -}}
+{{- range $key, $value := last . }}{{ $_ := set $result $key $value }}{{ end -}}
+{{- toJson $result -}}
+{{- end -}}
+
+{{/* From the user's fields. */}}
 {{- define "evenkeel.podSecurity" -}}
-runAsNonRoot: true
-runAsUser: 65532
-runAsGroup: 65532
-seccompProfile: {type: RuntimeDefault}
+{{- $usual := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- include "evenkeel.overlay" (list $usual .) -}}
 {{- end -}}
 
-{{/* The user's labels win, since a Prometheus may select by the same keys. */}}
-{{- define "evenkeel.monitoringLabels" -}}
-{{ merge (dict) .Values.monitoring.labels (include "evenkeel.labels" . | fromYaml) | toYaml }}
+{{/* From the capabilities and the user's fields. */}}
+{{- define "evenkeel.containerSecurity" -}}
+{{- $usual := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (first .) -}}
+{{- include "evenkeel.overlay" (list $usual (last .)) -}}
 {{- end -}}

@@ -6,6 +6,12 @@ chart lacks has its default here too, and each template that reads one includes 
 image: {digest: ""}
 imagePullSecrets: []
 logFormat: text
+nameOverride: ""
+fullnameOverride: ""
+commonLabels: {}
+commonAnnotations: {}
+rbac: {create: true}
+extraObjects: []
 controllerName: evenkeel.io/controller
 namespaceSelector: {}
 crds: {enabled: true}
@@ -25,6 +31,8 @@ service:
   enabled: false
   type: LoadBalancer
   annotations: {}
+  labels: {}
+  externalTrafficPolicy: Local
   ipFamilyPolicy: SingleStack
   loadBalancerClass: ""
   loadBalancerSourceRanges: []
@@ -48,7 +56,26 @@ proxy:
   publicPorts: {http: 0, https: 0}
   bindAddress: "[::]"
   priorityClassName: ""
-operator: {priorityClassName: "", eventTTLSeconds: 3600}
+  nodesAtOnce: 1
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  podSecurityContext: {}
+  securityContext: {}
+  serviceAccount: {annotations: {}}
+operator:
+  priorityClassName: ""
+  eventTTLSeconds: 3600
+  topologySpreadConstraints: []
+  networkPolicy: {enabled: false, nodeCIDRs: [], metricsFrom: []}
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  podSecurityContext: {}
+  securityContext: {}
+  serviceAccount: {annotations: {}}
 {{- end -}}
 
 {{- define "evenkeel.fillValues" -}}

@@ -2,8 +2,28 @@
 {{- include "evenkeel.fillValues" . }}
 {{- $proxy := .Values.proxy }}
 
+{{- if eq (toString .Values.enabled) "false" }}{{ fail "enabled is false, but only a parent chart's condition can leave this chart out" }}{{ end }}
+
 {{- if and .Values.trustedHeaders (not .Values.trustedCIDRs) }}{{ fail "trustedHeaders needs trustedCIDRs" }}{{ end }}
 {{- if and .Values.proxyProtocol (not .Values.trustedCIDRs) }}{{ fail "proxyProtocol needs trustedCIDRs" }}{{ end }}
+
+{{- $labels := dict "commonLabels" .Values.commonLabels "service.labels" .Values.service.labels "proxy.podLabels" $proxy.podLabels "operator.podLabels" .Values.operator.podLabels }}
+{{- range $name, $own := $labels }}
+{{- range keys $own }}
+{{- if regexMatch `^(app\.kubernetes\.io/(name|instance|component)|evenkeel\.io/.*)$` . }}{{ fail (printf "%s must not have %s, which Evenkeel sets itself" $name .) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- range $name, $pod := dict "proxy" $proxy "operator" .Values.operator }}
+{{- range $pod.extraEnv }}
+{{- if has .name (list "EVENKEEL_LOG" "EVENKEEL_LOG_FORMAT" "NODE_IP" "POD_NAME" "POD_NAMESPACE") }}{{ fail (printf "%s.extraEnv must not have %s, which the chart sets itself" $name .name) }}{{ end }}
+{{- end }}
+{{- end }}
+{{- if hasKey $proxy.securityContext "runAsUser" }}{{ fail "set the proxy's user in proxy.podSecurityContext, so that its directories are given to that user" }}{{ end }}
+{{- if and (eq $proxy.updateStrategy "OnDelete") (ne (toString $proxy.nodesAtOnce) "1") }}{{ fail "proxy.nodesAtOnce needs another proxy.updateStrategy than OnDelete" }}{{ end }}
+{{- with .Values.operator.networkPolicy }}
+{{- if and (or .nodeCIDRs .metricsFrom) (not .enabled) }}{{ fail "operator.networkPolicy.nodeCIDRs and .metricsFrom need operator.networkPolicy.enabled" }}{{ end }}
+{{- end }}
 
 {{- range .Values.namespaceSelector.matchExpressions }}
 {{- if ne (has .operator (list "In" "NotIn")) (not (empty .values)) }}{{ fail "in namespaceSelector, In and NotIn need values, and Exists and DoesNotExist take none" }}{{ end }}
@@ -36,6 +56,7 @@
 {{- fail "service.loadBalancerClass and service.loadBalancerSourceRanges need service.type LoadBalancer" }}
 {{- end }}
 {{- if and (eq .type "ClusterIP") (or .nodePorts.http .nodePorts.https) }}{{ fail "service.nodePorts needs service.type LoadBalancer or NodePort" }}{{ end }}
+{{- if and (eq .type "ClusterIP") (ne .externalTrafficPolicy "Local") }}{{ fail "service.externalTrafficPolicy needs service.type LoadBalancer or NodePort" }}{{ end }}
 {{- if and .nodePorts.https (not $proxy.ports.https) }}{{ fail "service.nodePorts.https needs proxy.ports.https" }}{{ end }}
 {{- end }}
 

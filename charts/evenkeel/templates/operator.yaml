@@ -8,11 +8,11 @@ spec:
     matchLabels: {{- include "evenkeel.operatorLabels" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "evenkeel.operatorLabels" . | nindent 8 }}
+      {{- include "evenkeel.podMetadata" (list . .Values.operator (dict "app.kubernetes.io/component" "operator")) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "evenkeel.operator" . }}
       enableServiceLinks: false
-      securityContext: {{- include "evenkeel.podSecurity" . | nindent 8 }}
+      securityContext: {{ include "evenkeel.podSecurity" .Values.operator.podSecurityContext }}
       {{- with .Values.operator.nodeSelector }}
       nodeSelector: {{ toJson . }}
       {{- end }}
@@ -25,12 +25,15 @@ spec:
       {{- with .Values.operator.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
+      {{- with .Values.operator.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- include "evenkeel.operatorLabels" . | nindent 14 }}
+        {{- $ownPods := dict "labelSelector" (dict "matchLabels" (include "evenkeel.operatorLabels" . | fromYaml)) }}
+        {{- $overNodes := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" }}
+        {{- range .Values.operator.topologySpreadConstraints | default (list $overNodes) }}
+        - {{ include "evenkeel.overlay" (list $ownPods .) }}
+        {{- end }}
       containers:
         - name: operator
           image: {{ include "evenkeel.image" . | quote }}
@@ -155,6 +158,9 @@ spec:
           env: {{- include "evenkeel.logEnv" . | nindent 12 }}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            {{- range .Values.operator.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: stream, containerPort: 9443}
             - {name: metrics, containerPort: 9090}
@@ -166,10 +172,7 @@ spec:
           {{- with .Values.operator.resources }}
           resources: {{ toJson . }}
           {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{ include "evenkeel.containerSecurity" (list (dict "drop" (list "ALL")) .Values.operator.securityContext) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -182,10 +185,9 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
-  {{- if eq .Values.monitoring.scrape "annotations" }}
-  annotations: {{- include "evenkeel.scrapeAnnotations" 9090 | nindent 4 }}
-  {{- end }}
+metadata: {{- include "evenkeel.operatorName" . | nindent 2 }}
+  {{- $scraped := include "evenkeel.scrapeAnnotations" (list . 9090) | fromYaml }}
+  {{- include "evenkeel.metadata" (list . (dict "app.kubernetes.io/component" "operator") $scraped) | nindent 2 }}
 spec:
   selector: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
   ports:
@@ -209,4 +211,4 @@ kind: ConfigMap
 metadata:
   name: {{ include "evenkeel.prefix" . }}-claims
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
+  {{- include "evenkeel.metadata" (list . (dict "app.kubernetes.io/component" "operator") (dict)) | nindent 2 }}

@@ -2,7 +2,7 @@
 {{- $daemonSet := include "evenkeel.daemonSet" . | fromYaml }}
 {{- with $daemonSet.Error }}{{ fail . }}{{ end }}
 {{- $checksum := dict "evenkeel.io/checksum" ($daemonSet | toJson | sha256sum) }}
-{{- $_ := set $daemonSet.metadata "annotations" $checksum }}
+{{- $_ := set $daemonSet.metadata "annotations" (merge (dict) $checksum ($daemonSet.metadata.annotations | default dict)) }}
 # The operator applies this DaemonSet and repairs it. The ConfigMap is its owner, so it goes at uninstall.
 # The checksum is on both, so that a script can wait for the one to follow the other.
 apiVersion: v1
@@ -10,8 +10,7 @@ kind: ConfigMap
 metadata:
   name: {{ include "evenkeel.proxy" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "evenkeel.labels" . | nindent 4 }}
-  annotations: {{ $checksum | toJson }}
+  {{- include "evenkeel.metadata" (list . (dict) $checksum) | nindent 2 }}
 data:
   daemonset.json: |
     {{- $daemonSet | toPrettyJson | nindent 4 }}
@@ -22,5 +21,5 @@ kind: ServiceAccount
 metadata:
   name: {{ include "evenkeel.proxy" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "evenkeel.labels" . | nindent 4 }}
+  {{- include "evenkeel.metadata" (list . (dict) .Values.proxy.serviceAccount.annotations) | nindent 2 }}
 automountServiceAccountToken: false

@@ -4,13 +4,15 @@
 {{- $proxy := include "evenkeel.proxy" . }}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
+metadata: {{- include "evenkeel.operatorName" . | nindent 2 }}
+  {{- include "evenkeel.metadata" (list . (dict "app.kubernetes.io/component" "operator") .Values.operator.serviceAccount.annotations) | nindent 2 }}
+{{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ $operator }}
-  labels: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
+  {{- include "evenkeel.metadata" (list . (dict "app.kubernetes.io/component" "operator") (dict)) | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [namespaces, services], verbs: [list, watch]}
   # The operator watches only the metadata of these, and gets those that are named. RBAC cannot say so.
@@ -63,7 +65,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: {{ $operator }}
-  labels: {{- include "evenkeel.operatorLabels" . | nindent 4 }}
+  {{- include "evenkeel.metadata" (list . (dict "app.kubernetes.io/component" "operator") (dict)) | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $operator }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $operator }}, namespace: {{ .Release.Namespace | quote }}}
@@ -92,3 +94,4 @@ metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $operator }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $operator }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

@@ -7,18 +7,14 @@ kind: Service
 metadata:
   name: {{ include "evenkeel.proxy" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "evenkeel.labels" . | nindent 4 }}
-    app.kubernetes.io/component: proxy
-    # In place of a selector: the operator writes the endpoints, one for each node, so that a surge drops nothing.
-    evenkeel.io/leads-to: {{ include "evenkeel.proxy" . }}
-  {{- with $service.annotations }}
-  annotations: {{ toJson . }}
-  {{- end }}
+  {{- /* The second stands for a selector: the operator writes the endpoints, one for each node, so that a surge drops nothing. */}}
+  {{- $own := dict "app.kubernetes.io/component" "proxy" "evenkeel.io/leads-to" (include "evenkeel.proxy" .) }}
+  {{- include "evenkeel.metadata" (list . (merge $own $service.labels) $service.annotations) | nindent 2 }}
 spec:
   type: {{ $service.type }}
   ipFamilyPolicy: {{ $service.ipFamilyPolicy }}
   {{- if ne $service.type "ClusterIP" }}
-  externalTrafficPolicy: Local
+  externalTrafficPolicy: {{ $service.externalTrafficPolicy }}
   {{- end }}
   {{- with $service.loadBalancerClass }}
   loadBalancerClass: {{ quote . }}

@@ -1,10 +1,11 @@
 {{- /* These add to Kubernetes' own roles. `edit` has all that `view` has, and `admin` all that `edit` has. */}}
+{{- include "evenkeel.fillValues" . }}
+{{- if .Values.rbac.create }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ include "evenkeel.prefix" . }}-view
-  labels: {{- include "evenkeel.labels" . | nindent 4 }}
-    rbac.authorization.k8s.io/aggregate-to-view: "true"
+  {{- include "evenkeel.metadata" (list . (dict "rbac.authorization.k8s.io/aggregate-to-view" "true") (dict)) | nindent 2 }}
 rules:
   - {apiGroups: [evenkeel.io], resources: [appliedtenantpolicies, routepolicies], verbs: [get, list, watch]}
 ---
@@ -12,7 +13,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ include "evenkeel.prefix" . }}-edit
-  labels: {{- include "evenkeel.labels" . | nindent 4 }}
-    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+  {{- include "evenkeel.metadata" (list . (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true") (dict)) | nindent 2 }}
 rules:
   - {apiGroups: [evenkeel.io], resources: [routepolicies], verbs: [create, delete, patch, update]}
+{{- end }}

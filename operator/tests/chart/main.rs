@@ -1,5 +1,6 @@
 //! The Helm chart, with no cluster: what it renders, and its monitoring against a real Prometheus.
 
+mod fitting_in;
 mod monitoring;
 mod packaging;
 mod queries;
@@ -37,9 +38,13 @@ impl Release {
             .unwrap_or(&Value::Null)
     }
 
-    fn proxy(&self) -> Value {
+    fn daemon_set(&self) -> Value {
         let text = self.object("ConfigMap", "-proxy")["data"]["daemonset.json"].as_str().unwrap();
-        serde_json::from_str::<Value>(text).unwrap()["spec"]["template"].take()
+        serde_json::from_str(text).unwrap()
+    }
+
+    fn proxy(&self) -> Value {
+        self.daemon_set()["spec"]["template"].take()
     }
 
     fn operator(&self) -> Value {

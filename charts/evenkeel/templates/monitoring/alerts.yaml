@@ -10,6 +10,6 @@ kind: PrometheusRule
 metadata:
   name: {{ include "evenkeel.prefix" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "evenkeel.monitoringLabels" . | nindent 4 }}
+  {{- include "evenkeel.metadata" (list . .Values.monitoring.labels (dict)) | nindent 2 }}
 spec: {{- replace `namespace="evenkeel-system"` (printf "namespace=%q" .Release.Namespace) $rules | trim | nindent 2 }}
 {{- end }}

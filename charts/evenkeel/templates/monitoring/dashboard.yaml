@@ -5,7 +5,7 @@ kind: ConfigMap
 metadata:
   name: {{ include "evenkeel.prefix" . }}-dashboard
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{ merge (include "evenkeel.monitoringLabels" . | fromYaml) (dict "grafana_dashboard" "1") | toJson }}
+  {{- include "evenkeel.metadata" (list . (merge (dict) .Values.monitoring.labels (dict "grafana_dashboard" "1")) (dict)) | nindent 2 }}
 data:
   evenkeel.json: |
     {{- .Files.Get "monitoring/dashboard.json" | trim | nindent 4 }}

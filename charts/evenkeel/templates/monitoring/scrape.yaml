@@ -8,11 +8,8 @@ kind: Service
 metadata:
   name: {{ include "evenkeel.prefix" . }}-metrics
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "evenkeel.labels" . | nindent 4 }}
-    app.kubernetes.io/component: metrics
-  {{- if eq $scrape "annotations" }}
-  annotations: {{- include "evenkeel.scrapeAnnotations" $port | nindent 4 }}
-  {{- end }}
+  {{- $scraped := include "evenkeel.scrapeAnnotations" (list . $port) | fromYaml }}
+  {{- include "evenkeel.metadata" (list . (dict "app.kubernetes.io/component" "metrics") $scraped) | nindent 2 }}
 spec:
   clusterIP: None
   selector:
@@ -28,7 +25,7 @@ kind: ServiceMonitor
 metadata:
   name: {{ include "evenkeel.prefix" $ }}-{{ $component }}
   namespace: {{ $.Release.Namespace | quote }}
-  labels: {{- include "evenkeel.monitoringLabels" $ | nindent 4 }}
+  {{- include "evenkeel.metadata" (list $ $.Values.monitoring.labels (dict)) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "evenkeel.labels" $ | nindent 6 }}

@@ -14,8 +14,11 @@ app.kubernetes.io/component: test
 {{- define "evenkeel.testMetadata" -}}
 name: {{ include "evenkeel.prefix" . }}-test
 namespace: {{ .Release.Namespace | quote }}
-labels: {{- include "evenkeel.testLabels" . | nindent 2 }}
+labels: {{ merge (include "evenkeel.testLabels" . | fromYaml) .Values.commonLabels | toJson }}
 annotations:
+  {{- range $key, $value := .Values.commonAnnotations }}
+  {{ quote $key }}: {{ quote $value }}
+  {{- end }}
   helm.sh/hook: test
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
@@ -23,10 +26,7 @@ annotations:
 image: {{ include "evenkeel.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 resources: {requests: {cpu: 10m, memory: 32Mi}, limits: {memory: 128Mi}}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+securityContext: {{ include "evenkeel.containerSecurity" (list (dict "drop" (list "ALL")) .Values.operator.securityContext) }}
 {{- end }}
 apiVersion: v1
 kind: Service
@@ -63,7 +63,7 @@ spec:
   serviceAccountName: {{ include "evenkeel.proxy" . }}
   automountServiceAccountToken: false
   enableServiceLinks: false
-  securityContext: {{- include "evenkeel.podSecurity" . | nindent 4 }}
+  securityContext: {{ include "evenkeel.podSecurity" .Values.operator.podSecurityContext }}
   {{- with .Values.imagePullSecrets }}
   imagePullSecrets: {{ toJson . }}
   {{- end }}
