@@ -31,7 +31,11 @@ impl RequestEdits {
     }
 
     pub fn apply(&self, head: &mut RequestHead) {
-        let is_replaced = |name: &[u8]| self.fields.iter().any(|own| is_spelling_of(name, own.name));
+        let bit = |name: &[u8]| 1u64 << (name.len() % 64);
+        let lengths = self.fields.iter().fold(0, |bits, own| bits | bit(own.name));
+        // Most names are ruled out by their length.
+        let is_replaced =
+            |name: &[u8]| lengths & bit(name) != 0 && self.fields.iter().any(|own| is_spelling_of(name, own.name));
         head.fields.retain(|field| field.known == Some(Header::Host) || !is_replaced(field.name));
         for field in self.fields.iter().filter(|field| !field.value.is_empty()) {
             if field.known == Some(Header::Host) {

@@ -15,7 +15,7 @@ macro_rules! headers {
             }
 
             /// With no allocation, and no look at its letters.
-            pub(super) fn name(self) -> HeaderName {
+            pub(crate) fn name(self) -> HeaderName {
                 static NAMES: [HeaderName; [$($text,)*].len()] = [$(HeaderName::from_static($text),)*];
                 NAMES[self as usize].clone()
             }

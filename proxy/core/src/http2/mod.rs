@@ -33,6 +33,10 @@ pub fn request(head: &RequestHead, over_tls: bool, length: Option<u64>) -> Resul
     *request.version_mut() = Version::HTTP_2;
     let length = length.filter(|length| *length > 0 || head.fields.contains(Header::ContentLength));
     *request.headers_mut() = headers(&head.fields, length, |field| field.known != Some(Header::Host));
+    // Each is new, so in HPACK's table they would only push out what repeats, and be searched for every request.
+    if let Some(id) = request.headers_mut().get_mut(Header::XRequestId.name()) {
+        id.set_sensitive(true);
+    }
     Ok(request)
 }
 
