@@ -64,7 +64,14 @@ pub(crate) fn set_priority(priority: Priority) -> Result<()> {
     Ok(())
 }
 
-/// Of all the process's threads.
+/// In hundredths of a second, but with the threads that have ended.
+pub(crate) fn coarse_cpu_time(pid: u32) -> Result<Duration> {
+    let line = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let user_and_system = line.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+    Ok(Duration::from_millis(10 * user_and_system.map(str::parse::<u64>).sum::<Result<u64, _>>()?))
+}
+
+/// Of the threads that the process has now.
 pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     let mut nanos = 0;
     for thread in std::fs::read_dir(format!("/proc/{pid}/task"))? {

@@ -14,7 +14,7 @@ use evenkeel_e2e::{eventually, until};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::machine::cpu_time;
+use crate::machine::coarse_cpu_time;
 use crate::report::{Report, heading};
 use crate::simulated::Fleet;
 use crate::subject::Lab;
@@ -97,7 +97,7 @@ impl Row {
         let ([p50, p99], memory) =
             ([50, 99].map(|percent| times[SAMPLES * percent / 100]), system.memory(resident_memory));
         println!(
-            "| {} | {p50:.1} / {p99:.1} | {:.2} / {:.2} | {:.0} / {:.0} | {:.2}% / {:.2}% | {writes} |",
+            "| {} | {p50:.1} / {p99:.1} | {:.2} / {:.2} | {:.0} / {:.0} | {:.1}% / {:.1}% | {writes} |",
             tenants * ROUTES_EACH,
             cost[0],
             cost[1],
@@ -280,7 +280,7 @@ impl Installation {
     }
 
     fn cpu_times(&self) -> Result<[Duration; 2]> {
-        Ok([cpu_time(self.programs[0].pid())?, cpu_time(self.programs[1].pid())?])
+        Ok([coarse_cpu_time(self.programs[0].pid())?, coarse_cpu_time(self.programs[1].pid())?])
     }
 
     /// In MiB.
