@@ -17,7 +17,7 @@ fullnameOverride: ""
 commonLabels: {}
 commonAnnotations: {}
 rbac:
-  # Switch this off to make the operator's roles and their bindings yourself.
+  # Switch this off to make the roles and their bindings yourself. An uninstall then leaves statuses as they are.
   create: true
 # More objects for the release, such as a Certificate. Each is an object or a string, and is rendered as a template.
 extraObjects: []
@@ -170,14 +170,20 @@ proxy:
   # Where the ports open. "[::]" is every address, IPv4 too. "$(NODE_IP)" is each node's own, or "[$(NODE_IP)]" if that
   # is IPv6. Any other address must exist on every node, and a Service does not lead to it.
   bindAddress: "[::]"
+  # The oldest version of TLS that a client may use: "1.2" or "1.3".
+  minTLSVersion: "1.2"
   # Where to serve Prometheus metrics on the node, such as "[::]:9145". Empty switches them off.
   metricsAddress: ""
   # Where to answer a load balancer's health checks on the node, such as "[::]:9146". Empty switches that off.
   healthAddress: ""
   # With a healthAddress: how long a pod that stops with no successor fails those checks before it closes its ports.
   shutdownDelaySeconds: 10
-  # How long requests in progress and TLS streams get to finish when a pod stops.
+  # How long requests in progress and streams get to finish when a pod stops with no successor.
   drainSeconds: 25
+  # How long an old pod keeps its TLS and HTTP/2 streams once a new pod serves its node. It exits as soon as it has none.
+  upgradeDrainSeconds: 3600
+  # How many old pods a node keeps for that. When there is one more, the oldest gets drainSeconds to finish.
+  maxDrainingPods: 3
   # Surge starts each new pod beside the old one, and drops nothing. StopThenStart needs no room for a second pod,
   # and leaves a gap. OnDelete replaces a pod only when you delete it, also with a gap.
   updateStrategy: Surge
@@ -214,6 +220,7 @@ proxy:
   serviceAccount:
     annotations: {}
 
+# The rollout pod and the uninstall's Job follow these values too, for their nodes, labels and security.
 operator:
   # One leads, and the rest stand by.
   replicas: 2

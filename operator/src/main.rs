@@ -13,9 +13,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
-use evenkeel_proxy::start_logging;
+use evenkeel_proxy::{start_logging, termination};
 
-use self::commands::{check, explain, migrate, run, top};
+use self::commands::{await_rollout, check, clear_status, explain, migrate, run, top};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -52,6 +52,14 @@ enum Command {
     Run(run::Arguments),
     /// Run the operator. The Helm chart does this.
     Operator(controller::Arguments),
+    /// After an uninstall, mark policies and Gateways as no longer programmed. `helm uninstall` does this.
+    ClearStatus(clear_status::Arguments),
+    /// Wait until the proxies have rolled out. The chart's rollout pod begins with this.
+    #[command(hide = true)]
+    AwaitRollout(await_rollout::Arguments),
+    /// Wait for SIGTERM. The chart's rollout pod goes on with this, since a Deployment's pod must not end.
+    #[command(hide = true)]
+    Idle,
     /// Print a script that completes these commands in a shell.
     #[command(after_help = COMPLETION_EXAMPLES)]
     Completions { shell: Shell },
@@ -66,7 +74,9 @@ async fn main() -> ExitCode {
 }
 
 async fn run(command: Command) -> Result<ExitCode> {
-    let _log = matches!(command, Command::Run(_) | Command::Operator(_)).then(start_logging).transpose()?;
+    let _log = matches!(command, Command::Run(_) | Command::Operator(_) | Command::AwaitRollout(_))
+        .then(start_logging)
+        .transpose()?;
     match command {
         Command::Check(arguments) => return check::run(arguments),
         Command::Explain(arguments) => explain::run(arguments).await?,
@@ -74,6 +84,9 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Top(arguments) => top::run(arguments).await?,
         Command::Run(arguments) => run::run(arguments).await?,
         Command::Operator(arguments) => controller::run(arguments).await?,
+        Command::ClearStatus(arguments) => clear_status::run(arguments).await?,
+        Command::AwaitRollout(arguments) => await_rollout::run(arguments).await?,
+        Command::Idle => termination()?.await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "evenkeel", &mut script);

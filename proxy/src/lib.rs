@@ -30,7 +30,7 @@ mod control;
 pub use control::feed::{Operator, follow_operator};
 pub use control::handover::make_private;
 pub use control::logging::start_logging;
-pub use control::options::{CacheOptions, Options, PublicPorts, Succession};
+pub use control::options::{CacheOptions, ClientTls, Options, PublicPorts, Succession};
 pub use control::probes::{Probe, answer_probes, probe, read_metrics};
 pub use control::side_ports::SidePort;
 pub use control::{Proxy, termination};

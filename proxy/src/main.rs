@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Parser};
 use evenkeel_proxy::{
-    CacheOptions, Operator, Options, Probe, Proxy, PublicPorts, Succession, answer_probes, follow_operator,
+    CacheOptions, ClientTls, Operator, Options, Probe, Proxy, PublicPorts, Succession, answer_probes, follow_operator,
     make_private, probe, read_metrics, start_logging, termination,
 };
 
@@ -68,6 +68,8 @@ struct Serve {
     metrics: Option<SocketAddr>,
     #[command(flatten)]
     public_ports: PublicPorts,
+    #[command(flatten)]
+    client_tls: ClientTls,
     /// At most this many workers. By default there is one for each core.
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroUsize>,
@@ -77,7 +79,7 @@ struct Serve {
     /// The pod asks for its cores to be its own; report whether they are.
     #[arg(long, requires = "workers")]
     exclusive_cores: bool,
-    /// How long requests in progress get to finish at shutdown.
+    /// How long requests in progress get to finish at a shutdown with no successor.
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     drain_seconds: u64,
     /// Where to answer probes.
@@ -122,6 +124,7 @@ async fn serve(arguments: Serve) -> Result<()> {
         https: arguments.https,
         metrics: arguments.metrics,
         public_ports: arguments.public_ports,
+        client_tls: arguments.client_tls,
         max_workers: arguments.workers,
         pin_workers: !arguments.no_pin,
         wants_exclusive_cores: arguments.exclusive_cores,

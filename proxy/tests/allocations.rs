@@ -84,6 +84,7 @@ async fn a_request_on_a_kept_connection_makes_few_allocations() {
         https: None,
         metrics: None,
         public_ports: Default::default(),
+        client_tls: Default::default(),
         max_workers: 1.try_into().ok(),
         pin_workers: false,
         wants_exclusive_cores: false,

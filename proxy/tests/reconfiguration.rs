@@ -62,6 +62,7 @@ async fn with_proxy(test: impl AsyncFnOnce(&Proxy, SocketAddr)) {
         https: None,
         metrics: None,
         public_ports: Default::default(),
+        client_tls: Default::default(),
         max_workers: 1.try_into().ok(),
         pin_workers: false,
         wants_exclusive_cores: false,

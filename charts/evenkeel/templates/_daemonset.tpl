@@ -14,6 +14,7 @@
 {{- define "evenkeel.daemonSet" -}}
 {{- $proxy := .Values.proxy -}}
 {{- $delay := ternary (int $proxy.shutdownDelaySeconds) 0 (ne $proxy.healthAddress "") -}}
+{{- $grace := add $delay (max $proxy.drainSeconds $proxy.upgradeDrainSeconds) 5 -}}
 {{- $security := include "evenkeel.podSecurity" $proxy.podSecurityContext -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -46,7 +47,7 @@ spec:
       serviceAccountName: {{ include "evenkeel.proxy" . }}
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add $delay $proxy.drainSeconds 5 }}
+      terminationGracePeriodSeconds: {{ $grace }}
       securityContext: {{ $security }}
       nodeSelector: {{ $proxy.nodeSelector | toJson }}
       tolerations: {{ $proxy.tolerations | toJson }}
@@ -91,6 +92,8 @@ spec:
             - --operator-certificate=/etc/evenkeel/tls.crt
             - --token=/etc/evenkeel/token
             - --drain-seconds={{ int $proxy.drainSeconds }}
+            - --upgrade-drain-seconds={{ int $proxy.upgradeDrainSeconds }}
+            - --max-draining={{ int $proxy.maxDrainingPods }}
             - --state-file=/run/evenkeel/configuration
             - --handover-dir=/run/handover
             - --standby-seconds={{ div $proxy.minReadySeconds 2 }}
@@ -106,6 +109,9 @@ spec:
             - --http={{ $proxy.bindAddress }}:{{ int $proxy.ports.http }}
             {{- with $proxy.ports.https }}
             - --https={{ $proxy.bindAddress }}:{{ int . }}
+            {{- end }}
+            {{- if ne (toString $proxy.minTLSVersion) "1.2" }}
+            - --min-tls-version={{ $proxy.minTLSVersion }}
             {{- end }}
             {{- range $scheme, $port := $proxy.publicPorts }}
             {{- if and $port (ne (int $port) (int (get $proxy.ports $scheme))) }}
@@ -160,7 +166,8 @@ spec:
           projected:
             sources:
               - configMap: {name: {{ include "evenkeel.operator" . }}}
-              - serviceAccountToken: {path: token, audience: evenkeel.io/operator, expirationSeconds: 3600}
+              # The kubelet renews a token when a fifth of its life is left, but not while the pod is stopping.
+              - serviceAccountToken: {path: token, audience: evenkeel.io/operator, expirationSeconds: {{ max 3600 (mul 5 $grace) }}}
         - name: run
           emptyDir: {medium: Memory}
         - name: handover
@@ -171,4 +178,8 @@ spec:
             path: {{ printf "%s/%s/%s" (trimSuffix "/" .) $.Release.Namespace (include "evenkeel.prefix" $) | quote }}
             type: DirectoryOrCreate
         {{- end }}
+{{- end -}}
+
+{{- define "evenkeel.checksum" -}}
+evenkeel.io/checksum: {{ include "evenkeel.daemonSet" . | fromYaml | toJson | sha256sum | quote }}
 {{- end -}}

@@ -9,6 +9,8 @@
 
 {{- define "evenkeel.proxy" -}}{{ include "evenkeel.prefix" . }}-proxy{{- end -}}
 
+{{- define "evenkeel.rollout" -}}{{ include "evenkeel.prefix" . }}-rollout{{- end -}}
+
 {{- define "evenkeel.class" -}}{{ .Values.ingressClass.name | default (include "evenkeel.prefix" .) }}{{- end -}}
 
 {{- define "evenkeel.image" -}}
@@ -91,4 +93,40 @@ namespace: {{ .Release.Namespace | quote }}
 {{- define "evenkeel.containerSecurity" -}}
 {{- $usual := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (first .) -}}
 {{- include "evenkeel.overlay" (list $usual (last .)) -}}
+{{- end -}}
+
+{{/* What the spec of every pod but the proxies' has from the operator's values. */}}
+{{- define "evenkeel.operatorPodSpec" -}}
+enableServiceLinks: false
+securityContext: {{ include "evenkeel.podSecurity" .Values.operator.podSecurityContext }}
+{{- with .Values.operator.nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- with .Values.operator.tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- with .Values.operator.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- end -}}
+
+{{/* The same for the small pods that run a command beside the operator. They keep to its nodes, but need not spread. */}}
+{{- define "evenkeel.helperPodSpec" -}}
+{{ include "evenkeel.operatorPodSpec" . }}
+{{- with (.Values.operator.affinity).nodeAffinity }}
+affinity: {nodeAffinity: {{ toJson . }}}
+{{- end }}
+{{- end -}}
+
+{{- define "evenkeel.helperContainer" -}}
+image: {{ include "evenkeel.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+resources: {requests: {cpu: 1m, memory: 16Mi}, limits: {memory: {{ ((.Values.operator.resources).limits).memory | default "512Mi" }}}}
+securityContext: {{ include "evenkeel.containerSecurity" (list (dict "drop" (list "ALL")) .Values.operator.securityContext) }}
+{{- with .Values.operator.extraEnv }}
+env: {{ toJson . }}
+{{- end }}
 {{- end -}}

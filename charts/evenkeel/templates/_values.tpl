@@ -57,6 +57,9 @@ proxy:
   bindAddress: "[::]"
   priorityClassName: ""
   nodesAtOnce: 1
+  upgradeDrainSeconds: 3600
+  maxDrainingPods: 3
+  minTLSVersion: "1.2"
   affinity: {}
   podLabels: {}
   podAnnotations: {}

@@ -11,20 +11,7 @@ spec:
       {{- include "evenkeel.podMetadata" (list . .Values.operator (dict "app.kubernetes.io/component" "operator")) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "evenkeel.operator" . }}
-      enableServiceLinks: false
-      securityContext: {{ include "evenkeel.podSecurity" .Values.operator.podSecurityContext }}
-      {{- with .Values.operator.nodeSelector }}
-      nodeSelector: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.operator.tolerations }}
-      tolerations: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.operator.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
+      {{- include "evenkeel.operatorPodSpec" . | nindent 6 }}
       {{- with .Values.operator.affinity }}
       affinity: {{ toJson . }}
       {{- end }}

@@ -1,7 +1,7 @@
 {{- include "evenkeel.fillValues" . }}
 {{- $daemonSet := include "evenkeel.daemonSet" . | fromYaml }}
 {{- with $daemonSet.Error }}{{ fail . }}{{ end }}
-{{- $checksum := dict "evenkeel.io/checksum" ($daemonSet | toJson | sha256sum) }}
+{{- $checksum := include "evenkeel.checksum" . | fromYaml }}
 {{- $_ := set $daemonSet.metadata "annotations" (merge (dict) $checksum ($daemonSet.metadata.annotations | default dict)) }}
 # The operator applies this DaemonSet and repairs it. The ConfigMap is its owner, so it goes at uninstall.
 # The checksum is on both, so that a script can wait for the one to follow the other.
@@ -12,6 +12,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   {{- include "evenkeel.metadata" (list . (dict) $checksum) | nindent 2 }}
 data:
+  imageFrom: {{ include "evenkeel.rollout" . }}
   daemonset.json: |
     {{- $daemonSet | toPrettyJson | nindent 4 }}
 ---

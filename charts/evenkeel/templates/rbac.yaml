@@ -74,7 +74,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "evenkeel.operatorMetadata" . | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # It changes the owner of a proxy pod that has been replaced. Some clusters allow that only to one who may delete it.
+  - {apiGroups: [""], resources: [pods], verbs: [delete, list, patch, watch]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ include "evenkeel.rollout" . }}], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $proxy }}], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [configmaps, secrets], resourceNames: [{{ $operator }}], verbs: [get, list, patch, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $prefix }}-claims], verbs: [get, list, patch, watch]}

@@ -12,7 +12,6 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::access::with_timeout;
-use crate::controller::watches::is_undefined;
 
 const PAGE: u32 = 500;
 const FETCHES_AT_ONCE: usize = 16;
@@ -85,7 +84,7 @@ pub(super) async fn for_each(api: &Api<DynamicObject>, mut take: impl FnMut(Dyna
     loop {
         let page = with_timeout(async {
             match api.list(&params).await {
-                Err(error) if is_undefined(&error) => Ok(None),
+                Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
                 page => page.map(Some),
             }
         });

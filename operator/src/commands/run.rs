@@ -9,7 +9,7 @@ use anyhow::Result;
 use evenkeel_compiler::decode::{Objects, Reason, with_implied};
 use evenkeel_compiler::{Claims, Compiler};
 use evenkeel_config::ListenPort;
-use evenkeel_proxy::{CacheOptions, Options, Proxy, PublicPorts, Succession, termination};
+use evenkeel_proxy::{CacheOptions, ClientTls, Options, Proxy, PublicPorts, Succession, termination};
 
 use crate::flags::{RuleFlags, TrafficFlags};
 use crate::manifests::files::Files;
@@ -39,10 +39,12 @@ pub(crate) struct Arguments {
     metrics: Option<SocketAddr>,
     #[command(flatten)]
     public_ports: PublicPorts,
+    #[command(flatten)]
+    client_tls: ClientTls,
     /// At most this many workers. By default there is one for each core.
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroUsize>,
-    /// How long requests in progress get to finish at shutdown.
+    /// How long requests in progress get to finish at a shutdown with no successor.
     #[arg(long, value_name = "SECONDS", default_value_t = 5)]
     drain_seconds: u32,
     #[command(flatten)]
@@ -69,6 +71,7 @@ pub(crate) async fn run(arguments: Arguments) -> Result<()> {
         https: arguments.https,
         metrics: arguments.metrics,
         public_ports: arguments.public_ports,
+        client_tls: arguments.client_tls,
         max_workers: arguments.workers,
         pin_workers: true,
         wants_exclusive_cores: false,

@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::DynamicObject;
 use tokio::sync::oneshot;
 
+use super::draining::{RELEASED_OWNER_UID, ReplacedPod};
 use super::endpoints::{Node, Nodes};
 use super::events::Warning;
 
@@ -32,7 +33,8 @@ struct Pod {
     node: String,
     /// Why the scheduler cannot place it.
     unschedulable: Option<String>,
-    owner: ObjectReference,
+    /// `None` once it has been released.
+    daemon_set: Option<ObjectReference>,
 }
 
 #[derive(Default)]
@@ -125,6 +127,17 @@ impl Fleet {
         nodes
     }
 
+    /// Those that the DaemonSet still has.
+    pub(super) fn replaced_pods(&self) -> Vec<ReplacedPod> {
+        let served: BTreeSet<_> = self.ready().filter(|pod| !pod.is_leaving).map(|pod| &pod.node).collect();
+        let replaced = self.pods.iter().filter(|(_, pod)| pod.is_leaving && served.contains(&pod.node));
+        let describe = |(name, pod): (&ObjectName, &Pod)| {
+            let daemon_set = pod.daemon_set.as_ref()?.name.clone()?;
+            Some(ReplacedPod { name: name.name.to_string(), uid: pod.uid.clone(), daemon_set })
+        };
+        replaced.filter_map(describe).collect()
+    }
+
     pub(super) fn pods_without(&self, feature: &str) -> impl Iterator<Item = &str> {
         self.connected().filter(move |(_, session)| session.missing_features.contains(&feature)).map(|(pod, _)| pod)
     }
@@ -136,8 +149,7 @@ impl Fleet {
 
     /// The DaemonSet, and all that is wrong with its pods.
     pub(super) fn warnings(&self) -> Option<(ObjectReference, Vec<Warning>)> {
-        let daemon_set =
-            self.pods.values().map(|pod| &pod.owner).find(|owner| owner.kind.as_deref() == Some("DaemonSet"))?;
+        let daemon_set = self.pods.values().find_map(|pod| pod.daemon_set.as_ref())?;
         let rejections = self.rejections().map(|(pod, reason)| {
             let why = format!("pod {pod} keeps its last configuration, because it cannot honour the new one: {reason}");
             Reason::ConfigurationRejected.because(why)
@@ -150,11 +162,16 @@ impl Fleet {
     fn blocked_surges(&self) -> impl Iterator<Item = Problem> {
         self.pods.values().filter_map(|pod| {
             let why = pod.unschedulable.as_ref()?;
-            self.ready().find(|elder| elder.node == pod.node)?;
+            self.ready().find(|other| other.node == pod.node)?;
+            let is_draining = self.pods.values().any(|other| other.node == pod.node && other.is_leaving);
+            let remedy = if is_draining {
+                "An older pod still keeps its streams there: wait for it, or make room"
+            } else {
+                "Make room, or set proxy.updateStrategy to StopThenStart"
+            };
             Some(Reason::SurgeBlocked.because(format!(
                 "the rollout is stuck on node {}: an upgrade with no gap needs room for a second proxy pod, and with \
-                 exclusive cores a second set of them. Make room, or set proxy.updateStrategy to StopThenStart. The \
-                 scheduler says: {why}",
+                 exclusive cores a second set of them. {remedy}. The scheduler says: {why}",
                 pod.node,
             )))
         })
@@ -179,20 +196,21 @@ impl Pod {
         // The DaemonSet controller names a pod's node in its affinity, and the scheduler then binds it.
         let meant_for = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
         let node = pod.data.pointer("/spec/nodeName").or_else(|| pod.data.pointer(meant_for));
-        let owner = pod.metadata.owner_references.iter().flatten().next().cloned().unwrap_or_default();
+        let mut owners = pod.metadata.owner_references.iter().flatten();
+        let owner = owners.find(|owner| owner.kind == "DaemonSet" && owner.uid != RELEASED_OWNER_UID).cloned();
         Self {
             node: node.and_then(|node| node.as_str()).unwrap_or_default().to_owned(),
             unschedulable: list("conditions")
                 .find(is_unschedulable)
                 .map(|condition| condition["message"].as_str().unwrap_or_default().to_owned()),
-            owner: ObjectReference {
+            daemon_set: owner.map(|owner| ObjectReference {
                 api_version: Some(owner.api_version),
                 kind: Some(owner.kind),
                 name: Some(owner.name),
                 uid: Some(owner.uid),
                 namespace: pod.metadata.namespace.clone(),
                 ..ObjectReference::default()
-            },
+            }),
             uid: pod.metadata.uid.clone().unwrap_or_default(),
             is_ready: list("conditions").any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
             is_leaving: pod.metadata.deletion_timestamp.is_some(),
@@ -245,6 +263,34 @@ mod tests {
                 fleet.set_pod(ObjectName::new("ns", name), Some(&serde_json::from_value(pod).unwrap()));
             }
             assert_eq!(fleet.nodes().get("node").map(|node| node.is_leaving), expected, "{pods:?}");
+        }
+    }
+
+    #[test]
+    fn a_stopping_pod_is_released_once_and_only_when_its_node_has_a_successor() {
+        let pod = |node: &str, owner: &str, is_ready: bool, is_leaving: bool| {
+            let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "proxy", "uid": owner});
+            let deleted = is_leaving.then_some("2026-01-01T00:00:00Z");
+            let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }});
+            let metadata = json!({"uid": "1", "ownerReferences": [owner], "deletionTimestamp": deleted});
+            serde_json::from_value(
+                json!({"metadata": metadata, "spec": {"nodeName": node}, "status": {"conditions": [ready]}}),
+            )
+            .unwrap()
+        };
+        for (owner, other, is_replaced) in [
+            ("set", pod("a", "set", true, false), true),
+            ("set", pod("a", "set", false, false), false),
+            ("set", pod("a", "set", true, true), false),
+            ("set", pod("b", "set", true, false), false),
+            (RELEASED_OWNER_UID, pod("a", "set", true, false), false),
+        ] {
+            let mut fleet = Fleet::default();
+            fleet.set_pod(ObjectName::new("ns", "old"), Some(&pod("a", owner, true, true)));
+            fleet.set_pod(ObjectName::new("ns", "other"), Some(&other));
+            let names: Vec<_> = fleet.replaced_pods().into_iter().map(|pod| pod.name).collect();
+            assert_eq!(names, Vec::from_iter(is_replaced.then_some("old")), "{other:?}");
+            assert_eq!(fleet.warnings().unwrap().0.uid.unwrap(), "set");
         }
     }
 

@@ -1,5 +1,6 @@
-//! The operator's own certificate. The chart makes an empty Secret and ConfigMap, so that it renders the same each
-//! time and the operator needs rights on only those two. The keys go in the first; proxies mount the second.
+//! The operator's own certificate, and the proxies' keys for TLS session tickets. The chart makes an empty Secret and
+//! ConfigMap, so that it renders the same each time and the operator needs rights on only those two. The keys go in the
+//! first; proxies mount the second.
 //!
 //! Proxies are given the next certificate a whole period before it is used, so a rotation waits for no kubelet. The
 //! certificates do not expire, so no outage can lock a proxy out: an old one ends by leaving the ConfigMap.
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use evenkeel_config::TicketKeys;
 use evenkeel_config::stream::OPERATOR_SERVER_NAME;
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -29,6 +31,7 @@ use super::watches::{Observed, Scope};
 
 const CURRENT: [&str; 2] = ["tls.crt", "tls.key"];
 const NEXT: [&str; 2] = ["next.crt", "next.key"];
+const TICKET_KEYS: &str = "ticket-keys.json";
 /// When the next pair was made.
 const SINCE: &str = "since";
 const PERIOD: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -38,30 +41,28 @@ const WRITE_GAP: Duration = Duration::from_millis(100);
 
 type Fields = BTreeMap<String, String>;
 
+/// What the streams need of the Secret.
+#[derive(Default)]
+pub(super) struct Keys {
+    pub(super) tls: watch::Sender<Option<Arc<ServerConfig>>>,
+    pub(super) tickets: watch::Sender<TicketKeys>,
+}
+
 /// `helm upgrade --force` empties both objects. The same keys go back at once, since the proxies trust no others.
-pub(super) async fn maintain(
-    api: &ApiServer,
-    arguments: &Arguments,
-    tls: watch::Sender<Option<Arc<ServerConfig>>>,
-) -> Infallible {
+pub(super) async fn maintain(api: &ApiServer, arguments: &Arguments, keys: &Keys) -> Infallible {
     let (name, in_use) = (arguments.operator_name(), Mutex::default());
     let watches = [Scope::named::<Secret>(api, &name), Scope::named::<ConfigMap>(api, &name)];
     let edits = stream::select_all(watches.map(|scope| scope.watch(api)));
     let mut edits = edits.filter(|observed| std::future::ready(matches!(observed, Observed::Present(..))));
     loop {
-        api.until_it_works("set up the operator's certificate", || establish(api, &name, &in_use, &tls)).await;
+        api.until_it_works("set up the operator's certificate", || establish(api, &name, &in_use, keys)).await;
         tokio::time::sleep(WRITE_GAP).await;
         let _ = tokio::time::timeout(CHECK_EVERY, edits.next()).await;
     }
 }
 
 /// Brings the stored pairs up to date, and sees to it that the proxies have both certificates.
-async fn establish(
-    api: &ApiServer,
-    name: &str,
-    in_use: &Mutex<Fields>,
-    tls: &watch::Sender<Option<Arc<ServerConfig>>>,
-) -> Result<()> {
+async fn establish(api: &ApiServer, name: &str, in_use: &Mutex<Fields>, keys: &Keys) -> Result<()> {
     let (secrets, config_maps) = (api.local::<Secret>(), api.local::<ConfigMap>());
     let secret = call(secrets.get(name)).await?;
     let texts =
@@ -74,7 +75,8 @@ async fn establish(
         call(secrets.patch(name, &merging(), &Patch::Merge(patch))).await?;
         tracing::info!("stored the operator's keys");
     }
-    tls.send_replace(Some(server_config(&fields, CURRENT)?));
+    keys.tickets.send_replace(ticket_keys(&fields));
+    keys.tls.send_replace(Some(server_config(&fields, CURRENT)?));
     let trusted = [&*fields[CURRENT[0]], &*fields[NEXT[0]]].concat();
     *in_use.lock() = fields;
     if call(config_maps.get(name)).await?.data.unwrap_or_default().get(CURRENT[0]) != Some(&trusted) {
@@ -97,7 +99,14 @@ fn renewed(mut fields: Fields, now: Timestamp) -> Result<Fields> {
         fields.extend(new_pair(NEXT)?);
         fields.insert(SINCE.to_owned(), now.to_string());
     }
+    let tickets = ticket_keys(&fields).renewed(now.into(), evenkeel_keys::random_key);
+    fields.insert(TICKET_KEYS.to_owned(), serde_json::to_string(&tickets)?);
     Ok(fields)
+}
+
+/// Keys that cannot be read cost each client only one full handshake.
+fn ticket_keys(fields: &Fields) -> TicketKeys {
+    fields.get(TICKET_KEYS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
 fn new_pair([certificate_field, key_field]: [&str; 2]) -> Result<[(String, String); 2]> {
@@ -128,7 +137,9 @@ mod tests {
     fn a_certificate_comes_into_use_only_after_a_period_of_being_trusted() {
         let start = Timestamp::UNIX_EPOCH;
         let first = renewed(Fields::new(), start).unwrap();
-        assert_eq!(renewed(first.clone(), start + PERIOD / 2).unwrap(), first);
+        let halfway = renewed(first.clone(), start + PERIOD / 2).unwrap();
+        let changed: Vec<_> = first.keys().filter(|field| first[*field] != halfway[*field]).collect();
+        assert_eq!(changed, [TICKET_KEYS]);
 
         let second = renewed(first.clone(), start + PERIOD * 9).unwrap();
         assert_eq!(CURRENT.map(|field| &second[field]), NEXT.map(|field| &first[field]));

@@ -17,12 +17,12 @@ use tokio::time::{Instant, sleep_until};
 
 use super::api::ApiServer;
 use super::applied::AppliedPolicies;
+use super::draining::ReplacedPod;
 use super::events::Events;
 use super::fleet::Fleet;
 use super::inputs::Inputs;
 use super::last_good::store::Snapshot;
 use super::operator_status::Progress;
-
 use super::reporter::Reporter;
 use super::server::{Request, Subscriber, Subscription, Update};
 use super::shares::Excess;
@@ -53,6 +53,7 @@ pub(super) struct Outputs {
     pub(super) last_good: watch::Sender<Snapshot>,
     pub(super) own_addresses: watch::Sender<own_addresses::Work>,
     pub(super) nodes: watch::Sender<Option<endpoints::Nodes>>,
+    pub(super) replaced_pods: watch::Sender<Vec<ReplacedPod>>,
     pub(super) progress: watch::Sender<Progress>,
     pub(super) events: Events,
 }
@@ -172,6 +173,7 @@ impl Leader<'_> {
         }
         if self.are_pods_listed {
             send_if_new(&self.outputs.nodes, Some(self.fleet.nodes()));
+            send_if_new(&self.outputs.replaced_pods, self.fleet.replaced_pods());
         }
     }
 
@@ -231,7 +233,10 @@ impl Leader<'_> {
         for change in &changes {
             self.has_feature_news |= self.feature_use.note(change);
         }
-        self.outputs.cluster_limits.send_modify(|limits| follow_limits(limits.get_or_insert_default(), &changes));
+        self.outputs.cluster_limits.send_if_modified(|limits| {
+            let is_first = limits.is_none();
+            follow_limits(limits.get_or_insert_default(), &changes) || is_first
+        });
         if self.revision == 0 {
             tracing::info!(hosts = self.inputs.compiler.config().hosts.len(), "listed the cluster");
             self.revision = 1;
@@ -343,14 +348,19 @@ impl Leader<'_> {
     }
 }
 
-fn follow_limits(limits: &mut BTreeMap<Name, ClusterLimits>, changes: &[Change]) {
+/// Returns whether that made a difference.
+fn follow_limits(limits: &mut BTreeMap<Name, ClusterLimits>, changes: &[Change]) -> bool {
+    let mut is_news = false;
     for change in changes {
         let Change::Tenant(name, tenant) = change else { continue };
-        match tenant.as_ref().map(|tenant| tenant.cluster_limits).filter(|it| *it != ClusterLimits::default()) {
+        let new = tenant.as_ref().map(|tenant| tenant.cluster_limits).filter(|it| *it != ClusterLimits::default());
+        let old = match new {
             Some(of_tenant) => limits.insert(name.clone(), of_tenant),
             None => limits.remove(name),
         };
+        is_news |= old != new;
     }
+    is_news
 }
 
 fn send_if_new<T: PartialEq>(channel: &watch::Sender<T>, value: T) {

@@ -6,6 +6,7 @@ mod authentication;
 mod claims;
 mod conditions;
 mod daemonset;
+mod draining;
 mod endpoints;
 mod events;
 mod fetcher;
@@ -25,12 +26,13 @@ mod own_addresses;
 mod publication;
 mod reporter;
 mod rights;
+pub(crate) mod rollout;
 mod server;
 mod shares;
 mod skew;
 mod status_patch;
 mod term;
-pub(crate) mod watches;
+mod watches;
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -111,6 +113,11 @@ impl Arguments {
     /// The DaemonSet, the ConfigMap that describes and owns it, and its ServiceAccount.
     fn proxy_name(&self) -> String {
         format!("{}-proxy", self.name_prefix)
+    }
+
+    /// The Deployment that stands in for the DaemonSet in the release.
+    fn rollout_name(&self) -> String {
+        format!("{}-rollout", self.name_prefix)
     }
 
     /// The Lease, the Secret with the operator's key, and the ConfigMap with its certificate.

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use evenkeel_config::Change;
-use evenkeel_config::features::{CLUSTER_LIMITS, MissingFeatures};
+use evenkeel_config::features::{CLUSTER_LIMITS, MissingFeatures, TICKET_KEYS};
 use evenkeel_config::stream::{ALPN, Channel, FromOperator, FromProxy, HEARTBEAT, PROTOCOL_VERSION};
 use evenkeel_config::usage::UsageReport;
+use evenkeel_config::{Change, TicketKeys};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustls::ServerConfig;
@@ -21,7 +21,6 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
-
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::authentication::Authenticator;
@@ -79,6 +78,7 @@ pub(super) struct Channels {
     pub(super) leader: mpsc::Sender<Request>,
     pub(super) reports: mpsc::Sender<Received>,
     pub(super) allocations: watch::Receiver<Option<Allocation>>,
+    pub(super) ticket_keys: watch::Receiver<TicketKeys>,
 }
 
 pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
@@ -165,13 +165,21 @@ impl Server {
 async fn feed(mut stream: Stream, proxy: Admitted, channels: Channels) -> Result<Infallible> {
     let Admitted { pod, missing_features, subscription } = proxy;
     let Subscription { whole: mut next, mut updates, mut revoked } = subscription;
-    let Channels { leader, reports, mut allocations } = channels;
-    let (node, takes_shares) = (xxh3_64(pod.as_bytes()), missing_features.names().all(|name| name != CLUSTER_LIMITS));
+    let Channels { leader, reports, mut allocations, mut ticket_keys } = channels;
+    let node = xxh3_64(pod.as_bytes());
+    let takes_shares = !missing_features.contains(CLUSTER_LIMITS);
+    let takes_ticket_keys = !missing_features.contains(TICKET_KEYS);
     // One that there is no room for counts as no demand.
     let pass_on = |report: UsageReport| _ = reports.try_send(Received { node, report, arrived: Instant::now() });
     let (mut acknowledged, mut sent_shares) = ((0, BTreeSet::new()), None);
     allocations.mark_changed();
+    ticket_keys.mark_changed();
     loop {
+        // The next keys are made hours ahead, so they can wait for a heartbeat.
+        if takes_ticket_keys && ticket_keys.has_changed()? {
+            let keys = ticket_keys.borrow_and_update().clone();
+            stream.send(&FromOperator::TicketKeys(keys)).await?;
+        }
         let changes = std::mem::take(&mut next.changes).into_iter().map(|change| missing_features.adapt(change));
         stream.send_update(changes, next.revision).await?;
         let unopened_ports = loop {

@@ -17,7 +17,8 @@ use super::last_good::{self, LastGood};
 use super::leader::{self, Outputs};
 use super::server::{Channels, Server};
 use super::{
-    Arguments, claims, daemonset, endpoints, gateway_classes, identity, operator_status, own_addresses, shares,
+    Arguments, claims, daemonset, draining, endpoints, gateway_classes, identity, operator_status, own_addresses,
+    shares,
 };
 
 const REQUESTS: usize = 256;
@@ -32,17 +33,20 @@ pub(super) async fn lead(
 ) -> Result<Infallible> {
     let api = &ApiServer { client: client.clone(), health: Health::default(), namespace: arguments.namespace.clone() };
     let (leader, requests) = mpsc::channel(REQUESTS);
-    let (certificate, tls) = watch::channel(None);
+    let keys = identity::Keys::default();
     let ((reports, received), (exceeded, excesses)) = (mpsc::channel(REPORTS), mpsc::channel(1));
     let allocations = watch::Sender::new(None);
-    let channels = Channels { leader, reports, allocations: allocations.subscribe() };
-    let server = Server { tls, authenticator: Authenticator::new(api, arguments), channels, epoch };
+    let channels =
+        Channels { leader, reports, allocations: allocations.subscribe(), ticket_keys: keys.tickets.subscribe() };
+    let server =
+        Server { tls: keys.tls.subscribe(), authenticator: Authenticator::new(api, arguments), channels, epoch };
     let outputs = Outputs {
         claims: watch::Sender::default(),
         cluster_limits: watch::Sender::default(),
         last_good: watch::Sender::default(),
         own_addresses: watch::Sender::default(),
         nodes: watch::Sender::default(),
+        replaced_pods: watch::Sender::default(),
         progress: watch::Sender::default(),
         events: Events::default(),
     };
@@ -57,10 +61,11 @@ pub(super) async fn lead(
         leader::run(api, arguments, (inputs, claims), &outputs, requests, excesses).await
     };
     tokio::select! {
-        never = identity::maintain(api, arguments, certificate) => match never {},
+        never = identity::maintain(api, arguments, &keys) => match never {},
         never = claims::maintain(api, arguments, outputs.claims.subscribe()) => match never {},
         never = last_good::store::maintain(api, arguments, outputs.last_good.subscribe()) => match never {},
         never = daemonset::maintain(api, arguments) => match never {},
+        never = draining::maintain(api, outputs.replaced_pods.subscribe()) => match never {},
         never = own_addresses::maintain(api, arguments, outputs.own_addresses.subscribe()) => match never {},
         never = gateway_classes::maintain(api, arguments, outputs.progress.subscribe()) => match never {},
         never = shares::maintain(received, outputs.cluster_limits.subscribe(), &allocations, exceeded) => match never {},

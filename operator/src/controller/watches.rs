@@ -340,8 +340,3 @@ async fn next(events: &mut Events, ends: Instant) -> Result<Option<WatchEvent<Dy
 fn name_of(object: &DynamicObject) -> ObjectName {
     ObjectName::new(object.namespace().unwrap_or_default(), object.name_any())
 }
-
-/// Of a list or a watch.
-pub(crate) fn is_undefined(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == 404)
-}

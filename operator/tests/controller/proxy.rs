@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use evenkeel_config::features::TICKET_KEYS;
 use evenkeel_config::stream::{ALPN, Channel, FromOperator, OPERATOR_SERVER_NAME};
 use evenkeel_config::{Config, Host, HostKey, HostPattern};
 use evenkeel_e2e::certificates::{handshake, trusting};
@@ -121,6 +122,7 @@ async fn follow(
                 stream.send(&json!({"Applied": {"revision": revision}})).await?;
             }
             FromOperator::Shares(_) => {}
+            FromOperator::TicketKeys(_) if features.is_some_and(|features| features.contains(&TICKET_KEYS)) => {}
             _ => bail!("a greeting in mid-stream"),
         }
     }

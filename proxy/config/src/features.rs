@@ -8,6 +8,7 @@ use crate::{Change, Host, Name, Settings, Target, older_forms};
 
 /// Only a proxy that has this one is sent its shares.
 pub const CLUSTER_LIMITS: &str = "cluster-limits";
+pub const TICKET_KEYS: &str = "ticket-keys";
 
 /// A proxy announces these names, so one that has been released never changes.
 pub static FEATURES: &[Feature] = &[
@@ -53,6 +54,7 @@ pub static FEATURES: &[Feature] = &[
     Feature { name: "dry-run", fallback: Fallback::Replace(older_forms::without_dry_run) },
     Feature { name: CLUSTER_LIMITS, fallback: Fallback::Replace(older_forms::with_limits_per_node) },
     Feature { name: "tracing", fallback: Fallback::Replace(older_forms::without_tracing) },
+    Feature { name: TICKET_KEYS, fallback: Fallback::Unsent },
 ];
 
 pub struct Feature {
@@ -70,6 +72,8 @@ pub enum Fallback {
     Replace(fn(&Change) -> Option<Change>),
     /// The same is said in another way. Nothing is lost, so nothing counts as using the feature.
     Restate(fn(&Change) -> Option<Change>),
+    /// It is a message of its own, and no part of the configuration.
+    Unsent,
 }
 
 /// Those that one proxy does not have.
@@ -81,6 +85,7 @@ impl Feature {
     fn remove_from(&self, change: &Change) -> Option<Change> {
         match self.fallback {
             Fallback::Replace(replace) | Fallback::Restate(replace) => replace(change),
+            Fallback::Unsent => None,
             Fallback::Omit(_) | Fallback::Refuse(_) => {
                 let Change::Host(key, Some(host)) = change else { return None };
                 self.users(host).next()?;
@@ -112,7 +117,7 @@ impl Feature {
         match self.fallback {
             Fallback::Omit(omit) => omit(target),
             Fallback::Refuse(is_used) => is_used(target).then(|| Target::refusing(target.source.clone())),
-            Fallback::Replace(_) | Fallback::Restate(_) => None,
+            Fallback::Replace(_) | Fallback::Restate(_) | Fallback::Unsent => None,
         }
     }
 }
@@ -129,6 +134,10 @@ impl MissingFeatures {
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.0.iter().map(|feature| feature.name)
+    }
+
+    pub fn contains(&self, feature: &str) -> bool {
+        self.names().any(|name| name == feature)
     }
 
     /// The change in a form that the proxy understands.

@@ -16,6 +16,7 @@ mod route;
 mod rule;
 pub mod stream;
 mod tenant;
+mod ticket_keys;
 mod timeouts;
 mod unknown;
 pub mod usage;
@@ -32,6 +33,7 @@ pub use route::{
 };
 pub use rule::{Conditions, RegexCondition, RegexSubject, Share};
 pub use tenant::{Cache, ClusterLimits, Limits, Sampling, StripLists, Tenant};
+pub use ticket_keys::{TicketKey, TicketKeys};
 pub use timeouts::{Profile, Timeouts};
 
 /// Names a tenant, profile, backend, key pair or listener.

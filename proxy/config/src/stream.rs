@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use crate::usage::{NodeShare, UsageReport};
-use crate::{Change, Name, unknown};
+use crate::{Change, Name, TicketKeys, unknown};
 
 pub const PROTOCOL_VERSION: u32 = 1;
 /// Both sides offer this in the TLS handshake. An operator that does not is of the first release, and hangs up on any
@@ -74,6 +74,8 @@ pub enum FromOperator {
     },
     /// Between two updates: all of the node's shares. It needs no answer.
     Shares(BTreeMap<Name, NodeShare>),
+    /// Before the first update, and between two. It needs no answer.
+    TicketKeys(TicketKeys),
 }
 
 pub struct Channel<S>(Framed<S, LengthDelimitedCodec>);

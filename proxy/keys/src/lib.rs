@@ -22,6 +22,12 @@ const MAX_PEM: usize = 64 << 10;
 
 pub static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 
+pub fn random_key() -> [u8; 32] {
+    let mut key = [0; 32];
+    PROVIDER.secure_random.fill(&mut key).expect("the kernel has random numbers");
+    key
+}
+
 pub fn authorities(pem: &str) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(pem)? {

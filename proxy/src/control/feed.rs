@@ -163,6 +163,7 @@ impl Follower<'_> {
                 }
                 Ok((FromOperator::Commit { revision }, _)) => return Ok((changes, revision)),
                 Ok((FromOperator::Shares(shares), _)) => self.usage.set_shares(self.proxy, shares).await?,
+                Ok((FromOperator::TicketKeys(keys), _)) => self.proxy.ticket_keys.update(|own| keys.or(own)),
                 Ok(_) => bail!("it sent a greeting in mid-stream"),
                 Err(error) if error.kind() == ErrorKind::InvalidData => {
                     stream.send(&FromProxy::Rejected { reason: error.to_string() }).await?;

@@ -9,15 +9,20 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::handover::{HEARTBEAT, Inherited, PeerProxies, Role, Status};
+use super::drain_timer::DrainTimer;
+use super::handover::{HEARTBEAT, Inherited, Offer, PeerProxies, Role, Status};
 use super::listeners::Port;
 use super::port_set::{PortSet, assign};
 use super::{Proxy, sleep, within};
 use crate::server::{Arrival, Drain, ExportedConnection};
+use crate::worker::Worker;
 
 const DRAIN_CHECK: Duration = Duration::from_millis(50);
 /// At the exit, for the access log's last lines.
 const LOG_FLUSH: Duration = Duration::from_secs(1);
+
+/// The kubelet does not probe a pod that is stopping, and would wait out the longest drain for one that hangs.
+const WORKER_PATIENCE: Duration = Duration::from_secs(30);
 
 struct Lifecycle<'a> {
     proxy: &'a Proxy,
@@ -28,8 +33,8 @@ struct Lifecycle<'a> {
     standby_ends: Instant,
     /// When the SIGTERM came.
     told_to_stop: Option<Instant>,
-    /// What the workers were last told, and when they were first told.
-    drain: Option<(Drain, Instant)>,
+    /// With what the workers were last told.
+    drain: Option<(Drain, DrainTimer)>,
     /// Once a successor has died, load balancers need their warning after all.
     stays_until: Option<Instant>,
     /// Checks in a row that found no connection. One can miss a connection on its way between two threads.
@@ -59,10 +64,11 @@ pub(super) async fn hold(
         let is_at_rest = lifecycle.peers.is_empty()
             && lifecycle.status.role == Role::Serving
             && proxy.unopened_ports.borrow().is_empty();
+        let offer = Offer { ports: &lifecycle.ports.all, ticket_keys: &proxy.ticket_keys };
         tokio::select! {
             // News of a successor must come before a SIGTERM that followed it.
             biased;
-            exported = poll_fn(|cx| lifecycle.peers.poll(cx, &lifecycle.ports.all)) => {
+            exported = poll_fn(|cx| lifecycle.peers.poll(cx, offer)) => {
                 if let Some(exported) = exported {
                     lifecycle.take_in(exported);
                 }
@@ -93,15 +99,16 @@ impl<'a> Lifecycle<'a> {
         let (mut peers, mut inherited, mut ports) =
             (PeerProxies::default(), Inherited::new(), proxy.bound_early.take());
         if let Some(directory) = &proxy.options.succession.handover_dir {
-            let joined = PeerProxies::join(directory).await;
+            let joined = PeerProxies::join(directory, &proxy.ticket_keys).await;
             (peers, inherited) = joined.with_context(|| format!("cannot take over through {}", directory.display()))?;
         }
+        proxy.ticket_keys.renew();
         if ports.is_empty() {
-            ports = proxy.options.bind(&mut inherited, !peers.is_empty())?;
+            ports = proxy.options.bind(&mut inherited, peers.hold_ports())?;
         }
         let mut ports = PortSet::open(ports)?;
-        ports.follow(proxy, &mut inherited, !peers.is_empty()).await?;
-        let standby = if peers.is_empty() { 0 } else { proxy.options.succession.standby_seconds };
+        ports.follow(proxy, &mut inherited, peers.hold_ports()).await?;
+        let standby = if peers.hold_ports() { proxy.options.succession.standby_seconds } else { 0 };
         let status = Status::new(Role::Standby, evenkeel_runtime::Instant::now().as_nanos());
         let standby_ends = Instant::now() + Duration::from_secs(standby.into());
         Ok(Self {
@@ -124,14 +131,15 @@ impl<'a> Lifecycle<'a> {
             self.status.role = Role::Serving;
         }
         self.settle_drain().await?;
+        self.settle_drain_time().await?;
         if self.drain.is_none() {
-            self.ports.follow(self.proxy, &mut Inherited::new(), !self.peers.is_empty()).await?;
+            self.ports.follow(self.proxy, &mut Inherited::new(), self.peers.hold_ports()).await?;
         }
-        self.ports.all.iter_mut().for_each(|port| port.is_private &= !self.peers.is_empty());
+        self.ports.all.iter_mut().for_each(|port| port.is_private &= self.peers.hold_ports());
         self.status.set_bindings(self.ports.all.iter().filter(|port| !port.is_private).map(Port::binding));
         for port in &mut self.ports.all {
             // A peer would have no copy of a new socket, so what was queued on it would die with this proxy.
-            let has_grown = self.peers.is_empty() && port.widen(self.proxy.workers.len())?;
+            let has_grown = !self.peers.hold_ports() && port.widen(self.proxy.workers.len())?;
             let accepts = port.is_private || self.status.accepts_on(port.binding(), self.peers.statuses());
             if std::mem::replace(&mut port.is_accepting, accepts) != accepts || has_grown {
                 assign(self.proxy, port).await?;
@@ -154,33 +162,58 @@ impl<'a> Lifecycle<'a> {
     async fn settle_drain(&mut self) -> Result<()> {
         let (Some(told_to_stop), options) = (self.told_to_stop, &self.proxy.options) else { return Ok(()) };
         let has_successor = self.peers.has_successor();
-        let (drain, since) = match self.drain {
+        let drain = match &mut self.drain {
             Some((drain, _)) if drain.has_successor == has_successor => return Ok(()),
             // If the successor has died, the ports stay open: this proxy is all that the node has.
-            Some((drain, since)) => {
-                self.stays_until = (!has_successor).then(|| Instant::now() + options.succession.shutdown_delay());
-                (Drain { has_successor, ..drain }, since)
+            Some((drain, _)) => {
+                let warns = !has_successor && !self.ports.all.is_empty();
+                self.stays_until = warns.then(|| Instant::now() + options.succession.shutdown_delay());
+                drain.has_successor = has_successor;
+                *drain
             }
             None if !has_successor && told_to_stop.elapsed() < options.succession.shutdown_delay() => return Ok(()),
             None => {
                 let began = evenkeel_runtime::Instant::now();
                 self.ports.all.retain(|port| has_successor || !port.kind.is_for_workers());
-                (
-                    Drain { has_successor, closes_listeners: !has_successor, began, idle_time: options.drain_time / 5 },
-                    Instant::now(),
-                )
+                let drain =
+                    Drain { has_successor, closes_listeners: !has_successor, began, idle_time: options.drain_time / 5 };
+                let timer =
+                    DrainTimer::start(Instant::now(), options.drain_time, options.succession.upgrade_drain_time());
+                self.drain = Some((drain, timer));
+                drain
             }
         };
-        self.drain = Some((drain, since));
-        self.proxy.ask_all(move |worker| worker.server.drain(drain)).await.map(drop)
+        self.ask_stopping_workers(move |worker| worker.server.drain(drain)).await.map(drop)
+    }
+
+    async fn settle_drain_time(&mut self) -> Result<()> {
+        let Some((drain, timer)) = &mut self.drain else { return Ok(()) };
+        let has_room = self.peers.leaving_after(&self.status) < self.proxy.options.succession.max_draining.into();
+        timer.set_extended(drain.has_successor && has_room, Instant::now());
+        // Or a port that the successor does not have would go on taking connections, and the drain would never end.
+        if drain.has_successor && timer.is_past_usual_time(Instant::now()) && !self.ports.all.is_empty() {
+            for mut port in std::mem::take(&mut self.ports.all) {
+                port.is_accepting = false;
+                assign(self.proxy, &port).await?;
+            }
+            tracing::info!("closed the ports, and keeping only the streams that cannot move");
+        }
+        Ok(())
+    }
+
+    async fn ask_stopping_workers<T: Send + 'static>(
+        &self,
+        question: impl Fn(&Worker) -> T + Clone + Send + 'static,
+    ) -> Result<Vec<T>> {
+        within(WORKER_PATIENCE, self.proxy.ask_all(question)).await.context("a worker has stopped turning")?
     }
 
     async fn is_over(&mut self) -> Result<bool> {
-        let Some((_, since)) = self.drain else { return Ok(false) };
-        let open: usize = self.proxy.ask_all(|worker| worker.server.connections()).await?.into_iter().sum();
+        let Some((_, timer)) = &self.drain else { return Ok(false) };
+        let open: usize = self.ask_stopping_workers(|worker| worker.server.connections()).await?.into_iter().sum();
         self.found_empty = if open == 0 && self.peers.are_sent() { self.found_empty.saturating_add(1) } else { 0 };
         let is_done = self.found_empty > 2 && self.stays_until.is_none_or(|time| Instant::now() >= time);
-        let is_over = is_done || since.elapsed() >= self.proxy.options.drain_time;
+        let is_over = is_done || timer.has_expired(Instant::now());
         if is_over {
             tracing::info!(connections_cut = open, "stopped");
         }

@@ -1,6 +1,7 @@
 //! The control side. It runs on the main thread, so no load on the workers can starve it.
 
 mod cores;
+mod drain_timer;
 pub(crate) mod feed;
 pub(crate) mod handover;
 mod journal;
@@ -42,6 +43,7 @@ use self::side_ports::SidePort;
 use self::span_export::ExportCounts;
 use self::usage::UsageReporter;
 use crate::net::pressure;
+use crate::net::tickets::SharedTicketKeys;
 use crate::net::tls::Identities;
 use crate::server::{ExportedConnection, Shared, WorkerHandle};
 use crate::sys;
@@ -51,6 +53,7 @@ use crate::worker_config::{BaseConfig, UPDATES_IN_A_STEP};
 
 /// The kubelet moves a container's cores when it gives some to another pod, and says nothing.
 const CORE_CHECK: Duration = Duration::from_secs(5);
+const TICKET_KEY_CHECK: Duration = Duration::from_secs(60);
 /// A little longer than a worker's, so that a worker on the same core preempts the control thread as soon as it wakes.
 const CONTROL_SLICE: Duration = Duration::from_millis(4);
 /// Leaves it a quarter of a core that a worker wants all of.
@@ -64,6 +67,7 @@ pub struct Proxy {
     shared: Arc<Shared>,
     preparer: RefCell<Preparer>,
     config: RefCell<Config>,
+    ticket_keys: SharedTicketKeys,
     /// With no handover to wait for, a port that is taken is an error at once.
     bound_early: RefCell<Vec<Port>>,
     outbox: Cell<Option<mpsc::UnboundedReceiver<ExportedConnection>>>,
@@ -109,7 +113,9 @@ impl Proxy {
         );
         let ports =
             if options.succession.handover_dir.is_none() { options.bind(&mut Vec::new(), false)? } else { Vec::new() };
-        let identities = Identities::new()?;
+        let ticket_keys = SharedTicketKeys::default();
+        let identities =
+            Identities { ticket_keys: ticket_keys.clone(), min_version: options.client_tls.min_tls_version };
         let bound_https = ports.iter().find(|port| port.kind == PortKind::Https).map(|port| port.address);
         let https_port = options.public_ports.https().or(bound_https.or(options.https).map(|address| address.port()));
         let (outbox, exports) = mpsc::unbounded_channel();
@@ -128,6 +134,7 @@ impl Proxy {
             shared,
             preparer,
             config: RefCell::default(),
+            ticket_keys,
             bound_early: RefCell::new(ports),
             outbox: Cell::new(Some(exports)),
             spans: Cell::new(Some(waiting_spans)),
@@ -194,6 +201,7 @@ impl Proxy {
             outcome = lifecycle::hold(self, outbox, stop) => outcome,
             Err(error) = source => Err(error),
             Err(error) = self.follow_cores() => Err(error),
+            never = self.renew_ticket_keys() => match never {},
             Err(error) = span_export::export(self, spans) => Err(error),
             Err(error) = shedding::guard_descriptors(self) => Err(error),
             Err(error) = shedding::guard_memory(self) => Err(error),
@@ -207,6 +215,16 @@ impl Proxy {
         loop {
             sleep(CORE_CHECK).await;
             self.place_workers().await?;
+        }
+    }
+
+    /// The operator's keys take the place of these. Without it, tickets still get new keys, though only for this node.
+    async fn renew_ticket_keys(&self) -> Infallible {
+        loop {
+            sleep(TICKET_KEY_CHECK).await;
+            if self.is_configured.get() {
+                self.ticket_keys.renew();
+            }
         }
     }
 

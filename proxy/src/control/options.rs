@@ -9,6 +9,7 @@ use evenkeel_cache::Cache;
 use super::handover::Inherited;
 use super::listeners::{Port, PortKind};
 use crate::net::pressure::Descriptor;
+use crate::net::tls::TlsVersion;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -16,11 +17,12 @@ pub struct Options {
     pub https: Option<SocketAddr>,
     pub metrics: Option<SocketAddr>,
     pub public_ports: PublicPorts,
+    pub client_tls: ClientTls,
     pub max_workers: Option<NonZeroUsize>,
     pub pin_workers: bool,
     /// The pod asks for `max_workers` cores of its own.
     pub wants_exclusive_cores: bool,
-    /// How long requests in progress get to finish at shutdown.
+    /// How long requests in progress get to finish at a shutdown with no successor.
     pub drain_time: Duration,
     pub succession: Succession,
     pub cache: CacheOptions,
@@ -45,6 +47,13 @@ impl PublicPorts {
     pub fn https(&self) -> Option<u16> {
         self.public_https_port.map(NonZeroU16::get)
     }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct ClientTls {
+    /// The oldest version of TLS that a client may use.
+    #[arg(long, value_name = "VERSION", value_enum, default_value_t)]
+    pub(super) min_tls_version: TlsVersion,
 }
 
 /// The node's room for the tenants that have `spec.cache`.
@@ -91,6 +100,12 @@ pub struct Succession {
     /// After taking over, leave new connections to the old proxy for this long, unless it stops first.
     #[arg(long, value_name = "SECONDS", default_value_t = 0, requires = "handover_dir")]
     pub(super) standby_seconds: u32,
+    /// When stopping with a successor, keep the streams that cannot move to it for this long.
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600, requires = "handover_dir")]
+    upgrade_drain_seconds: u32,
+    /// How many old proxies may keep their streams in that way. The oldest gives way to a newer one.
+    #[arg(long, value_name = "N", default_value_t = 3, requires = "handover_dir")]
+    pub(super) max_draining: u8,
     /// Where to answer a load balancer's health checks.
     #[arg(long, value_name = "ADDR")]
     health: Option<SocketAddr>,
@@ -100,6 +115,10 @@ pub struct Succession {
 }
 
 impl Succession {
+    pub(super) fn upgrade_drain_time(&self) -> Duration {
+        Duration::from_secs(self.upgrade_drain_seconds.into())
+    }
+
     pub(super) fn shutdown_delay(&self) -> Duration {
         Duration::from_secs(self.shutdown_delay_seconds.into())
     }

@@ -101,6 +101,7 @@ mod tests {
             https: None,
             metrics: None,
             public_ports: Default::default(),
+            client_tls: Default::default(),
             max_workers: None,
             pin_workers: false,
             wants_exclusive_cores: false,

@@ -6,6 +6,7 @@ mod pipe;
 pub(crate) mod pressure;
 mod socket;
 mod stream;
+pub(crate) mod tickets;
 pub(crate) mod tls;
 pub(crate) mod udp;
 

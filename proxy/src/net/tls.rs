@@ -6,12 +6,14 @@ use anyhow::Result;
 use evenkeel_config::{BackendProtocol, BackendTls, Handshake, KeyPair, SubjectName, TlsOptions, TlsVersions};
 use evenkeel_core::router::CertificateNames;
 use evenkeel_keys::{KeyVerifier, PROVIDER, Trusted, certified_key};
-use rustls::crypto::aws_lc_rs;
+
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::{NoServerSessionStorage, ProducesTickets};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ServerConfig, SignatureAlgorithm, SignatureScheme, SupportedProtocolVersion};
+
+use super::tickets::{SharedTicketKeys, Ticketer};
 
 /// A certificate and its key, ready to answer a handshake.
 #[derive(Clone)]
@@ -19,14 +21,24 @@ pub(crate) struct Identity {
     key: Arc<CertifiedKey>,
     names: Arc<CertificateNames>,
     usual: Arc<ServerConfig>,
-    asking_tickets: Arc<dyn ProducesTickets>,
+    /// For handshakes that ask the client for a certificate.
+    asking_ticketer: Arc<dyn ProducesTickets>,
+    min_version: TlsVersion,
 }
 
-/// Makes identities that share one ticket key, so that a session resumes on any worker.
+/// What all of a proxy's identities have in common.
 pub(crate) struct Identities {
-    tickets: Arc<dyn ProducesTickets>,
-    /// Another, so that a session that was never asked for a certificate does not resume where one is wanted.
-    asking_tickets: Arc<dyn ProducesTickets>,
+    pub(crate) ticket_keys: SharedTicketKeys,
+    pub(crate) min_version: TlsVersion,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub(crate) enum TlsVersion {
+    #[default]
+    #[value(name = "1.2")]
+    V12,
+    #[value(name = "1.3")]
+    V13,
 }
 
 /// How to speak TLS to one backend.
@@ -51,11 +63,8 @@ impl Identity {
         if handshake == Handshake::default() {
             return Ok(self.usual.clone());
         }
-        server_config(
-            &self.key,
-            handshake,
-            if handshake.asks_for_certificate { &self.asking_tickets } else { &self.usual.ticketer },
-        )
+        let ticketer = if handshake.asks_for_certificate { &self.asking_ticketer } else { &self.usual.ticketer };
+        server_config(&self.key, handshake, self.min_version, ticketer.clone())
     }
 
     /// For connections whose bytes are relayed, so that no protocol is promised.
@@ -77,15 +86,18 @@ impl AsRef<CertificateNames> for Identity {
 }
 
 impl Identities {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self { tickets: aws_lc_rs::Ticketer::new()?, asking_tickets: aws_lc_rs::Ticketer::new()? })
-    }
-
     pub(crate) fn load(&self, chain: &str, key: &str) -> Result<Identity> {
         let key = Arc::new(certified_key(chain, key)?);
-        let usual = server_config(&key, Handshake::default(), &self.tickets)?;
-        let names = Arc::new(CertificateNames::of(key.end_entity_cert()?));
-        Ok(Identity { key, names, usual, asking_tickets: self.asking_tickets.clone() })
+        let certificate = key.end_entity_cert()?;
+        let ticketer =
+            |asks_for_certificate| Arc::new(Ticketer::new(&self.ticket_keys, certificate, asks_for_certificate));
+        Ok(Identity {
+            names: Arc::new(CertificateNames::of(certificate)),
+            usual: server_config(&key, Handshake::default(), self.min_version, ticketer(false))?,
+            asking_ticketer: ticketer(true),
+            min_version: self.min_version,
+            key,
+        })
     }
 
     pub(crate) fn self_signed(&self) -> Result<Identity> {
@@ -144,17 +156,22 @@ impl Connector {
 fn server_config(
     key: &Arc<CertifiedKey>,
     handshake: Handshake,
-    tickets: &Arc<dyn ProducesTickets>,
+    min_version: TlsVersion,
+    ticketer: Arc<dyn ProducesTickets>,
 ) -> Result<Arc<ServerConfig>> {
-    let builder = ServerConfig::builder_with_provider(PROVIDER.clone())
-        .with_protocol_versions(versions_of(handshake.versions))?;
+    let versions = match min_version {
+        TlsVersion::V12 => handshake.versions,
+        TlsVersion::V13 => TlsVersions::Only13,
+    };
+    let builder =
+        ServerConfig::builder_with_provider(PROVIDER.clone()).with_protocol_versions(versions_of(versions))?;
     let builder = match handshake.asks_for_certificate {
         true => builder.with_client_cert_verifier(Arc::new(KeyVerifier)),
         false => builder.with_no_client_auth(),
     };
     let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(key.clone())));
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
-    config.ticketer = tickets.clone();
+    config.ticketer = ticketer;
     // A session cache would put a lock between the workers.
     config.session_storage = Arc::new(NoServerSessionStorage {});
     Ok(Arc::new(config))

@@ -1,9 +1,11 @@
 //! What proxies say to each other. Builds differ during an upgrade, so `fixtures/` holds later ones to these forms.
 //!
-//! A newcomer says `Hello`, gets each `Listener` and a `Status`, sends its own `Status`, and is `Acknowledged`.
+//! A newcomer says `Hello`, gets each `Listener`, the `TicketKeys` and a `Status`, sends its own `Status`, and is
+//! `Acknowledged`.
 
 use std::net::SocketAddr;
 
+use evenkeel_config::TicketKeys;
 use serde::{Deserialize, Serialize};
 
 use crate::server::ExportRecord;
@@ -17,12 +19,15 @@ pub(super) enum Message {
         /// Otherwise it would take a UDP socket for a TCP one.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         knows_udp: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        knows_ticket_keys: bool,
     },
     Refused {
         reason: String,
     },
     /// With its descriptor.
     Listener(Binding),
+    TicketKeys(TicketKeys),
     /// At each change, and as a heartbeat.
     Status(Status),
     Acknowledged,
@@ -67,6 +72,10 @@ impl Status {
         let of = |is_udp| bindings.clone().filter(|it| it.is_udp == is_udp).map(|it| it.address).collect();
         self.addresses = of(false);
         self.udp_addresses = of(true);
+    }
+
+    pub(super) fn holds_ports(&self) -> bool {
+        !(self.addresses.is_empty() && self.udp_addresses.is_empty())
     }
 
     fn holds(&self, Binding { address, is_udp }: Binding) -> bool {

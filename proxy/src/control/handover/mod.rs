@@ -21,6 +21,7 @@ pub(super) use self::messages::{Binding, Role, Status};
 use self::messages::{Message, PROTOCOL_VERSION};
 use super::listeners::Port;
 use super::within;
+use crate::net::tickets::SharedTicketKeys;
 use crate::server::ExportedConnection;
 
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -49,16 +50,25 @@ struct PeerProxy {
     owes_acknowledgement: bool,
 }
 
+/// What a newcomer is given.
+#[derive(Clone, Copy)]
+pub(super) struct Offer<'a> {
+    pub(super) ports: &'a [Port],
+    pub(super) ticket_keys: &'a SharedTicketKeys,
+}
+
 pub(super) type Inherited = Vec<(Binding, OwnedFd)>;
 
 impl PeerProxies {
     /// Calls every proxy that is there, and returns their listeners, each address from just one of them.
-    pub(super) async fn join(directory: &Path) -> Result<(Self, Inherited)> {
+    pub(super) async fn join(directory: &Path, ticket_keys: &SharedTicketKeys) -> Result<(Self, Inherited)> {
         let directory =
             within(GREETING_TIME, Directory::lock(directory)).await.context("another proxy is stuck joining")??;
         let (mut all, mut inherited) = (Vec::new(), Inherited::new());
         for link in directory.call_all()? {
-            let greeted = within(GREETING_TIME, PeerProxy::greet(link)).await.context("a proxy does not answer")??;
+            let greeted = within(GREETING_TIME, PeerProxy::greet(link, ticket_keys))
+                .await
+                .context("a proxy does not answer")??;
             let Some((peer, mut listeners)) = greeted else { continue };
             listeners.retain(|(binding, _)| inherited.iter().all(|(known, _)| known != binding));
             inherited.extend(listeners);
@@ -69,6 +79,16 @@ impl PeerProxies {
 
     pub(super) fn is_empty(&self) -> bool {
         self.all.is_empty()
+    }
+
+    /// False once the others only see their last streams out.
+    pub(super) fn hold_ports(&self) -> bool {
+        self.all.iter().any(|peer| peer.status.as_ref().is_none_or(Status::holds_ports))
+    }
+
+    /// How many are stopping that joined later than the proxy with this status.
+    pub(super) fn leaving_after(&self, own: &Status) -> usize {
+        self.statuses().filter(|status| status.role == Role::Leaving && status.joined > own.joined).count()
     }
 
     pub(super) fn have_acknowledged(&self) -> bool {
@@ -113,14 +133,14 @@ impl PeerProxies {
     }
 
     /// Ready when something has changed, with a connection if one has arrived or come back.
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>, ports: &[Port]) -> Poll<Option<ExportedConnection>> {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, offer: Offer<'_>) -> Poll<Option<ExportedConnection>> {
         while let Some(Poll::Ready(link)) = self.listener.as_ref().map(|listener| listener.poll_accept(cx)) {
             if self.all.len() < MAX_PEERS {
                 self.all.push(PeerProxy::new(link));
             }
         }
         for index in 0..self.all.len() {
-            match self.all[index].poll(cx, ports) {
+            match self.all[index].poll(cx, offer) {
                 Poll::Pending => {}
                 Poll::Ready(Ok(exported)) => return Poll::Ready(exported),
                 Poll::Ready(Err(error)) => {
@@ -140,8 +160,8 @@ impl PeerProxy {
     }
 
     /// `None` if it exits meanwhile.
-    async fn greet(mut link: Link) -> Result<Option<(Self, Inherited)>> {
-        link.queue(Message::Hello { protocol: PROTOCOL_VERSION, knows_udp: true }.into());
+    async fn greet(mut link: Link, ticket_keys: &SharedTicketKeys) -> Result<Option<(Self, Inherited)>> {
+        link.queue(Message::Hello { protocol: PROTOCOL_VERSION, knows_udp: true, knows_ticket_keys: true }.into());
         let mut listeners = Inherited::new();
         loop {
             let Some(Packet { message, mut descriptors, .. }) = std::future::poll_fn(|cx| link.poll(cx)).await? else {
@@ -151,6 +171,7 @@ impl PeerProxy {
                 Message::Listener(binding) => {
                     listeners.push((binding, descriptors.pop().context("a listener did not arrive")?))
                 }
+                Message::TicketKeys(keys) => ticket_keys.update(|own| own.or(keys)),
                 Message::Status(status) => {
                     let peer =
                         Self { status: Some(status), is_greeted: true, owes_acknowledgement: true, ..Self::new(link) };
@@ -166,26 +187,29 @@ impl PeerProxy {
         self.status.as_ref().filter(|_| self.heard.elapsed() < SILENCE)
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>, ports: &[Port]) -> Poll<Result<Option<ExportedConnection>>> {
+    fn poll(&mut self, cx: &mut Context<'_>, offer: Offer<'_>) -> Poll<Result<Option<ExportedConnection>>> {
         let packet = std::task::ready!(self.link.poll(cx))?.context("it has closed its socket")?;
         self.heard = Instant::now();
-        Poll::Ready(self.answer(packet, ports))
+        Poll::Ready(self.answer(packet, offer))
     }
 
     fn answer(
         &mut self,
         Packet { message, bytes, descriptors }: Packet,
-        ports: &[Port],
+        offer: Offer<'_>,
     ) -> Result<Option<ExportedConnection>> {
         match message {
-            Message::Hello { protocol: PROTOCOL_VERSION, knows_udp } if !self.is_greeted => {
-                for port in ports.iter().filter(|port| knows_udp || !port.kind.is_udp()) {
+            Message::Hello { protocol: PROTOCOL_VERSION, knows_udp, knows_ticket_keys } if !self.is_greeted => {
+                for port in offer.ports.iter().filter(|port| knows_udp || !port.kind.is_udp()) {
                     for socket in port.copies()? {
                         self.link.queue(Packet {
                             descriptors: vec![socket.into()],
                             ..Message::Listener(port.binding()).into()
                         });
                     }
+                }
+                if knows_ticket_keys {
+                    self.link.queue(Message::TicketKeys(offer.ticket_keys.get()).into());
                 }
                 self.is_greeted = true;
             }
