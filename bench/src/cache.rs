@@ -12,7 +12,7 @@ use tokio::time::{interval, sleep};
 use crate::Options;
 use crate::canned::{self, object_in, object_length};
 use crate::quiet::Quiet;
-use crate::report::{Report, heading, median, spread};
+use crate::report::{Report, heading, median, percentile, spread};
 use crate::slow_disk::{STALL, SlowDisk};
 use crate::subject::{Kind, Lab, NOISY, Subject};
 use crate::turns::{closed_loop, microseconds_each};
@@ -95,7 +95,7 @@ async fn on_a_slow_disk(lab: &Lab, kind: Kind, stalls: bool, span: Duration) -> 
     let mut times: Vec<_> =
         requests?.into_iter().filter(|request| !is_own(request)).map(|(_, start, end)| end - start).collect();
     times.sort();
-    let [p50, p99] = [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1000.0);
+    let [p50, p99] = [50, 99].map(|percent| percentile(&times, percent).as_secs_f64() * 1000.0);
     Ok([p50, p99, quiet[0].p99, stalls.len() as f64])
 }
 
@@ -160,12 +160,13 @@ async fn starts(lab: &Lab) -> Result<()> {
     fill(&first, 1).await?;
     let empty = resident_memory(first.pid());
     drop(first);
-    let shelf = std::fs::read_dir(directory.path().join("v1"))?.next().context("nothing was stored")??.path();
-    (0..=u8::MAX).try_for_each(|byte| std::fs::create_dir_all(shelf.join(format!("{byte:02x}"))))?;
+    let tenant_directory =
+        std::fs::read_dir(directory.path().join("v1"))?.next().context("nothing was stored")??.path();
+    (0..=u8::MAX).try_for_each(|byte| std::fs::create_dir_all(tenant_directory.join(format!("{byte:02x}"))))?;
     for entries in [100_000, 1_000_000] {
         for _ in std::mem::replace(&mut made, entries)..entries {
             let name = format!("{:032x}", fastrand::u128(..));
-            std::fs::File::create(shelf.join(&name[..2]).join(&name))?;
+            std::fs::File::create(tenant_directory.join(&name[..2]).join(&name))?;
         }
         // Nothing serves its origin, so only a hit can answer.
         let (start, (request, length)) = (Instant::now(), request(0));

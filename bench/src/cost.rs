@@ -13,7 +13,7 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::canned::{self, MEBIBYTE, SMALL, connect, fetch, fetch_small};
 use crate::chart::Chart;
-use crate::report::{Report, heading, median, spread};
+use crate::report::{Report, heading, median, percentile, spread};
 use crate::subject::{CALLER, Extras, Kind, Lab, NOISY, Subject};
 use crate::turns::{TURN, WARM_UP, closed_loop, microseconds_each, rota};
 use crate::{Options, http2};
@@ -242,7 +242,7 @@ async fn p99_at(subjects: &[Subject], rate: f64, span: Duration, request: &str) 
         times[at].extend(keep_timetable(&mut sockets[at], rate, TURN, request).await?);
     }
     times.iter_mut().for_each(|times| times.sort());
-    Ok(times.iter().map(|times| times[times.len() * 99 / 100].as_secs_f64() * 1000.0).collect())
+    Ok(times.iter().map(|times| percentile(times, 99).as_secs_f64() * 1000.0).collect())
 }
 
 /// Each connection has a timetable. A request that is held up by the one before it counts from when it was due.

@@ -2,29 +2,19 @@
 
 use std::io;
 
+pub(crate) use evenkeel_e2e::frames::PREFACE;
+use evenkeel_e2e::frames::{
+    ACK, DATA, END_HEADERS, END_STREAM, GO_AWAY, HEADERS, PING, RESET, SETTINGS, STATUS_200, WINDOW_UPDATE,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::canned::SMALL;
 
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RESET: u8 = 3;
-const SETTINGS: u8 = 4;
-const PING: u8 = 6;
-const GO_AWAY: u8 = 7;
-const WINDOW_UPDATE: u8 = 8;
 const CONTINUATION: u8 = 9;
-const END_STREAM: u8 = 1;
-const ACK: u8 = 1;
-const END_HEADERS: u8 = 4;
 const MAX_FRAME: usize = 16 << 10;
-/// `:status: 200`, from HPACK's static table.
-const STATUS_200: u8 = 0x88;
-
 /// The length of a gRPC message, with its prefix.
 const MESSAGE: usize = 128;
-pub(crate) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 struct Frame<'a> {
     kind: u8,

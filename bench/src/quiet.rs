@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{interval, sleep, timeout};
 
 use crate::canned::{self, connect, fetch_small};
+use crate::report::percentile;
 
 pub(crate) const HOST: &str = "quiet.test";
 const PERIOD: Duration = Duration::from_millis(5);
@@ -71,11 +72,7 @@ impl Quiet {
         let outcomes: Vec<_> = requests.join_all().await.into_iter().map(|outcome| outcome.ok().flatten()).collect();
         let mut times: Vec<_> = outcomes.iter().map(|took| took.unwrap_or(GIVE_UP)).collect();
         times.sort();
-        let percentile = |percent: usize| times[times.len() * percent / 100].as_secs_f64() * 1000.0;
-        Latency {
-            p50: percentile(50),
-            p99: percentile(99),
-            errors: outcomes.iter().filter(|took| took.is_none()).count(),
-        }
+        let millis = |percent| percentile(&times, percent).as_secs_f64() * 1000.0;
+        Latency { p50: millis(50), p99: millis(99), errors: outcomes.iter().filter(|took| took.is_none()).count() }
     }
 }

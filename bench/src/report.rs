@@ -37,3 +37,7 @@ pub(crate) fn spread(values: &[f64]) -> String {
     let [Some(least), Some(most)] = ends else { return String::new() };
     format!("{} ({least}–{most})", figure(median(values.iter().copied())))
 }
+
+pub(crate) fn percentile<T: Copy>(sorted: &[T], percent: usize) -> T {
+    sorted[sorted.len() * percent / 100]
+}

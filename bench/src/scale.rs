@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::machine::coarse_cpu_time;
-use crate::report::{Report, heading};
+use crate::report::{Report, heading, percentile};
 use crate::simulated::Fleet;
 use crate::subject::Lab;
 
@@ -95,7 +95,7 @@ impl Row {
             [0, 1].map(|program| (after[program] - before[program]).as_secs_f64() * 1000.0 / (2 * SAMPLES) as f64);
         times.sort_by(f64::total_cmp);
         let ([p50, p99], memory) =
-            ([50, 99].map(|percent| times[SAMPLES * percent / 100]), system.memory(resident_memory));
+            ([50, 99].map(|percent| percentile(&times, percent)), system.memory(resident_memory));
         println!(
             "| {} | {p50:.1} / {p99:.1} | {:.2} / {:.2} | {:.0} / {:.0} | {:.1}% / {:.1}% | {writes} |",
             tenants * ROUTES_EACH,

@@ -20,7 +20,7 @@ pub const ACK: u8 = 1;
 pub const END_HEADERS: u8 = 4;
 /// `:status: 200`, from HPACK's static table.
 pub const STATUS_200: u8 = 0x88;
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 pub struct Peer(pub TcpStream);
 

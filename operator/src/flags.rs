@@ -7,7 +7,7 @@ use evenkeel_crds::{HeaderPattern, NamespaceSelector};
 use ipnet::IpNet;
 
 const HEADING: &str = "Rules for all tenants";
-pub(crate) const NGINX_HEADING: &str = "Taking over from ingress-nginx";
+const NGINX_HEADING: &str = "Taking over from ingress-nginx";
 
 /// Those that decide verdicts and routes.
 #[derive(clap::Args)]

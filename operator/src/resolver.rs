@@ -1,13 +1,13 @@
 //! Looks up the names of ExternalName Services, and those in annotations, so that their addresses pass the same checks as any endpoint's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_config::Name;
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{AbortHandle, Abortable, BoxFuture, abortable};
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 
@@ -15,33 +15,36 @@ const REFRESH: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(5);
 const MAX_LOOKUPS: usize = 16;
 
+/// A name, with its addresses unless the lookup failed.
+type Lookup = BoxFuture<'static, (Name, Option<Vec<IpAddr>>)>;
+
 pub(crate) struct Resolver {
-    wanted: BTreeSet<Name>,
-    /// The names with a lookup under way or scheduled.
-    scheduled: BTreeSet<Name>,
-    /// Those of them that have yet to be tried once.
+    /// Each name that is wanted has a lookup under way or scheduled.
+    scheduled: BTreeMap<Name, AbortHandle>,
+    /// Those that have yet to be tried once.
     untried: BTreeSet<Name>,
-    lookups: FuturesUnordered<BoxFuture<'static, (Name, Option<Vec<IpAddr>>)>>,
+    lookups: FuturesUnordered<Abortable<Lookup>>,
     permits: Arc<Semaphore>,
 }
 
 impl Resolver {
     pub(crate) fn new() -> Self {
         let permits = Arc::new(Semaphore::new(MAX_LOOKUPS));
-        Self {
-            wanted: BTreeSet::new(),
-            scheduled: BTreeSet::new(),
-            untried: BTreeSet::new(),
-            lookups: FuturesUnordered::new(),
-            permits,
-        }
+        Self { scheduled: BTreeMap::new(), untried: BTreeSet::new(), lookups: FuturesUnordered::new(), permits }
     }
 
+    /// A name that is wanted anew is looked up at once, since the compiler has forgotten its addresses.
     pub(crate) fn want<'a>(&mut self, names: impl Iterator<Item = &'a Name>) {
-        self.wanted = names.cloned().collect();
-        for name in &self.wanted - &self.scheduled {
-            self.untried.insert(name.clone());
-            self.schedule(name, Duration::ZERO);
+        let wanted: BTreeSet<_> = names.collect();
+        for (name, lookup) in self.scheduled.extract_if(.., |name, _| !wanted.contains(name)) {
+            lookup.abort();
+            self.untried.remove(&name);
+        }
+        for name in wanted {
+            if !self.scheduled.contains_key(name) {
+                self.untried.insert(name.clone());
+                self.schedule(name.clone(), Duration::ZERO);
+            }
         }
     }
 
@@ -51,29 +54,45 @@ impl Resolver {
 
     /// The next answer. A lookup that fails gives none, so the last addresses stay. Safe to cancel.
     pub(crate) async fn next(&mut self) -> (Name, Vec<IpAddr>) {
-        while let Some((name, addresses)) = self.lookups.next().await {
-            self.scheduled.remove(&name);
+        while let Some(outcome) = self.lookups.next().await {
+            let Ok((name, addresses)) = outcome else { continue };
             self.untried.remove(&name);
-            if self.wanted.contains(&name) {
-                self.schedule(name.clone(), if addresses.is_some() { REFRESH } else { RETRY });
-                if let Some(addresses) = addresses {
-                    return (name, addresses);
-                }
+            self.schedule(name.clone(), if addresses.is_some() { REFRESH } else { RETRY });
+            if let Some(addresses) = addresses {
+                return (name, addresses);
             }
         }
         std::future::pending().await
     }
 
     fn schedule(&mut self, name: Name, delay: Duration) {
-        self.scheduled.insert(name.clone());
-        let permits = self.permits.clone();
-        self.lookups.push(Box::pin(async move {
+        let (key, permits) = (name.clone(), self.permits.clone());
+        let lookup: Lookup = Box::pin(async move {
             tokio::time::sleep(delay).await;
             let _permit = permits.acquire().await;
             let found = tokio::net::lookup_host((&*name, 0)).await;
             let found = found.inspect_err(|error| tracing::warn!(name = &*name, %error, "cannot resolve a name"));
             let addresses = found.ok().map(|found| found.map(|address| address.ip()).collect());
             (name, addresses)
-        }));
+        });
+        let (lookup, handle) = abortable(lookup);
+        self.scheduled.insert(key, handle);
+        self.lookups.push(lookup);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_name_that_is_wanted_again_does_not_wait_for_its_refresh() {
+        let (mut resolver, name) = (Resolver::new(), Name::from("127.0.0.1"));
+        for _ in 0..2 {
+            resolver.want([&name].into_iter());
+            assert!(resolver.is_awaited());
+            assert_eq!(resolver.next().await, (name.clone(), vec![[127, 0, 0, 1].into()]));
+            resolver.want([].into_iter());
+        }
     }
 }

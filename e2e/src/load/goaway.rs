@@ -9,9 +9,9 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::client::Socket;
+use crate::frames::GO_AWAY;
 
 const HEADER_BYTES: usize = 9;
-const GOAWAY: u8 = 7;
 
 pub(super) struct Watched {
     socket: Socket,
@@ -44,7 +44,7 @@ impl Frames {
             self.header.push(*byte);
             if self.header.len() == HEADER_BYTES {
                 self.payload_left = u32::from_be_bytes([0, self.header[0], self.header[1], self.header[2]]) as usize;
-                has_goaway |= self.header[3] == GOAWAY;
+                has_goaway |= self.header[3] == GO_AWAY;
                 self.header.clear();
             }
         }
@@ -83,7 +83,7 @@ mod tests {
 
     #[test]
     fn a_goaway_is_found_however_it_is_split_and_not_in_a_payload() {
-        let goaway = [0, 0, 8, GOAWAY, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0];
+        let goaway = [0, 0, 8, GO_AWAY, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0];
         let data = [&[0, 0, 17, 0, 0, 0, 0, 0, 1][..], &goaway].concat();
         for size in 1..=data.len() {
             let mut frames = Frames::default();

@@ -369,6 +369,10 @@ async fn what_a_trusted_peer_says_of_the_url_is_in_the_key_and_what_it_says_of_t
         ("forwarded", "for=192.0.2.1;Host=evil.test", false),
         ("x-forwarded-host", "evil.test", false),
         ("x-forwarded-proto", "https", false),
+        ("x-forwarded-scheme", "http", true),
+        ("x-forwarded-scheme", "https", false),
+        ("x-forwarded-ssl", "on", false),
+        ("x-scheme", "https", false),
         ("x-forwarded-port", "1", false),
     ] {
         let reply = client.send(client.request("/?max-age=600").header(name, value), full("")).await.unwrap();

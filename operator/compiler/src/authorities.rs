@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::decode::{AuthorityRef, Kind, Labels, ObjectId, ObjectName, Problem, Reason, Secret};
 
 /// Those of one reference list together. They travel with each route or backend that uses them.
-pub(crate) const MAX_AUTHORITIES: usize = 256 << 10;
+pub(crate) const MAX_AUTHORITY_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct AuthorityStore<'a> {
@@ -32,7 +32,7 @@ impl AuthorityStore<'_> {
                 || Reason::InvalidCACertificateKind.because("an authority must be in a ConfigMap or a Secret");
             let read = object.as_ref().ok_or_else(of_other_kind).and_then(|id| {
                 permits(id)?;
-                self.read(id, MAX_AUTHORITIES.saturating_sub(bundle.len()))
+                self.read(id, MAX_AUTHORITY_BYTES.saturating_sub(bundle.len()))
             });
             match read {
                 Ok(pem) => bundle.extend([pem, "\n"]),
@@ -57,7 +57,7 @@ impl AuthorityStore<'_> {
         let why = match text {
             None => format!("there is no {id}"),
             Some(Some(pem)) if pem.len() > room => {
-                format!("with {id} the authorities would take over {} KiB", MAX_AUTHORITIES >> 10)
+                format!("with {id} the authorities would take over {} KiB", MAX_AUTHORITY_BYTES >> 10)
             }
             Some(Some(pem)) if evenkeel_keys::authorities(pem).is_ok() => return Ok(pem),
             Some(_) => format!("{id} has no valid ca.crt"),

@@ -130,7 +130,7 @@ impl Grants {
 
 impl ApplicableGrants {
     pub(crate) fn grantee(&self, key: &[u8]) -> Option<&TenantId> {
-        self.0.iter().find_map(|level| path::prefixes(key, usize::MAX).find_map(|prefix| level.get(prefix)))
+        self.0.iter().find_map(|level| path::prefixes(key).find_map(|prefix| level.get(prefix)))
     }
 
     /// Of any part of the name.

@@ -36,8 +36,7 @@ impl Compiler {
             Kind::TenantPolicy => self.set_policy(&name.name, as_a!(TenantPolicy)),
             Kind::TimeoutProfile => self.set_profile(&name.name, as_a!(TimeoutProfile)),
             Kind::Namespace => {
-                let is_refused =
-                    |it: &Self| it.rules.install.refusal_of(&name.name, it.tenancy.known_labels_of(&name.name));
+                let is_refused = |it: &Self| it.rules.install.refusal_of(&name.name, &it.tenancy);
                 let before = is_refused(self);
                 self.tenancy.set_namespace(&name.name, as_a!(Namespace));
                 if is_refused(self) != before {
@@ -206,7 +205,7 @@ impl Compiler {
         // ingress-nginx's may name this one.
         self.stale.nginx_config = true;
         self.touch_referrers(id);
-        if self.rules.nginx.port_maps().any(|(name, _)| *name == id.name) {
+        if self.is_port_map(id) {
             self.follow_port_map(&id.name);
         }
         if is_nginx_config {

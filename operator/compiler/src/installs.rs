@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use evenkeel_config::Name;
 use evenkeel_crds::NamespaceSelector;
 
-use crate::decode::{CONTROLLER, Class, Labels, Problem, Reason};
+use crate::decode::{CONTROLLER, Class, GatewayClass, Problem, Reason};
+use crate::tenancy::Tenancy;
 
 #[derive(Clone, Debug)]
 pub struct InstallRules {
@@ -70,11 +71,15 @@ impl InstallRules {
         installs
     }
 
-    /// A namespace that is not known, and so has no `labels`, is not selected.
-    pub(crate) fn refusal_of(&self, namespace: &Name, labels: Option<&Labels>) -> Option<Problem> {
+    pub(crate) fn controls(&self, class: &GatewayClass) -> bool {
+        *class.controller == *self.controller
+    }
+
+    /// A namespace that is not known is not selected.
+    pub(crate) fn refusal_of(&self, namespace: &Name, tenancy: &Tenancy) -> Option<Problem> {
         let selector = self.namespaces.as_ref()?;
         let is_own = self.identity.as_ref().is_some_and(|own| own.namespace == *namespace);
-        let is_selected = is_own || labels.is_some_and(|labels| selector.matches(labels));
+        let is_selected = is_own || tenancy.known_labels_of(namespace).is_some_and(|labels| selector.matches(labels));
         (!is_selected).then(|| {
             let why = format!("it is not served, because {} is not for the namespace {namespace}", self.controller);
             Reason::NamespaceNotSelected.because(why).at("metadata.namespace")

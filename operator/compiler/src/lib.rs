@@ -57,7 +57,7 @@ pub use self::installs::{InstallIdentity, InstallRules, Installs};
 use self::nginx::ConfigSummary;
 use self::policies::Policies;
 use self::port_maps::PortMaps;
-pub use self::quota::Quota;
+
 use self::route_object::RouteObject;
 use self::routing::RoutesBy;
 pub use self::rules::{NginxRules, Rules};
@@ -204,6 +204,7 @@ impl Compiler {
         changes.extend(take(&mut self.stale.tenants).iter().map(|tenant| self.compile_tenant(tenant)));
         changes.extend(take(&mut self.stale.profiles).into_iter().map(|name| self.compile_profile(name)));
         changes.extend(take(&mut self.stale.backends).iter().map(|backend| self.compile_backend(backend)));
+        self.services.forget_unused_addresses();
         self.stale.references.extend(self.stale.secrets.iter().map(|name| Kind::Secret.id(name.clone())));
         let named = take(&mut self.stale.references).into_iter().map(|id| (id.clone(), self.is_named(&id))).collect();
         changes.extend(take(&mut self.stale.secrets).iter().map(|secret| self.compile_key_pair(secret)));

@@ -28,7 +28,7 @@ impl Compiler {
     }
 
     /// The TenantPolicy that has the namespace.
-    pub fn policy_with(&self, namespace: &Name) -> Option<Name> {
+    pub fn policy_of_namespace(&self, namespace: &Name) -> Option<Name> {
         if let TenantId::Policy(name) = self.tenancy.tenant_of(namespace) { Some(name) } else { None }
     }
 
@@ -37,7 +37,7 @@ impl Compiler {
     }
 
     /// `None` for a tenant that is a namespace with no policy.
-    pub fn policy_of(&self, tenant: &str) -> Option<&Name> {
+    pub fn policy_of_tenant(&self, tenant: &str) -> Option<&Name> {
         self.tenancy.policies.keys().find(|policy| *TenantId::Policy((*policy).clone()).name() == *tenant)
     }
 }

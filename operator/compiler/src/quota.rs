@@ -5,7 +5,7 @@ use crate::tenancy::TenantId;
 
 /// 0 is no bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Quota {
+pub(crate) struct Quota {
     pub routes: u64,
     pub endpoints: u64,
     pub certificates: u64,
@@ -22,4 +22,9 @@ pub(crate) fn exceeded(tenant: &TenantId, what: &str, bound: u64) -> Problem {
     let tenant = tenant.name();
     let why = format!("it is not served, because with its older objects {tenant} would be over quota.{what}, {bound}");
     Reason::QuotaExceeded.because(why).at("spec")
+}
+
+/// What a value counts for in a tenant's bytes.
+pub(crate) fn json_length(value: &impl serde::Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
 }

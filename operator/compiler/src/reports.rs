@@ -25,15 +25,15 @@ impl Compiler {
     /// `None` for a namespace with no routes. It has no refusals, which only the proxies know of.
     pub fn report_on(&self, namespace: &Name) -> Option<TenantReport> {
         let tenant = &self.served_in(namespace).next()?.claimer.tenant;
-        let (terms, tuned) = (self.terms_of(tenant.clone()), self.tuning().tenant(tenant));
+        let terms = self.terms_of(tenant.clone());
         let mut report = TenantReport::default();
         report.tenant = tenant.name().to_string();
         report.tenant_from = match tenant {
             TenantId::Policy(policy) => format!("TenantPolicy {policy} has the namespace {namespace}"),
             TenantId::Namespace(_) => "no TenantPolicy has the namespace".to_owned(),
         };
-        report.weight = tuned.weight.into();
-        report.limits = limits_in_short(&tuned);
+        report.weight = terms.tenant.weight.into();
+        report.limits = limits_in_short(&terms.tenant);
         report.terms = terms.of_policies().into_iter().map(in_force).collect();
         report.timeouts = terms.timeouts(None, None, "").into_iter().map(in_force).collect();
 

@@ -9,8 +9,9 @@ use crate::decode::{
     Effect, HelperTask, Kind, Match, ObjectId, ObjectName, PolicySettings, PolicyTarget, Problem, Reason, RoutePolicy,
     RouteSpec, Rule, Secret, has_pattern_marks,
 };
-use crate::nginx::{json_length, paths};
+use crate::nginx::paths;
 use crate::policies::Policies;
+use crate::quota::json_length;
 
 /// On one target, with a policy counted once for each section that it names.
 const MAX_POLICIES: usize = 32;

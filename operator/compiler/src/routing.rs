@@ -159,7 +159,7 @@ impl Compiler {
             return None;
         }
         let namespace = &id.name.namespace;
-        let unselected = self.rules.install.refusal_of(namespace, self.tenancy.known_labels_of(namespace));
+        let unselected = self.rules.install.refusal_of(namespace, &self.tenancy);
         // An Ingress that does not name a class of ours may be meant for an install that does select its namespace.
         if unselected.is_some() && (is_adopted || spec.binding == Binding::Class(None)) {
             return None;

@@ -71,7 +71,7 @@ impl ObjectStatus {
 }
 
 impl Compiler {
-    /// Stores an object's standing, and returns it if it is news. A route's bears on its Gateways'.
+    /// Stores an object's status, and returns it if it is news. A route's bears on its Gateways'.
     pub(crate) fn update_status(&mut self, id: &ObjectId) -> Option<Option<ObjectStatus>> {
         let new = self.status_of(id);
         let old = replace(&mut self.statuses, id, new.clone());
@@ -102,7 +102,7 @@ impl Compiler {
                     .gateways
                     .classes
                     .get(&id.name.name)
-                    .filter(|class| self.is_serving() && *class.controller == *self.rules.install.controller)?;
+                    .filter(|class| self.is_serving() && self.rules.install.controls(class))?;
                 Some(ObjectStatus::Class(Gateways::class_refusal(class, &self.rules.gateways)))
             }
             Kind::BackendTlsPolicy | Kind::RoutePolicy => self.ancestors_of(id).map(ObjectStatus::Ancestors),

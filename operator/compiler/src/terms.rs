@@ -7,9 +7,10 @@ use evenkeel_crds::DEFAULT;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::Compiler;
+use crate::quota::Quota;
 use crate::tenancy::TenantId;
 use crate::tuning::Tuning;
-use crate::{Compiler, Quota};
 
 const BUILT_IN: &str = "built in";
 
@@ -52,7 +53,7 @@ const OF_CONNECTIONS: [Timeout; 3] = [
 pub struct Terms<'a> {
     tuning: Tuning<'a>,
     id: TenantId,
-    tenant: Tenant,
+    pub(crate) tenant: Tenant,
     is_traced: bool,
     /// The names and specs of the policies that tune it, its own first.
     policies: Vec<(&'a str, Value)>,

@@ -43,7 +43,7 @@ impl<'a> Tuning<'a> {
             sampling: Sampling::default(),
             cache: self.cache(tenant),
             timeouts: self.lay(self.profile_of(tenant), self.default_timeouts()),
-            set_timeouts: [DEFAULT, self.profile_of(tenant)]
+            timeout_ceilings: [DEFAULT, self.profile_of(tenant)]
                 .into_iter()
                 .filter_map(|name| self.profiles.get(name))
                 .fold(Profile::default(), |under, profile| under.overridden_by(profile)),

@@ -146,7 +146,7 @@ impl Compiler {
             Err(problem) => return vec![problem.clone()],
         };
         let forbidden = served.attached.as_ref().and_then(|attached| attached.forbidden.get(service));
-        let ids = served.all_terms().into_iter().filter_map(|terms| served.backend_on(backend, terms));
+        let ids = served.all_listener_tls().into_iter().filter_map(|terms| served.backend_on(backend, terms));
         let unusable = ids.filter_map(|id| self.backend_problems.get(&id));
         let locate = |problem: &Problem| match problem.reason {
             Reason::PortNotFound => problem.clone().at(&backend.port_field),

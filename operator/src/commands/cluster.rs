@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use evenkeel_compiler::decode::{self, Decoded, Kind, ObjectId, ObjectName, Objects};
 use evenkeel_compiler::{Claims, Compiler, Rules};
-use evenkeel_config::host;
+
 use futures_util::{StreamExt, stream};
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
@@ -68,11 +68,10 @@ pub(super) async fn fetch_named(client: &Client, rules: &Rules, objects: &mut Ob
 }
 
 async fn fetch(client: &Client, id: &ObjectId) -> Result<Option<Decoded>> {
-    // It is a tenant's text, and goes into a URL.
-    let ObjectName { namespace, name } = &id.name;
-    if [namespace, name].into_iter().any(|part| host::canonical(part).is_none_or(|it| it != **part)) {
+    if !id.name.is_valid() {
         return Ok(None);
     }
+    let ObjectName { namespace, name } = &id.name;
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &id.kind.resource());
     let Some(object) = with_timeout(api.get_opt(name)).await? else { return Ok(None) };
     Ok(Some(decode::decode(id, &json!(object))))

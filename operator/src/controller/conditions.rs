@@ -19,7 +19,7 @@ const MAX_NAMESPACES: usize = 1024;
 const NAMESPACES_IN_SUMMARY: usize = 3;
 
 /// All that a status depends on besides a policy's namespaces.
-pub(super) struct Facts<'a> {
+pub(super) struct PolicyStatusInputs<'a> {
     pub(super) kind: Kind,
     pub(super) generation: Option<i64>,
     /// The generation that the proxies are given.
@@ -70,7 +70,7 @@ impl Stamp<'_> {
     }
 }
 
-impl Facts<'_> {
+impl PolicyStatusInputs<'_> {
     /// `None` when the stored status is right.
     pub(super) fn patch(&self, object_status: Option<&ObjectStatus>, stored: &Value, now: &Time) -> Option<Value> {
         let stored = TenantPolicyStatus::deserialize(stored).unwrap_or_default();
@@ -208,7 +208,7 @@ mod tests {
         let proxies = ProxyCounts { ready, programmed };
         let now = Time(Timestamp::from_second(second).unwrap());
         let (install, installs) = ("a", &BTreeSet::new());
-        let facts = Facts {
+        let facts = PolicyStatusInputs {
             kind: Kind::TimeoutProfile,
             generation: Some(1),
             in_force: None,
@@ -225,7 +225,7 @@ mod tests {
         let (installs, proxies) =
             (&installs.iter().copied().map(Name::from).collect(), ProxyCounts { ready: 2, programmed });
         let (kind, generation) = (Kind::TenantPolicy, Some(generation));
-        let facts = Facts { kind, generation, in_force: None, problems: &[], proxies, install, installs };
+        let facts = PolicyStatusInputs { kind, generation, in_force: None, problems: &[], proxies, install, installs };
         facts.patch(None, stored, &now()).inspect(|patch| json_patch::merge(stored, patch)).is_some()
     }
 

@@ -168,7 +168,7 @@ fn task_of(kind: Kind) -> String {
 
 async fn fetch(api: &Api<DynamicObject>, kind: Kind, name: &ObjectName) -> Result<Option<DynamicObject>> {
     // Nothing checks a name in an annotation or a Gateway, and it must not steer the request elsewhere.
-    if !is_object_name(&name.namespace) || !is_object_name(&name.name) {
+    if !name.is_valid() {
         return Ok(None);
     }
     let mut object = match call_optional(api.get(&name.name)).await {
@@ -187,10 +187,4 @@ async fn fetch(api: &Api<DynamicObject>, kind: Kind, name: &ObjectName) -> Resul
         }
     }
     Ok(object)
-}
-
-fn is_object_name(name: &str) -> bool {
-    let is_label =
-        |label: &str| !label.is_empty() && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    name.len() <= 253 && name.split('.').all(is_label)
 }

@@ -17,8 +17,8 @@ use super::publication::is_ip;
 const MAX_ADDRESSES: usize = 16;
 const MAX_ANCESTORS: usize = 16;
 
-/// All that a status depends on besides the object's standing.
-pub(super) struct Circumstances<'a> {
+/// All that a status depends on besides the compiler's verdict.
+pub(super) struct GatewayStatusInputs<'a> {
     pub(super) controller: &'a str,
     pub(super) generation: Option<i64>,
     /// The generation that the proxies are given.
@@ -92,7 +92,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-impl Circumstances<'_> {
+impl GatewayStatusInputs<'_> {
     /// `None` when the stored status is right. An object that is not ours loses only our entries among its parents.
     pub(super) fn patch(&self, kind: Kind, object_status: Option<&ObjectStatus>, stored: &Value) -> Option<Value> {
         let wanted = match object_status {

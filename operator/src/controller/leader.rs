@@ -28,7 +28,7 @@ use super::server::{Request, Subscriber, Subscription, Update};
 use super::shares::Excess;
 use super::skew::FeatureUse;
 use super::watches::{Observed, Scope};
-use super::{Arguments, claims, endpoints, own_addresses};
+use super::{Arguments, PROXY_LABEL, claims, endpoints, own_addresses};
 use crate::metrics::METRICS;
 
 /// Objects taken in before each compilation.
@@ -98,7 +98,7 @@ pub(super) async fn run(
 ) -> Result<Infallible> {
     let objects = Kind::ALL.map(|kind| Scope::of_kind(kind).watch(api).map(move |observed| (kind, observed)));
     let mut batches = pin!(stream::select_all(objects).ready_chunks(BATCH));
-    let pods = Scope::labelled::<Pod>(api, "evenkeel.io/proxy", &arguments.proxy_name());
+    let pods = Scope::labelled::<Pod>(api, PROXY_LABEL, &arguments.proxy_name());
     let mut pods = pods.watch(api).ready_chunks(BATCH);
     let mut leader = Leader {
         inputs,

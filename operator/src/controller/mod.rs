@@ -49,6 +49,9 @@ use self::lease::Candidate;
 use crate::flags::{RuleFlags, TrafficFlags};
 use crate::metrics::METRICS;
 
+/// On each proxy pod. Its value is the name of the DaemonSet.
+pub(crate) const PROXY_LABEL: &str = "evenkeel.io/proxy";
+
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// The namespace of the operator and the proxies.

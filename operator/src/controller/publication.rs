@@ -49,10 +49,7 @@ pub(super) fn is_ip(address: &str) -> bool {
 fn address(text: &str) -> Result<String, &'static str> {
     match text.parse::<IpAddr>() {
         Ok(address) => Ok(address.to_string()),
-        Err(_) => host::canonical(text)
-            .filter(|_| !text.contains(':'))
-            .map(String::from)
-            .ok_or("must be an IP address or a DNS name"),
+        Err(_) => host::dns_name(text).map(String::from).ok_or("must be an IP address or a DNS name"),
     }
 }
 

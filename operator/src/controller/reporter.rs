@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 
 use super::Arguments;
 use super::api::{ApiServer, retry_delay, status_of};
-use super::conditions::{Facts, now};
+use super::conditions::{PolicyStatusInputs, now};
 use super::events::{Events, Warning};
 use super::fleet::Fleet;
-use super::gateway_status::Circumstances;
+use super::gateway_status::GatewayStatusInputs;
 use super::publication::{Publication, is_ip};
 use super::status_patch::StatusPatch;
 
@@ -178,7 +178,8 @@ impl Reporter {
         if self.publication.follow_nodes(fleet.addresses()) {
             self.readdress();
         }
-        self.stale.extend(self.records.keys().filter(|id| id.kind.is_custom() || id.kind.has_listeners()).cloned());
+        self.stale
+            .extend(self.records.keys().filter(|id| id.kind.is_platform_policy() || id.kind.has_listeners()).cloned());
     }
 
     fn readdress(&mut self) {
@@ -268,7 +269,7 @@ impl Reporter {
     fn patch_for(&mut self, id: &ObjectId, fleet: &Fleet) -> Option<StatusPatch> {
         let record = self.records.get_mut(id).filter(|record| record.uid.is_some())?;
         let stored: Value = serde_json::from_str(&record.stored_status).unwrap_or_default();
-        let waits_for_proxies = record.verdict.is_some() && (id.kind.is_custom() || id.kind.has_listeners());
+        let waits_for_proxies = record.verdict.is_some() && (id.kind.is_platform_policy() || id.kind.has_listeners());
         let proxies =
             if waits_for_proxies { fleet.counts(record.revision) } else { ProxyCounts { ready: 0, programmed: 0 } };
         if proxies.programmed < proxies.ready {
@@ -283,11 +284,13 @@ impl Reporter {
         let (controller, install, installs) = (&*self.controller, &*self.install, &self.installs);
         let status = match &record.verdict {
             _ if id.kind.is_optional() => {
-                let circumstances = Circumstances { controller, generation, in_force, now, proxies, fleet, addresses };
+                let circumstances =
+                    GatewayStatusInputs { controller, generation, in_force, now, proxies, fleet, addresses };
                 circumstances.patch(id.kind, object_status, &stored)
             }
-            Some(problems) if id.kind.is_custom() => {
-                let facts = Facts { kind: id.kind, generation, in_force, problems, proxies, install, installs };
+            Some(problems) if id.kind.is_platform_policy() => {
+                let facts =
+                    PolicyStatusInputs { kind: id.kind, generation, in_force, problems, proxies, install, installs };
                 facts.patch(object_status, &stored, now)
             }
             _ if id.kind == Kind::Ingress && !addresses.is_empty() => record.ingress_status(&stored, addresses),

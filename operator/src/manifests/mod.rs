@@ -8,7 +8,7 @@ mod yaml;
 use anyhow::{Context, Result, ensure};
 use evenkeel_compiler::decode::{Manifest, Objects, Unreadable, unknown_fields};
 
-pub(crate) use self::yaml::{Document, documents};
+pub(crate) use self::yaml::{Document, documents, to_yaml};
 
 /// An error means that it is not even known which objects the file holds. What would be passed over is logged.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Objects> {

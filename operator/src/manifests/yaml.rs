@@ -16,6 +16,10 @@ const VALUE_SIZE: usize = 4;
 const MAX_OPEN_BRACKETS: usize = 10_000;
 const TOO_LARGE: &str = "aliases expand the file past twice its size plus 4 MiB";
 
+pub(crate) fn to_yaml(value: &Value) -> Result<String> {
+    Ok(serde_yaml::to_string(value)?)
+}
+
 pub(crate) struct Document {
     /// From 1, with the empty ones counted.
     pub(crate) number: usize,

@@ -168,7 +168,7 @@ impl Drop for StoredBody {
     fn drop(&mut self) {
         if let Some(open) = self.open.take() {
             let (disk, key) = (self.disk.clone(), self.key);
-            self.disk.lane.insist_first(move || disk.close_file(key, open));
+            self.disk.lane.submit_unbounded_first(move || disk.close_file(key, open));
         }
     }
 }
@@ -231,7 +231,7 @@ impl Drop for Draft {
         if let Some(path) = self.path.take() {
             // Its room is free only when the file has neither a name nor a reader.
             let body = self.body.clone();
-            self.body.disk.lane.insist_first(move || {
+            self.body.disk.lane.submit_unbounded_first(move || {
                 let _ = fs::remove_file(path);
                 drop(body);
             });

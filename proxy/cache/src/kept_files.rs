@@ -94,7 +94,7 @@ impl KeptFile {
 impl Drop for KeptFile {
     fn drop(&mut self) {
         if let (Some(open), Some(disk)) = (self.open.take(), self.disk.upgrade()) {
-            disk.lane.insist_first(move || drop(open));
+            disk.lane.submit_unbounded_first(move || drop(open));
         }
     }
 }

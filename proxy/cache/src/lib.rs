@@ -105,7 +105,7 @@ impl Cache {
                 let cache = TenantCache::new(tenant.clone(), self.locate(tenant, allowance.generation), &pool);
                 // An earlier cache of this name may not have been cleared away yet.
                 if !self.is_first_configuration {
-                    cache.disown_everything();
+                    cache.invalidate_all();
                 }
                 cache
             }

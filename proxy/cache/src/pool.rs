@@ -212,13 +212,13 @@ impl Lane {
     }
 
     /// For removing a file, which cannot be refused. The caller bounds these.
-    pub(crate) fn insist(&self, work: impl FnOnce() + Send + 'static) {
+    pub(crate) fn submit_unbounded(&self, work: impl FnOnce() + Send + 'static) {
         self.pool.state.lock().queue_of(self).jobs.push_back(Job { work: Box::new(work), bytes: 0 });
         self.pool.wake_one();
     }
 
     /// The same for what frees a descriptor or room, which the jobs that wait may need.
-    pub(crate) fn insist_first(&self, work: impl FnOnce() + Send + 'static) {
+    pub(crate) fn submit_unbounded_first(&self, work: impl FnOnce() + Send + 'static) {
         self.pool.state.lock().queue_of(self).jobs.push_front(Job { work: Box::new(work), bytes: 0 });
         self.pool.wake_one();
     }

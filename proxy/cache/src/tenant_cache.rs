@@ -144,16 +144,8 @@ impl TenantCache {
         self.memory.files.read(key).filter(|object| self.owns(&object.head)).map(Arc::new)
     }
 
-    pub async fn find_on_disk(self: &Arc<Self>, key: Key) -> Option<Arc<Object>> {
-        self.find_on_disk_in_company(key, std::future::ready(())).await
-    }
-
     /// Wakes the pool only after `pause`, so that the lookups made meanwhile cost one switch of threads together.
-    pub async fn find_on_disk_in_company(
-        self: &Arc<Self>,
-        key: Key,
-        pause: impl Future<Output = ()>,
-    ) -> Option<Arc<Object>> {
+    pub async fn find_on_disk(self: &Arc<Self>, key: Key, pause: impl Future<Output = ()>) -> Option<Arc<Object>> {
         let disk = self.disk.as_ref()?;
         let permit = self.permit(key);
         if self.invalidations.get(key).unsettled > 0 {
@@ -195,16 +187,16 @@ impl TenantCache {
         self.flights.close_fetch(key);
         let Some(disk) = self.disk.clone() else { return };
         if self.pending_removals.load(Relaxed) >= MAX_PENDING_REMOVALS {
-            return self.disown_everything();
+            return self.invalidate_all();
         }
         self.pending_removals.fetch_add(1, Relaxed);
-        disk.clone().lane.insist(move || {
+        disk.clone().lane.submit_unbounded(move || {
             let Unsettled(cache, _) = &unsettled;
             if let Err(error) = disk.try_remove(key)
                 && disk.path_of(key).exists()
             {
                 disk.note_error(&error);
-                cache.disown_everything();
+                cache.invalidate_all();
             }
             cache.pending_removals.fetch_sub(1, Relaxed);
         });
@@ -219,7 +211,7 @@ impl TenantCache {
     }
 
     /// The last resort, when files that must go cannot be removed.
-    pub(crate) fn disown_everything(&self) {
+    pub(crate) fn invalidate_all(&self) {
         self.not_before
             .store(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64, SeqCst);
     }
@@ -282,7 +274,7 @@ impl Permit {
             self.cache.memory.files.remove(self.key);
         }
         match &self.cache.disk {
-            Some(disk) if !self.holds() => disk.try_remove(self.key).inspect_err(|_| self.cache.disown_everything()),
+            Some(disk) if !self.holds() => disk.try_remove(self.key).inspect_err(|_| self.cache.invalidate_all()),
             _ => Ok(()),
         }
     }

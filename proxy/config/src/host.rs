@@ -5,6 +5,8 @@ use std::net::Ipv6Addr;
 
 /// The longest name that DNS allows.
 const MAX_LENGTH: usize = 253;
+/// With room for a port.
+const MAX_AUTHORITY: usize = 300;
 
 /// `authority` in lower case, without its port or trailing dot. `None` when it is not a host with an optional port.
 pub fn canonical(authority: &str) -> Option<Cow<'_, str>> {
@@ -24,6 +26,19 @@ pub fn canonical(authority: &str) -> Option<Cow<'_, str>> {
     } else {
         host.into()
     })
+}
+
+/// The same for a client's bytes, at a small cost however many they are.
+pub fn of_authority(authority: &[u8]) -> Option<Cow<'_, str>> {
+    if authority.len() > MAX_AUTHORITY {
+        return None;
+    }
+    canonical(str::from_utf8(authority).ok()?)
+}
+
+/// The same for what must have no port, and so cannot be an IPv6 literal.
+pub fn dns_name(text: &str) -> Option<Cow<'_, str>> {
+    canonical(text).filter(|_| !text.contains(':'))
 }
 
 fn is_name(name: &str) -> bool {

@@ -136,8 +136,8 @@ pub(crate) fn with_plain_connections(change: &Change) -> Option<Change> {
 /// They matter only to a route's options.
 pub(crate) fn without_set_timeouts(change: &Change) -> Option<Change> {
     let Change::Tenant(name, Some(tenant)) = change else { return None };
-    let plain = || Arc::new(Tenant { set_timeouts: Profile::default(), ..Tenant::clone(tenant) });
-    (tenant.set_timeouts != Profile::default()).then(|| Change::Tenant(name.clone(), Some(plain())))
+    let plain = || Arc::new(Tenant { timeout_ceilings: Profile::default(), ..Tenant::clone(tenant) });
+    (tenant.timeout_ceilings != Profile::default()).then(|| Change::Tenant(name.clone(), Some(plain())))
 }
 
 fn edit_sites(change: &Change, is_affected: impl Fn(&Site) -> bool, edit: impl Fn(&mut Site)) -> Option<Change> {

@@ -97,9 +97,9 @@ pub fn route_key(path: &str, matching: PathMatch) -> Result<Vec<u8>, Ambiguous> 
     Ok(key)
 }
 
-/// The key of each prefix that covers `key`, longest first, down from `longest` bytes.
-pub fn prefixes(key: &[u8], longest: usize) -> impl Iterator<Item = &[u8]> {
-    let segment_ends = (0..=key.len().min(longest)).rev().filter(|end| matches!(key.get(*end), None | Some(b'/')));
+/// The key of each prefix that covers `key`, longest first.
+pub fn prefixes(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let segment_ends = (0..=key.len()).rev().filter(|end| matches!(key.get(*end), None | Some(b'/')));
     segment_ends.map(|end| &key[..end])
 }
 

@@ -130,7 +130,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Channel<S> {
     }
 
     /// Like `receive`, but a host or a backend that cannot be understood comes in a closed form, with the reason.
-    pub async fn receive_or_close(&mut self) -> io::Result<(FromOperator, Option<serde_json::Error>)> {
+    pub async fn receive_tolerantly(&mut self) -> io::Result<(FromOperator, Option<serde_json::Error>)> {
         let frame = self.next_frame().await?;
         match serde_json::from_slice(&frame) {
             Ok(message) => Ok((message, None)),

@@ -15,8 +15,8 @@ pub struct Tenant {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache: Option<Cache>,
     /// Those of `timeouts` that a profile has set, and that a route's own may therefore not exceed.
-    #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub set_timeouts: Profile,
+    #[serde(rename = "set_timeouts", default, skip_serializing_if = "crate::is_default")]
+    pub timeout_ceilings: Profile,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub cluster_limits: ClusterLimits,
     /// What is over a limit is only counted.
@@ -84,7 +84,7 @@ impl Default for Tenant {
             timeouts: Timeouts::default(),
             strip: StripLists::default(),
             cache: None,
-            set_timeouts: Profile::default(),
+            timeout_ceilings: Profile::default(),
             cluster_limits: ClusterLimits::default(),
             is_dry_run: false,
             sampling: Sampling::default(),

@@ -19,8 +19,6 @@ use crate::policy::Policies;
 use crate::router::{Matches, RouteMatch, RouteQuery, RouteSearch, Router};
 use crate::work::{Paused, Work};
 
-/// The longest host, with room to spare for a port.
-const MAX_AUTHORITY: usize = 300;
 /// No grant has a longer path.
 const MAX_PREVIEWED_PATH: usize = 2 << 10;
 /// Of a search among routes that keep changing.
@@ -135,7 +133,7 @@ pub fn decide<'a, E: Environment>(
         return Ok(Decision { verdict: Err(failure), ..decision });
     }
     progress.read_path(head)?;
-    let Some(host) = head.authority().and_then(canonical_host) else {
+    let Some(host) = head.host() else {
         return Ok(Decision { verdict: Err(Failure::BadHost), ..decision });
     };
     let matches = environment.router().matches(peer.port_id, peer.over_tls, &host);
@@ -186,7 +184,7 @@ pub fn decide_at_once<'a, E: Environment>(
 /// Whose request it is likely to be, found with little work. The outer `None` is for when that cannot be told, and
 /// the inner one for a request that is nobody's. It settles only who pays for the real decision.
 pub fn expected_tenant<'a>(router: &'a Router, peer: &Peer, preview: Preview<'_>) -> Option<Option<&'a Name>> {
-    let host = canonical_host(preview.authority)?;
+    let host = host::of_authority(preview.authority)?;
     let start = &preview.target[..preview.target.len().min(MAX_PREVIEWED_PATH)];
     let start = &start[..memchr::memchr2(b'?', b'#', start).unwrap_or(start.len())];
     let path = start.starts_with(b"/").then(|| path::resolve_dots(start))?;
@@ -206,7 +204,7 @@ pub fn is_misdirected(
     if route.is_some_and(|found| found.route.is_none_or(|route| route.conditions.is_none())) {
         return false;
     }
-    let (Some(named), Some(host)) = (host::canonical(server_name), head.authority().and_then(canonical_host)) else {
+    let (Some(named), Some(host)) = (host::canonical(server_name), head.host()) else {
         return false;
     };
     let mut listener_of = |name: &str| router.matches(peer.port_id, true, name).listener(work);
@@ -336,13 +334,6 @@ fn settle_authority(peer: &Peer, head: &mut RequestHead) -> Result<(), Failure> 
         (None, header) => head.authority = header,
     }
     Ok(())
-}
-
-fn canonical_host(authority: &[u8]) -> Option<Cow<'_, str>> {
-    if authority.len() > MAX_AUTHORITY {
-        return None;
-    }
-    host::canonical(str::from_utf8(authority).ok()?)
 }
 
 /// Returns whether the path is one that can be routed.

@@ -64,7 +64,9 @@ impl Editor<'_> {
         trailers.retain(|field| {
             let name = field.name;
             may_be_trailer(name)
-                && !(self.strips_from_request(name) || forwarded::is_claim(name) || name.eq_ignore_ascii_case(b"proxy"))
+                && !(self.strips_from_request(name)
+                    || forwarded::is_forwarding_header(name)
+                    || name.eq_ignore_ascii_case(b"proxy"))
         });
     }
 

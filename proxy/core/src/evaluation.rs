@@ -25,7 +25,7 @@ use crate::regexes::MAX_SUBJECT;
 use crate::reply::Reply;
 use crate::rules::{Rules, scripts};
 pub use crate::variables::CertificateReport;
-use crate::variables::{Scope, canonical_host, joined};
+use crate::variables::{Scope, joined};
 use crate::work::STEP_WORK;
 
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub struct Evaluation {
 }
 
 /// What [`Evaluation::guard`] must know besides the request's head.
-pub struct Circumstances {
+pub struct GuardInputs {
     /// The one that clients dial.
     pub https_port: Option<u16>,
     pub body_length: Option<u64>,
@@ -126,7 +126,7 @@ impl Evaluation {
     }
 
     /// All that may answer or rewrite a request before it counts against any limit.
-    pub fn guard(&mut self, head: &RequestHead, circumstances: &Circumstances) -> Result<(), Reply> {
+    pub fn guard(&mut self, head: &RequestHead, circumstances: &GuardInputs) -> Result<(), Reply> {
         let (guards, options) = (&self.rules.guards, &self.rules.options);
         let to_https = options.https_redirect.filter(|_| !self.scope.client.used_tls);
         let to_https = to_https.map(|config| https_redirect(config, &self.scope, head, circumstances.https_port));
@@ -185,7 +185,7 @@ impl Evaluation {
         let tells_clients = |key: &&Template| key.variables().any(|it| !self.scope.value(it, head).is_empty());
         let Some(key) = auth.cache_key.as_ref().filter(tells_clients) else { return Ok((edits, None)) };
         let values: Vec<_> = key.variables().map(|variable| self.scope.value(variable, head)).collect();
-        let host = canonical_host(head);
+        let host = head.host().unwrap_or_default().into_owned();
         let parts = [&self.rules.auth_digest[..], host.as_bytes()].into_iter().chain(values.iter().map(AsRef::as_ref));
         Ok((edits, Some(access::digest_of(&Vec::from_iter(parts)))))
     }
@@ -342,9 +342,9 @@ impl Evaluation {
 }
 
 fn https_redirect(config: HttpsRedirect, scope: &Scope, head: &RequestHead, https_port: Option<u16>) -> Reply {
-    let claimed = scope.options.forwarding.as_ref().and_then(|config| forwarding::claimed_host(config, head));
+    let claimed = scope.options.forwarding.as_ref().and_then(|config| forwarding::forwarded_host(config, head));
     let claimed = claimed.and_then(|host| evenkeel_config::host::canonical(str::from_utf8(host).ok()?));
-    let host = claimed.map_or_else(|| canonical_host(head), Into::into);
+    let host = claimed.map_or_else(|| head.host().unwrap_or_default().into_owned(), Into::into);
     let port = https_port.filter(|_| config.has_port).map(|port| format!(":{port}")).unwrap_or_default();
     let target = head.target().strip_suffix(b"/").filter(|_| !config.keeps_trailing_slash).unwrap_or(head.target());
     Reply::redirect(config.status, &[format!("https://{host}{port}").as_bytes(), target].concat())

@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use evenkeel_config::{Backend, Config, KeyPair, Name, PathMatch, Route, Share, Target, host};
 
 use crate::decide::{Answer, Environment, Globals, Verdict, decide_at_once};
-use crate::evaluation::{Circumstances, Evaluation};
+use crate::evaluation::{Evaluation, GuardInputs};
 use crate::failure::Failure;
 use crate::head::{Header, RequestHead, parse_length};
 use crate::peer::{Peer, PortId, usual_port};
@@ -128,7 +128,7 @@ impl<'a> DryRun<'a> {
 
     fn evaluate(&self, mut evaluation: Evaluation, head: &RequestHead) -> (Option<Reply>, Option<Vec<u8>>) {
         let body_length = head.fields.get(Header::ContentLength).and_then(parse_length);
-        let circumstances = Circumstances { https_port: self.https_port(), body_length, was_named: true };
+        let circumstances = GuardInputs { https_port: self.https_port(), body_length, was_named: true };
         match evaluation.guard(head, &circumstances).and_then(|()| Ok(evaluation.forward(head, false, UNIX_EPOCH)?)) {
             Ok(forwarded) => (None, forwarded.edits.target().map(<[u8]>::to_vec)),
             Err(reply) => (Some(reply), None),

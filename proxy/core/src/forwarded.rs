@@ -10,11 +10,11 @@ use crate::name_set::NameSet;
 use crate::peer::{Peer, usual_port};
 
 /// It matches their spellings with `_` or `.` too, which many backends cannot tell from the real ones.
-static CLAIMS: LazyLock<NameSet> =
+static FORWARDING_NAMES: LazyLock<NameSet> =
     LazyLock::new(|| NameSet::new(Settings::FORWARDING_HEADERS.into_iter().chain([Header::XRealIp.as_str()])));
 
 /// Of `X-Forwarded-For`, counted from the nearest.
-pub(crate) const MAX_HOPS: usize = 64;
+const MAX_HOPS: usize = 64;
 
 /// Which peers are believed, and for which headers.
 pub struct Trust {
@@ -59,16 +59,12 @@ impl Trust {
             return client;
         }
         client.is_behind_trusted_peer = true;
-        // The nearest hop that is not a trusted proxy. What stands further left is only that hop's word.
-        let hops = fields.tokens(Header::XForwardedFor).rev().take(MAX_HOPS).filter(|hop| !hop.is_empty());
-        for hop in hops.map_while(parse_hop).take_while(|_| self.reads_chain) {
-            client.address = hop;
-            if !self.is_trusted(hop) {
-                break;
-            }
+        if self.reads_chain {
+            let found = client_among(fields.get_all(Header::XForwardedFor), |hop| self.is_trusted(hop));
+            client.address = found.unwrap_or(client.address);
         }
         if self.believed.contains(Header::XForwardedProto.as_str().as_bytes()) {
-            client.used_tls |= claimed_tls(fields) == Some(true);
+            client.used_tls |= forwarded_tls(fields) == Some(true);
         }
         client
     }
@@ -78,14 +74,30 @@ impl Trust {
     pub fn disbelieves(&self, client: &ClientIdentity, name: &[u8]) -> bool {
         // Even a trusted proxy sets only the proper spellings, and lets its clients' imitations through.
         let is_proper = || memchr::memchr2(b'_', b'.', name).is_none();
-        is_claim(name) && !(client.is_behind_trusted_peer && self.believed.contains(name) && is_proper())
+        is_forwarding_header(name) && !(client.is_behind_trusted_peer && self.believed.contains(name) && is_proper())
     }
+}
+
+/// The nearest hop that is not a trusted proxy, or else the furthest. What stands further left is only that hop's word.
+pub(crate) fn client_among<'a>(
+    lines: impl DoubleEndedIterator<Item = &'a [u8]>,
+    is_trusted: impl Fn(IpAddr) -> bool,
+) -> Option<IpAddr> {
+    let hops = lines.rev().flat_map(|line| line.rsplit(|byte| *byte == b',')).take(MAX_HOPS);
+    let mut client = None;
+    for hop in hops.map(<[u8]>::trim_ascii).filter(|hop| !hop.is_empty()).map_while(parse_hop) {
+        client = Some(hop);
+        if !is_trusted(hop) {
+            break;
+        }
+    }
+    client
 }
 
 /// Whether a header of this name says something about the client.
 #[inline]
-pub fn is_claim(name: &[u8]) -> bool {
-    CLAIMS.contains(name)
+pub fn is_forwarding_header(name: &[u8]) -> bool {
+    FORWARDING_NAMES.contains(name)
 }
 
 impl Forwarder {
@@ -123,7 +135,7 @@ impl Forwarder {
 
     /// Behind a load balancer that changes the scheme, the client did not dial the port that its request came in on.
     fn dialled_port(&self, head: &RequestHead) -> u16 {
-        let Some(used_tls) = claimed_tls(&head.fields).filter(|used_tls| *used_tls != self.peer.over_tls) else {
+        let Some(used_tls) = forwarded_tls(&head.fields).filter(|used_tls| *used_tls != self.peer.over_tls) else {
             return self.peer.local.port();
         };
         let stated =
@@ -133,13 +145,13 @@ impl Forwarder {
 }
 
 /// Going by the nearest proxy's word.
-pub(crate) fn claimed_tls(fields: &Fields) -> Option<bool> {
+pub(crate) fn forwarded_tls(fields: &Fields) -> Option<bool> {
     let scheme = fields.tokens(Header::XForwardedProto).next_back()?;
     Some(scheme.eq_ignore_ascii_case(b"https") || scheme.eq_ignore_ascii_case(b"wss"))
 }
 
 /// Some load balancers write the port too, or brackets.
-pub(crate) fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
+fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
     let hop = str::from_utf8(hop).ok()?;
     let bare = hop.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(hop);
     let address = bare.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip()));

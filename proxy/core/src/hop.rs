@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use http::{StatusCode, Version};
 
 use crate::failure::Failure;
-use crate::forwarded::is_claim;
+use crate::forwarded::is_forwarding_header;
 use crate::head::{Fields, Header, RequestHead, ResponseHead};
 use crate::name_set::NameSet;
 
@@ -151,7 +151,8 @@ fn name_of(protocol: &[u8]) -> &[u8] {
 
 fn remove_hop_by_hop(fields: &mut Fields, unwanted: impl Fn(&[u8]) -> bool) {
     // A load balancer that relays its client's `Connection` would let that client remove the balancer's claims.
-    let is_a_field = |token: &&[u8]| !is_hop_by_hop(token) && !token.eq_ignore_ascii_case(b"close") && !is_claim(token);
+    let is_a_field =
+        |token: &&[u8]| !is_hop_by_hop(token) && !token.eq_ignore_ascii_case(b"close") && !is_forwarding_header(token);
     if fields.tokens(Header::Connection).any(|token| is_a_field(&token)) {
         let named: HashSet<_> =
             fields.tokens(Header::Connection).filter(is_a_field).map(<[u8]>::to_ascii_lowercase).collect();

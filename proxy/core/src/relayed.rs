@@ -18,12 +18,12 @@ pub struct RelayDecision<'a, B> {
     pub target: &'a Target,
     /// The proxy does the TLS handshake.
     pub terminates: bool,
-    pub terms: RelayTerms,
+    pub policy: RelayPolicy,
     pub backend: Result<&'a B, Failure>,
 }
 
 /// What of a route's policy holds for a connection. It keeps no routing table alive.
-pub struct RelayTerms(Option<Arc<Policy>>);
+pub struct RelayPolicy(Option<Arc<Policy>>);
 
 /// `None` unless the name has such a route on its port.
 pub fn decide_relay<'a, E: Environment>(
@@ -40,12 +40,12 @@ pub fn decide_relay<'a, E: Environment>(
         }
         Action::Refuse | Action::Redirect(_) | Action::NotFound => Err(Failure::RouteRefused),
     };
-    let terms = RelayTerms(route.host.policy(route.target.policy.as_ref()));
+    let policy = RelayPolicy(route.host.policy(route.target.policy.as_ref()));
     let terminates = mode == ListenerMode::Terminate;
-    Some(RelayDecision { tenant: route.tenant, target: route.target, terminates, terms, backend })
+    Some(RelayDecision { tenant: route.tenant, target: route.target, terminates, policy, backend })
 }
 
-impl RelayTerms {
+impl RelayPolicy {
     /// Applies the guards and the limits for each client. `counts` is called only if there are such limits.
     pub fn admit<'a>(
         &self,

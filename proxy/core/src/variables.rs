@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use evenkeel_config::regex::{Groups, Regex};
-use evenkeel_config::{Part, RouteOptions, Template, Variable, host, path};
+use evenkeel_config::{Part, RouteOptions, Template, Variable, path};
 use evenkeel_keys::ClientNames;
 
 use crate::escape;
@@ -112,7 +112,7 @@ impl Scope {
             Variable::Scheme => text(self.peer.scheme()),
             Variable::ClientScheme => text(scheme(self.client.used_tls)),
             Variable::Https => text(if self.peer.over_tls { "on" } else { "" }),
-            Variable::Host => made(canonical_host(head)),
+            Variable::Host => made(head.host().unwrap_or_default().into_owned()),
             Variable::Authority => or_empty(head.authority()),
             Variable::Port => made(self.peer.local.port().to_string()),
             Variable::Protocol => made(format!("{:?}", head.version)),
@@ -151,10 +151,6 @@ impl Scope {
             Variable::Local(name) => or_empty(self.locals.iter().find(|it| it.0 == *name).map(|it| &it.1[..])),
         }
     }
-}
-
-pub(crate) fn canonical_host(head: &RequestHead) -> String {
-    head.authority().and_then(|it| host::canonical(str::from_utf8(it).ok()?)).unwrap_or_default().into_owned()
 }
 
 pub(crate) fn cookie<'a>(head: &'a RequestHead, name: &str) -> Option<&'a [u8]> {

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use crate::load::{Meter, Pulse};
+use crate::load::{FullFlag, Meter};
 use crate::park::{Parker, Remote};
 use crate::tasks::{TaskId, Tasks, Work};
 use crate::turn::{self, TURN_TIME};
@@ -57,7 +57,7 @@ pub fn current_task() -> Task {
 }
 
 /// Makes the current task the tenant's, bills it for the work so far, and waits for the tenant's turn.
-pub async fn join(account: &Rc<Account>) {
+pub async fn switch_account(account: &Rc<Account>) {
     let task = current_task();
     let mut moved = task.charge_to(account);
     poll_fn(|cx| {
@@ -81,7 +81,7 @@ pub fn reset_turn_wait() {
 }
 
 /// Makes the current task a newcomer again.
-pub fn leave() {
+pub fn become_newcomer() {
     current_task().charge_to(&with_tasks(|tasks| tasks.newcomers.clone()));
 }
 
@@ -128,7 +128,7 @@ impl Task {
 
 impl Executor {
     /// Takes over the calling thread.
-    pub fn new(pulse: Arc<Pulse>) -> io::Result<Self> {
+    pub fn new(full_flag: Arc<FullFlag>) -> io::Result<Self> {
         assert!(try_with_local(|_| ()).is_none(), "a thread has one executor");
         reactor::start()?;
         let parker = Parker::new()?;
@@ -136,7 +136,7 @@ impl Executor {
         LOCAL.set(Some(Local {
             tasks: Tasks::new(),
             wheel: Wheel::new(now.tick()),
-            meter: Meter::new(pulse, now),
+            meter: Meter::new(full_flag, now),
             remote: parker.remote().clone(),
         }));
         Ok(Self { parker })

@@ -25,10 +25,11 @@ pub use account::{Account, Budget, TurnEnd, Usage};
 pub use clock::Instant;
 pub use deadline::Deadline;
 pub use executor::{
-    Executor, Task, current_task, join, leave, reset_turn_wait, spawn, turn_wait, wake_account, wake_all,
+    Executor, Task, become_newcomer, current_task, reset_turn_wait, spawn, switch_account, turn_wait, wake_account,
+    wake_all,
 };
 pub use histogram::Histogram;
-pub use load::{Load, Pulse, load};
+pub use load::{FullFlag, Load, load};
 pub use offload::Offload;
 pub use reactor::{Interest, Registration};
 pub use run::Run;

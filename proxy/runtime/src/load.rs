@@ -12,7 +12,7 @@ const FULL_AFTER: Duration = Duration::from_millis(10);
 
 /// What other threads may know of a worker's load. It is written only when it flips, so it is cheap to read.
 #[derive(Debug, Default)]
-pub struct Pulse {
+pub struct FullFlag {
     is_full: AtomicBool,
 }
 
@@ -24,7 +24,7 @@ pub struct Load {
 }
 
 pub(crate) struct Meter {
-    pulse: Arc<Pulse>,
+    full_flag: Arc<FullFlag>,
     load: Load,
     /// `None` while it sleeps.
     awake_since: Option<Instant>,
@@ -36,19 +36,19 @@ pub fn load() -> Load {
     with_local(|local| local.meter.load)
 }
 
-impl Pulse {
+impl FullFlag {
     pub fn is_full(&self) -> bool {
         self.is_full.load(Ordering::Relaxed)
     }
 }
 
 impl Meter {
-    pub(crate) fn new(pulse: Arc<Pulse>, now: Instant) -> Self {
-        Self { pulse, load: Load::default(), awake_since: None, counted_until: now }
+    pub(crate) fn new(full_flag: Arc<FullFlag>, now: Instant) -> Self {
+        Self { full_flag, load: Load::default(), awake_since: None, counted_until: now }
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.pulse.is_full()
+        self.full_flag.is_full()
     }
 
     /// Returns when the last sleep ended.
@@ -65,8 +65,8 @@ impl Meter {
         self.load.steps.record(took);
         self.awake_since.take_if(|_| !has_more);
         let is_full = self.awake_since.is_some_and(|since| now.since(since) >= FULL_AFTER);
-        if self.pulse.is_full() != is_full {
-            self.pulse.is_full.store(is_full, Ordering::Relaxed);
+        if self.full_flag.is_full() != is_full {
+            self.full_flag.is_full.store(is_full, Ordering::Relaxed);
         }
     }
 }
@@ -78,12 +78,12 @@ mod tests {
     #[test]
     fn sleep_is_not_work_and_only_unbroken_work_makes_a_worker_full() {
         let at = |millis: u64| Instant::from_nanos(millis * 1_000_000);
-        let pulse = Arc::new(Pulse::default());
-        let mut meter = Meter::new(pulse.clone(), at(0));
+        let full_flag = Arc::new(FullFlag::default());
+        let mut meter = Meter::new(full_flag.clone(), at(0));
         let fullness = [(100, 106, false), (200, 206, true), (207, 212, true), (212, 213, false)].map(|step| {
             meter.begin_step(at(step.0));
             meter.end_step(at(step.1), step.2);
-            pulse.is_full()
+            full_flag.is_full()
         });
         assert_eq!(fullness, [false, false, true, false]);
         assert_eq!(meter.load.busy, Duration::from_millis(6 + 13));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use evenkeel_runtime::{
     Account, Budget, Deadline, Executor, Instant, Interest, Offload, Registration, TURN_WORK, Timer, TurnEnd,
-    expect_answer, join, poll_gather, poll_operation, spawn, spend, wake_account,
+    expect_answer, poll_gather, poll_operation, spawn, spend, switch_account, wake_account,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -132,7 +132,7 @@ fn a_newcomer_is_billed_once_its_tenant_is_known() {
             spin(Duration::from_millis(2));
             Timer::default().sleep(Duration::from_millis(1)).await;
             assert_eq!(joined.usage().time, Duration::ZERO);
-            join(&joined).await;
+            switch_account(&joined).await;
         })
         .await
         .unwrap();

@@ -7,6 +7,8 @@ use std::rc::Rc;
 use evenkeel_core::cause::Cause;
 use h2::Reason;
 
+use crate::net::pressure;
+
 /// A backend writes part of it: the names in its certificate, or the text of its GOAWAY.
 const MAX_DETAIL: usize = 256;
 
@@ -40,6 +42,15 @@ impl BackendError {
             _ => Cause::Unreachable,
         };
         Self::new(cause, error)
+    }
+
+    /// The time may have gone in waiting for a descriptor.
+    pub(crate) fn of_connect_timeout() -> Self {
+        if pressure::open_sockets() >= pressure::socket_capacity() {
+            Self::new(Cause::Local, "no descriptor came free")
+        } else {
+            Cause::ConnectTimeout.into()
+        }
     }
 
     pub(super) fn of_handshake(error: io::Error) -> Self {

@@ -5,11 +5,18 @@ use std::time::Duration;
 
 use evenkeel_runtime::Instant;
 
-use super::BackendError;
+use super::{BackendError, EndpointPick};
 use crate::tenant::Tracker;
 
 /// For each tenant and cause, on each worker.
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
+
+/// For a relay or a UDP session, which has no attempts to judge afterwards.
+pub(crate) fn note_connect_error(tracker: &Tracker, pick: &EndpointPick, error: &BackendError) {
+    pick.note_connect_error(error);
+    count(tracker, error);
+    warn(tracker, pick.address(), error);
+}
 
 pub(crate) fn count(tracker: &Tracker, error: &BackendError) {
     tracker.tenant().counts.borrow_mut().backend_errors[error.cause as usize] += 1;

@@ -54,7 +54,7 @@ impl Members {
         self.config.borrow().addresses().binary_search(address).ok()
     }
 
-    fn lists(&self, address: &SocketAddr) -> bool {
+    pub(super) fn lists(&self, address: &SocketAddr) -> bool {
         self.place_of(address).is_some()
     }
 

@@ -96,6 +96,10 @@ impl Backend {
         Some(self.config().addresses()[self.turn.get().checked_rem(self.count())?])
     }
 
+    pub(crate) fn lists(&self, address: SocketAddr) -> bool {
+        self.members.lists(&address)
+    }
+
     /// `None` if it has no such endpoint.
     pub(crate) fn pick_at(&self, address: SocketAddr) -> Option<EndpointPick> {
         Some(EndpointPick::new(self.members.endpoint(self.members.place_of(&address)?)))

@@ -9,7 +9,7 @@ use evenkeel_config::BackendProtocol;
 use evenkeel_core::cause::Cause;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::{RequestHead, ResponseHead};
-use evenkeel_core::health::Mark;
+use evenkeel_core::health::{Fitness, Mark};
 use evenkeel_runtime::{Instant, poll_gather, poll_turn};
 use http::Method;
 
@@ -24,6 +24,8 @@ use crate::tenant::{Tenant, Terms};
 pub(crate) struct EndpointPick {
     endpoint: Rc<Endpoint>,
     mark: Mark,
+    /// Healthy, or due for the trial that this pick is.
+    is_fit: bool,
     /// A request has gone out, and nothing is known yet of how it ended.
     is_awaited: Cell<bool>,
 }
@@ -52,16 +54,17 @@ impl EndpointPick {
     #[inline]
     pub(super) fn new(endpoint: Rc<Endpoint>) -> Self {
         endpoint.in_flight.update(|requests| requests + 1);
+        let is_fit = endpoint.fitness() == Fitness::Fit;
         let mark = endpoint.health.borrow_mut().handle_pick(Instant::recent());
-        Self { endpoint, mark, is_awaited: Cell::new(false) }
+        Self { endpoint, mark, is_fit, is_awaited: Cell::new(false) }
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
         self.endpoint.address
     }
 
-    pub(crate) fn is_set_aside(&self) -> bool {
-        self.endpoint.health.borrow().is_set_aside()
+    pub(crate) fn is_fit(&self) -> bool {
+        self.is_fit
     }
 
     /// Whether its requests share their connections.
@@ -110,8 +113,11 @@ impl EndpointPick {
         health.handle_answer();
     }
 
-    pub(crate) fn note_unreachable(&self) {
-        self.endpoint.health.borrow_mut().handle_unreachable(Instant::recent());
+    /// What the node runs short of is no fault of the endpoint's.
+    pub(crate) fn note_connect_error(&self, error: &BackendError) {
+        if error.cause != Cause::Local {
+            self.endpoint.health.borrow_mut().handle_unreachable(Instant::recent());
+        }
     }
 }
 

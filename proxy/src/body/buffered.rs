@@ -7,10 +7,10 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use evenkeel_core::buffer::Chunk;
 use evenkeel_core::http1::Frame;
-use evenkeel_runtime::{count_work, current_task, poll_spend};
+use evenkeel_runtime::{count_work, poll_spend};
 
 use super::{Body, BodyError};
-use crate::tenant::{Held, LedgerEntry, Stage, Tenant};
+use crate::tenant::{LedgerEntry, Tenant};
 
 /// Frames are copied into blocks of about this size, since a short one would keep alive the buffer that it came in.
 const BLOCK: usize = 64 << 10;
@@ -79,9 +79,8 @@ impl BufferedBody {
     }
 
     fn update_ledger(&self) {
-        let held =
-            Held { sockets: 0, bytes: self.length + (self.open_block.capacity() - self.open_block.len()) as u64 };
-        self.ledger_entry.set(&self.tenant, current_task(), Stage::Stream, held);
+        let unfilled = self.open_block.capacity() - self.open_block.len();
+        self.ledger_entry.hold_memory(&self.tenant, self.length + unfilled as u64);
     }
 
     fn close_block(&mut self) {

@@ -5,10 +5,10 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use evenkeel_core::http1::Frame;
-use evenkeel_runtime::{count_work, current_task};
+use evenkeel_runtime::count_work;
 
 use super::{Body, BodyError};
-use crate::tenant::{Held, LedgerEntry, Stage, Tenant};
+use crate::tenant::{LedgerEntry, Tenant};
 
 /// A longer body leaves no copy.
 const MAX_COPIED: usize = 8 << 20;
@@ -49,8 +49,7 @@ impl CopiedBody {
         count_work(data.len() / 4);
         copy.extend_from_slice(data);
         if matches!(frame, Some(Frame::Data(_))) && !self.source.is_ended() {
-            let held = Held { sockets: 0, bytes: copy.capacity() as u64 };
-            self.ledger_entry.set(&self.tenant, current_task(), Stage::Stream, held);
+            self.ledger_entry.hold_memory(&self.tenant, copy.capacity() as u64);
             self.copy = Some((copy, take));
         } else {
             take(copy.into());

@@ -127,6 +127,15 @@ impl Body {
             Some(Frame::Trailers(_)) | None => Ok(None),
         }
     }
+
+    /// The same for a backend's body, in a form that may outlive its connection.
+    pub(crate) async fn next_bytes(&mut self) -> Result<Option<Bytes>, Failure> {
+        match self.next_data().await {
+            Ok(data) => Ok(data.map(Chunk::into_bytes)),
+            Err(BodyError::Failed(failure)) => Err(failure),
+            Err(BodyError::Closed | BodyError::Malformed) => Err(Failure::BackendClosed),
+        }
+    }
 }
 
 impl Default for Body {

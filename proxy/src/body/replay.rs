@@ -9,10 +9,10 @@ use std::task::{Context, Poll, ready};
 use evenkeel_core::buffer::{Buffer, Chunk, READ_SIZE};
 use evenkeel_core::head::Fields;
 use evenkeel_core::http1::Frame;
-use evenkeel_runtime::{count_work, current_task};
+use evenkeel_runtime::count_work;
 
 use super::{Body, BodyError};
-use crate::tenant::{Held, LedgerEntry, Stage, Tenant};
+use crate::tenant::{LedgerEntry, Tenant};
 
 /// Of one body's data.
 const MAX_KEPT: usize = 256 << 10;
@@ -142,7 +142,6 @@ impl Recording {
     fn update_ledger(&self) {
         let Some(kept) = &self.kept else { return };
         let trailers = self.trailers.iter().flat_map(Fields::iter).map(|field| field.name.len() + field.value.len());
-        let held = Held { bytes: (kept.capacity() + trailers.sum::<usize>()) as u64, ..Held::default() };
-        self.ledger_entry.set(&self.tenant, current_task(), Stage::Stream, held);
+        self.ledger_entry.hold_memory(&self.tenant, (kept.capacity() + trailers.sum::<usize>()) as u64);
     }
 }

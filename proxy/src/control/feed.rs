@@ -144,7 +144,7 @@ impl Follower<'_> {
         let (mut changes, mut heard) = (Vec::new(), Instant::now());
         loop {
             let received = tokio::select! {
-                received = stream.receive_or_close() => received,
+                received = stream.receive_tolerantly() => received,
                 // Not during an update, when the operator is writing and does not read.
                 Some(report) = self.usage.next_report(self.proxy), if sends_reports && changes.is_empty() => {
                     ensure!(heard.elapsed() < PATIENCE, "it has fallen silent");

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use evenkeel_config::stream::FromOperator;
 use evenkeel_config::{Change, Config};
 
-use super::absorb;
+use super::apply_keeping_good_keys;
 
 /// Updates may take this much room, or as much as the whole configuration does, before the file is written afresh.
 const MIN_GROWTH: u64 = 256 << 10;
@@ -35,7 +35,7 @@ impl Journal {
                 Ok(FromOperator::Change(change)) => update.push(change),
                 Ok(FromOperator::Commit { .. }) => {
                     let config = config.get_or_insert_default();
-                    update.drain(..).for_each(|change| _ = absorb(config, &change));
+                    update.drain(..).for_each(|change| _ = apply_keeping_good_keys(config, &change));
                 }
                 _ => break,
             }
@@ -114,7 +114,7 @@ mod tests {
         let good = Arc::new(KeyPair::Pem { chain: "chain".into(), key: "key".into() });
         for pair in [good.clone(), Arc::new(KeyPair::Broken)] {
             let change = Change::KeyPair("a/tls".into(), Some(pair));
-            absorb(&mut config, &change);
+            apply_keeping_good_keys(&mut config, &change);
             journal.record(Some(&[change]), &config, 1);
         }
         assert!(journal.load().unwrap().key_pairs["a/tls"] == good);

@@ -273,7 +273,7 @@ impl Proxy {
 }
 
 /// Applies a change, unless it would replace a good key pair with a broken one. Returns whether it made a difference.
-fn absorb(config: &mut Config, change: &Change) -> bool {
+fn apply_keeping_good_keys(config: &mut Config, change: &Change) -> bool {
     let spoils = matches!(change, Change::KeyPair(name, Some(pair)) if **pair == KeyPair::Broken && config.key_pairs.contains_key(name));
     !spoils && config.apply(change)
 }

@@ -10,7 +10,7 @@ use evenkeel_core::edit::StripSets;
 use evenkeel_core::router::Host;
 use foldhash::HashMap;
 
-use super::absorb;
+use super::apply_keeping_good_keys;
 use super::placement::Placement;
 use super::route_users::RouteUsers;
 use crate::backend::BackendConfig;
@@ -58,7 +58,7 @@ struct Touched {
 
 /// What the workers do before they switch, and after.
 #[derive(Default)]
-struct Plan {
+struct UpdatePlan {
     before: Vec<Update>,
     after: Vec<Update>,
 }
@@ -86,7 +86,7 @@ impl Preparer {
         for change in changes {
             self.take_in(config, change, &mut touched);
         }
-        let (mut plan, mut retuned) = (Plan::default(), HashMap::default());
+        let (mut plan, mut retuned) = (UpdatePlan::default(), HashMap::default());
         for (name, was_there) in &touched.tenants {
             let Some(tenant) = config.tenants.get(name) else { continue };
             let tuned = self.tune(name, tenant.clone());
@@ -178,7 +178,7 @@ impl Preparer {
         };
         let old_host = if let Change::Host(key, _) = &change { config.hosts.get(key).cloned() } else { None };
         let old_source = if let Change::Source(name, _) = &change { config.sources.get(name).cloned() } else { None };
-        if !absorb(config, &change) {
+        if !apply_keeping_good_keys(config, &change) {
             return;
         }
         match change {
@@ -222,7 +222,13 @@ impl Preparer {
         }
     }
 
-    fn plan_backend(&mut self, name: &Name, new: Option<&Arc<config::Backend>>, tenant: Option<Name>, plan: &mut Plan) {
+    fn plan_backend(
+        &mut self,
+        name: &Name,
+        new: Option<&Arc<config::Backend>>,
+        tenant: Option<Name>,
+        plan: &mut UpdatePlan,
+    ) {
         let update = |action| Update { tenant: tenant.clone(), action };
         if let Some((slot, old)) = self.in_use.backends.get(name) {
             if let Some(config) = new.and_then(|new| old.with_addresses_of(new)).map(Arc::new) {
@@ -240,7 +246,13 @@ impl Preparer {
         self.edits.push(TableEdit::Backend(name.clone(), entry));
     }
 
-    fn plan_source(&mut self, name: &Name, new: Option<&Arc<RouteLabels>>, old_tenant: Option<Name>, plan: &mut Plan) {
+    fn plan_source(
+        &mut self,
+        name: &Name,
+        new: Option<&Arc<RouteLabels>>,
+        old_tenant: Option<Name>,
+        plan: &mut UpdatePlan,
+    ) {
         if let Some(slot) = self.in_use.sources.get(name) {
             plan.after.push(Update { tenant: old_tenant, action: Action::RemoveSource(*slot) });
             self.source_slots.released.push(*slot);
@@ -255,7 +267,7 @@ impl Preparer {
     }
 
     /// Last, so that they are there to pay for the removal of what they had.
-    fn plan_removal(&mut self, tenants: Vec<Name>, plan: &mut Plan) {
+    fn plan_removal(&mut self, tenants: Vec<Name>, plan: &mut UpdatePlan) {
         if !tenants.is_empty() {
             self.quotas.retain(|_, quota| quota.strong_count() > 0);
         }

@@ -30,7 +30,7 @@ const PLAN_LIFE: Duration = Duration::from_millis(25);
 const WARNING_GAP: Duration = Duration::from_secs(10);
 
 /// For each worker, what each tenant that must give something up may keep there.
-type Plan = Vec<Vec<(Name, u64)>>;
+type SheddingPlan = Vec<Vec<(Name, u64)>>;
 
 pub(super) async fn guard_descriptors(proxy: &Proxy) -> Result<Infallible> {
     let mut warned = None;
@@ -100,7 +100,7 @@ pub(super) async fn guard_memory(proxy: &Proxy) -> Result<Infallible> {
 }
 
 /// Returns whether anything was ended.
-async fn shed(proxy: &Proxy, resource: Resource, plan: Plan, warned: &mut Option<Instant>) -> Result<bool> {
+async fn shed(proxy: &Proxy, resource: Resource, plan: SheddingPlan, warned: &mut Option<Instant>) -> Result<bool> {
     if let Some((tenant, _)) = plan.iter().flatten().next()
         && warned.is_none_or(|when| when.elapsed() >= WARNING_GAP)
     {
@@ -117,7 +117,7 @@ async fn shed(proxy: &Proxy, resource: Resource, plan: Plan, warned: &mut Option
 }
 
 /// Finds the one amount per unit of weight at which the tenants together keep `keep`. Those under it lose nothing.
-fn plan(uses: &[Vec<TenantUse>], keep: u64) -> Plan {
+fn plan(uses: &[Vec<TenantUse>], keep: u64) -> SheddingPlan {
     let mut totals = BTreeMap::<&Name, (f64, f64)>::new();
     for used in uses.iter().flatten() {
         totals.entry(&used.tenant).or_insert((0.0, used.weight.max(1).into())).0 += used.amount as f64;

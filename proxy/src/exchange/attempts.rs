@@ -19,7 +19,6 @@ use super::Response;
 use super::state::Exchange;
 use crate::backend::{Backend, BackendError, EndpointPick, PooledConnection, SendError, failures};
 use crate::body::{Body, Replay};
-use crate::net::pressure;
 
 pub(super) struct Destination {
     pub(super) backend: Rc<Backend>,
@@ -78,17 +77,18 @@ impl Destination {
     #[inline]
     fn pick(&self, tried: &[SocketAddr]) -> Option<EndpointPick> {
         let Some(address) = self.first_choice else { return self.backend.pick(tried) };
-        match self.backend.pick_at(address) {
-            Some(chosen) if !tried.contains(&address) && (self.is_bound || !chosen.is_set_aside()) => Some(chosen),
-            Some(_) if self.is_bound => None,
-            _ => self.backend.pick(tried),
+        // A pick uses up the trial that an endpoint is due, so none is made in vain.
+        if tried.contains(&address) {
+            return if self.is_bound && self.backend.lists(address) { None } else { self.backend.pick(tried) };
         }
+        let chosen = self.backend.pick_at(address).filter(|chosen| self.is_bound || chosen.is_fit());
+        chosen.or_else(|| self.backend.pick(tried))
     }
 
     /// The same for a retry.
     fn pick_again(&self, tried: &[SocketAddr]) -> Option<EndpointPick> {
         let may_return = self.retries.as_ref().is_some_and(|rules| rules.may_return);
-        self.pick(tried).or_else(|| self.pick(&[]).filter(|_| may_return))
+        self.pick(tried).or_else(|| if may_return { self.pick(&[]) } else { None })
     }
 }
 
@@ -321,7 +321,7 @@ impl Attempts<'_> {
         } else if miss.error.cause == Cause::RefusedStream {
             // It may be overloaded, but is still a better bet than one that is set aside.
             let other = destination.pick(&[&self.failed[..], &[miss.endpoint]].concat());
-            if let Some(other) = other.filter(|other| !other.is_set_aside()) {
+            if let Some(other) = other.filter(EndpointPick::is_fit) {
                 return Some(other);
             }
         }
@@ -336,15 +336,10 @@ async fn open(exchange: &Exchange<'_>, pick: EndpointPick) -> Result<PooledConne
     let error = match exchange.with_timeout(pick.connect(&tracker.terms)).await {
         Ok(Ok(connection)) => return Ok(connection),
         Ok(Err(error)) => error,
-        Err(Failure::ConnectTimeout) if pressure::open_sockets() >= pressure::socket_capacity() => {
-            BackendError::new(Cause::Local, "no descriptor came free")
-        }
-        Err(Failure::ConnectTimeout) => Cause::ConnectTimeout.into(),
+        Err(Failure::ConnectTimeout) => BackendError::of_connect_timeout(),
         Err(failure) => return Err(Unanswered::GivenUp(failure)),
     };
-    if error.cause != Cause::Local {
-        pick.note_unreachable();
-    }
+    pick.note_connect_error(&error);
     Err(missed(pick.address(), error, Setback::Unconnected))
 }
 

@@ -61,8 +61,7 @@ impl Client {
 
     /// Whether its handshake was for the host of this request. One with no name stands for any.
     pub(super) fn was_named_by(&self, head: &RequestHead) -> bool {
-        let host = head.authority().and_then(|authority| host::canonical(str::from_utf8(authority).ok()?));
-        self.server_name().is_none_or(|name| host::canonical(name) == host)
+        self.server_name().is_none_or(|name| host::canonical(name) == head.host())
     }
 
     pub(super) fn server_name(&self) -> Option<&str> {

@@ -22,7 +22,7 @@ use evenkeel_core::failure::Failure;
 use evenkeel_core::forwarded::ClientIdentity;
 use evenkeel_core::head::RequestHead;
 use evenkeel_core::policy::Policies;
-use evenkeel_runtime::{is_stepping_aside, join};
+use evenkeel_runtime::{is_stepping_aside, switch_account};
 
 use super::routing::Plan;
 use super::state::Exchange;
@@ -36,7 +36,7 @@ pub(crate) async fn serve(client: &Client, routed: &mut Routed, body: Body, resp
     let exchange = Exchange::for_client(tracker, client, responder);
     let mut work = pin!(async {
         exchange.tracker.enter_ledger(matches!(plan, Plan::Forward { .. }));
-        join(&exchange.tracker.tenant().account).await;
+        switch_account(&exchange.tracker.tenant().account).await;
         let is_closed = matches!(plan, Plan::RefuseConnection | Plan::Fail(Failure::RouteRefused));
         let response = match policies.rules().filter(|_| !is_closed) {
             Some(rules) => {

@@ -15,11 +15,11 @@ use evenkeel_core::head::{RequestHead, ResponseHead};
 use evenkeel_core::policy::Policies;
 use evenkeel_core::trace_context::{TRACEPARENT, TRACESTATE, TraceContext, TraceParent, trace_state};
 use evenkeel_core::work::STEP_WORK;
-use evenkeel_runtime::{Instant, count_work, current_task, join, spend};
+use evenkeel_runtime::{Instant, count_work, spend, switch_account};
 
 use super::Client;
 use crate::backend::Backend;
-use crate::tenant::{Entry, Held, LedgerEntry, Record, Stage, Tenant, Tracker};
+use crate::tenant::{Entry, LedgerEntry, Record, Tenant, Tracker};
 use crate::worker_config::WorkerConfig;
 
 /// A head with its other forms and its indexes takes at most this many times its size.
@@ -81,9 +81,8 @@ impl Routing {
     /// Moves the current task to the expected tenant, in whose turns it goes on.
     pub(crate) async fn finish(mut self: Box<Self>, client: &Client) -> Routed {
         let (tenant, ledger_entry) = (self.expected_tenant(client), LedgerEntry::default());
-        let held = Held { sockets: 0, bytes: MEMORY_PER_BYTE * self.head.fields.size() as u64 };
-        ledger_entry.set(&tenant, current_task(), Stage::Stream, held);
-        join(&tenant.account).await;
+        ledger_entry.hold_memory(&tenant, MEMORY_PER_BYTE * self.head.fields.size() as u64);
+        switch_account(&tenant.account).await;
         loop {
             if let Some(job) = self.progress.search.take_job() {
                 let outcome = tenant.offload(|| job.run()).await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use evenkeel_config::Timeouts;
 use evenkeel_core::deadlines::deadline;
-use evenkeel_runtime::{Deadline, Instant, Task, current_task, join};
+use evenkeel_runtime::{Deadline, Instant, Task, current_task, switch_account};
 
 use super::Counted;
 use super::connection::{Arrival, Connection, Moved};
@@ -88,7 +88,7 @@ impl ConnectionAccount {
     }
 
     /// Everything but the task's time becomes the tenant's. Joining its account does the rest.
-    pub(super) fn name(&self, tenant: &Rc<Tenant>) {
+    pub(super) fn set_tenant(&self, tenant: &Rc<Tenant>) {
         let earlier = self.tenant.replace(Some(tenant.clone()));
         if !earlier.is_some_and(|earlier| Rc::ptr_eq(&earlier, tenant))
             && let Some((stage, bytes)) = self.activity.get()
@@ -99,7 +99,7 @@ impl ConnectionAccount {
 
     pub(super) fn charge_to(&self, tenant: &Rc<Tenant>) {
         self.task.charge_to(&tenant.account);
-        self.name(tenant);
+        self.set_tenant(tenant);
     }
 
     pub(super) fn hold(&self, stage: Stage, bytes: u64) {
@@ -155,7 +155,7 @@ impl ConnectionAccount {
         if self.has_just_moved.take() { None } else { self.server.better_place(tenant, is_new) }
     }
 
-    pub(super) fn hand_over(&self, mut connection: Connection, to: usize) {
+    pub(super) fn send_to_worker(&self, mut connection: Connection, to: usize) {
         connection.stream.socket().detach();
         let moved = Some(Moved { tenant: self.tenant().name.clone(), permit: self.permit.take() });
         self.server.shared.workers[to].send(Arrival { connection, moved, tunnel: None });
@@ -172,7 +172,7 @@ impl ConnectionAccount {
 
     /// The connection counts against no limit while it lingers, and is the first to go if the node runs short.
     pub(super) async fn close(&self, stream: Stream, last_bytes: &[u8]) {
-        join(&self.tenant().account).await;
+        switch_account(&self.tenant().account).await;
         self.release_permit();
         self.hold(Stage::Spare, IDLE_BYTES);
         net::close(stream, last_bytes).await;

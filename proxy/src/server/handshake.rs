@@ -10,7 +10,7 @@ use evenkeel_core::head::MAX_HEAD;
 use evenkeel_core::peer::{Peer, PortId};
 use evenkeel_core::proxy_protocol::{self, Parsed};
 use evenkeel_core::work::Work;
-use evenkeel_runtime::{Instant, Timer, count_work, join};
+use evenkeel_runtime::{Instant, Timer, count_work, switch_account};
 use rustls::pki_types::UnixTime;
 use rustls::server::{Accepted, Acceptor};
 use tokio::io::AsyncWriteExt;
@@ -126,14 +126,14 @@ async fn shake_hands(
     let Choice { tenant, is_shared, identity, handshake, client_certificate, relayed } = choice;
     // On a name that tenants share, it takes a request to tell whose the connection is.
     if !is_shared {
-        account.name(&tenant);
+        account.set_tenant(&tenant);
         if !account.take_permit(&tenant) {
             // To say why would take the handshake that the limit is there to save.
             return give_up(account, Failure::TooManyConnections);
         }
         if let Some(worker) = account.better_place(&tenant, true) {
             connection.stream.unread = hello_bytes.as_slice().into();
-            account.hand_over(connection, worker);
+            account.send_to_worker(connection, worker);
             return None;
         }
     }
@@ -142,7 +142,7 @@ async fn shake_hands(
         return Some((connection, relayed));
     }
     // The key exchange and the signature are the costly part, so they wait for the tenant's turn.
-    join(&tenant.account).await;
+    switch_account(&tenant.account).await;
     let Transport::Plain(socket) = connection.stream.transport else { return None };
     let signs_slowly = identity.signs_slowly();
     let config = if relayed.is_some() { identity.config_for_relay() } else { identity.config_for(handshake).ok()? };
@@ -178,7 +178,7 @@ async fn read_hello(account: &Rc<ConnectionAccount>, stream: &mut Stream) -> Opt
             account.hold(Stage::Opening, ACTIVE_BYTES + 2 * bytes.len() as u64);
         }
         if bytes.len() > MAX_NEWCOMER_HELLO {
-            join(&account.tenant().account).await;
+            switch_account(&account.tenant().account).await;
         }
         match acceptor.accept() {
             Ok(Some(hello)) => return Some((hello, bytes)),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_runtime::{Instant, Pulse};
+use evenkeel_runtime::{FullFlag, Instant};
 use tokio::sync::mpsc;
 
 use super::{Arrival, Server};
@@ -13,7 +13,7 @@ use crate::tenant::Tenant;
 const REBALANCE_GAP: Duration = Duration::from_millis(5);
 
 pub(crate) struct WorkerHandle {
-    pub(crate) pulse: Arc<Pulse>,
+    pub(crate) full_flag: Arc<FullFlag>,
     /// Each entry is an open socket, so the limit on descriptors bounds it.
     mailbox: mpsc::UnboundedSender<Arrival>,
 }
@@ -23,7 +23,7 @@ pub(crate) type Mailbox = mpsc::UnboundedReceiver<Arrival>;
 impl WorkerHandle {
     pub(crate) fn new() -> (Self, Mailbox) {
         let (mailbox, receiver) = mpsc::unbounded_channel();
-        (Self { pulse: Arc::default(), mailbox }, receiver)
+        (Self { full_flag: Arc::default(), mailbox }, receiver)
     }
 
     pub(crate) fn send(&self, arrival: Arrival) {
@@ -36,7 +36,7 @@ impl Server {
     /// Where a connection of `tenant` should go, unless it should stay.
     pub(super) fn better_place(&self, tenant: &Tenant, is_new: bool) -> Option<usize> {
         let (workers, allowed) = (&self.shared.workers, tenant.workers.borrow());
-        let is_full = |worker: usize| workers[worker].pulse.is_full();
+        let is_full = |worker: usize| workers[worker].full_flag.is_full();
         if workers.len() == 1 || self.draining().is_some() {
             return None;
         }

@@ -7,7 +7,7 @@ use evenkeel_config::{Action, BackendTimeouts, Name};
 use evenkeel_core::deadlines::{Deadlines, RouteTimeouts};
 use evenkeel_core::decide::Environment;
 use evenkeel_core::failure::Failure;
-use evenkeel_core::relayed::{RelayTerms, decide_relay};
+use evenkeel_core::relayed::{RelayPolicy, decide_relay};
 use evenkeel_core::router::Matches;
 use evenkeel_core::work::Work;
 use evenkeel_runtime::{Instant, count_work};
@@ -24,7 +24,7 @@ const UDP_IDLE: u32 = 60;
 /// It keeps no routing table alive.
 pub(super) struct RelayedRoute {
     pub(super) terminates: bool,
-    pub(super) policy: RelayTerms,
+    pub(super) policy: RelayPolicy,
     protocol: Layer4,
     client: IpAddr,
     terms: Terms,
@@ -49,7 +49,7 @@ impl RelayedRoute {
             entry.route = Some(decision.target.source.clone());
             record.keep(entry, config.sinks.clone(), true, None);
         }
-        let (terminates, policy, backend) = (decision.terminates, decision.terms, decision.backend.cloned());
+        let (terminates, policy, backend) = (decision.terminates, decision.policy, decision.backend.cloned());
         Some(Self { terminates, policy, protocol, client, terms, record, backend })
     }
 
@@ -63,14 +63,14 @@ impl RelayedRoute {
         let mut work = Work::default();
         let decision = decide_relay(config, matches, &mut work);
         count_work(work.take());
-        let has_it = |name: &Name| config.backend(name).is_some_and(|backend| backend.pick_at(endpoint).is_some());
+        let has_it = |name: &Name| config.backend(name).is_some_and(|backend| backend.lists(endpoint));
         decision.is_some_and(|it| {
             let leads_there = match &it.target.action {
                 Action::Forward(name) => has_it(name),
                 Action::Split(shares) => shares.iter().filter_map(|share| share.backend.as_ref()).any(has_it),
                 Action::Refuse | Action::Redirect(_) | Action::NotFound => false,
             };
-            leads_there && Rc::ptr_eq(config.tenant_or_unrouted(Some(it.tenant)), tenant) && !it.terms.denies(client)
+            leads_there && Rc::ptr_eq(config.tenant_or_unrouted(Some(it.tenant)), tenant) && !it.policy.denies(client)
         })
     }
 

@@ -1,18 +1,16 @@
 //! A connection that a route takes whole: on a TCP port, or by the name in its TLS handshake.
 
-use std::rc::Rc;
-
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::rc::Rc;
 use std::task::Poll;
 
-use evenkeel_core::cause::Cause;
 use evenkeel_core::deadlines::Event;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::peer::Peer;
 use evenkeel_core::proxy_protocol::{self, Addresses};
-use evenkeel_runtime::join;
+use evenkeel_runtime::switch_account;
 
 use super::account::{ConnectionAccount, IDLE_BYTES};
 use super::connection::Connection;
@@ -31,19 +29,19 @@ pub(super) async fn serve_port(account: &Rc<ConnectionAccount>, connection: Conn
         RelayedRoute::find(&config, &config.router.matches(peer.port_id, false, ""), peer.address, Layer4::Tcp)
     };
     let Some(route) = route else { return refuse(account, connection, Failure::NoRoute) };
-    account.name(route.tenant());
+    account.set_tenant(route.tenant());
     if !account.take_permit(route.tenant()) {
         return refuse(account, connection, Failure::TooManyConnections);
     }
     match account.better_place(route.tenant(), true) {
-        Some(worker) => account.hand_over(connection, worker),
+        Some(worker) => account.send_to_worker(connection, worker),
         None => serve(account, connection, route).await,
     }
 }
 
 /// The connection already counts as the route's tenant's.
 pub(super) async fn serve(account: &Rc<ConnectionAccount>, mut connection: Connection, route: RelayedRoute) {
-    join(&route.tenant().account).await;
+    switch_account(&route.tenant().account).await;
     account.hold(Stage::Carrying, IDLE_BYTES + connection.stream.unread.len() as u64);
     // There is no other way to tell the client that it has not been served.
     connection.stream.socket().resets_on_drop = true;
@@ -74,7 +72,9 @@ async fn connect(
     preamble: &[u8],
 ) -> Result<(Stream, EndpointPick), Failure> {
     let (mut tried, mut failure) = (Vec::new(), Failure::NoEndpoints);
-    while let Some(pick) = backend.pick(&tried).filter(|_| tried.len() < MAX_ENDPOINTS_TRIED) {
+    while tried.len() < MAX_ENDPOINTS_TRIED
+        && let Some(pick) = backend.pick(&tried)
+    {
         tracker.note(Event::Connecting);
         tracker.record.note_attempt(pick.address());
         if peer.port_id.is_some_and(|port| port.is_at(peer.local.ip(), pick.address())) {
@@ -91,14 +91,10 @@ async fn connect(
         let error = match outcome {
             Ok(Ok(stream)) => return Ok((stream, pick)),
             Ok(Err(error)) => error,
-            Err(Failure::ConnectTimeout) => BackendError::from(Cause::ConnectTimeout),
+            Err(Failure::ConnectTimeout) => BackendError::of_connect_timeout(),
             Err(failure) => return Err(failure),
         };
-        if error.cause != Cause::Local {
-            pick.note_unreachable();
-        }
-        failures::count(tracker, &error);
-        failures::warn(tracker, pick.address(), &error);
+        failures::note_connect_error(tracker, &pick, &error);
         tried.push(pick.address());
         failure = error.cause.failure();
     }

@@ -7,7 +7,7 @@ use std::task::Poll;
 use evenkeel_config::BackendTimeouts;
 use evenkeel_core::deadlines::{Deadlines, Event, RouteTimeouts};
 use evenkeel_core::direction::ByDirection;
-use evenkeel_runtime::{Instant, join};
+use evenkeel_runtime::{Instant, switch_account};
 
 use super::account::{ConnectionAccount, IDLE_BYTES};
 use super::connection::Connection;
@@ -26,7 +26,7 @@ pub(super) async fn resume(account: &ConnectionAccount, connection: Connection, 
     deadlines.handle(Event::Tunnelling, connection.since);
     let tracker = Tracker::new(Terms { tenant: account.tenant(), profile }, Record::default(), deadlines);
     tracker.enter_ledger(true);
-    join(&tracker.tenant().account).await;
+    switch_account(&tracker.tenant().account).await;
     let [inward, outward] = record.flows;
     run(account, connection, stream, ByDirection { inward, outward }, tracker, record.is_raw).await;
 }

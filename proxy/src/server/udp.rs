@@ -11,7 +11,7 @@ use evenkeel_core::deadlines::Event;
 use evenkeel_core::direction::Direction;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::peer::PortId;
-use evenkeel_runtime::{Deadline, Instant, Task, Timer, join, spawn, spend};
+use evenkeel_runtime::{Deadline, Instant, Task, Timer, spawn, spend, switch_account};
 use lru::LruCache;
 
 use super::Server;
@@ -50,7 +50,7 @@ struct Session {
 }
 
 /// A session's own task. It takes the session out of its port's table, however it ends.
-struct Answers {
+struct SessionTask {
     session: Rc<Session>,
     ends: Ends,
     socket: Rc<ListeningSocket>,
@@ -67,7 +67,7 @@ pub(crate) async fn serve_udp(server: Rc<Server>, socket: ListeningSocket, id: P
             None if let Some(session) = port.begin_session(ends).await => session,
             None => continue,
         };
-        join(&session.tracker.tenant().account).await;
+        switch_account(&session.tracker.tenant().account).await;
         pace(&session.tracker, Direction::Inward, datagram.len()).await;
         if let Err(error) = poll_fn(|cx| session.backend.poll_send(&datagram, cx)).await
             && session.judge(error)
@@ -103,7 +103,7 @@ impl Port {
             RelayedRoute::find(&config, &matches, ends.client.ip().to_canonical(), Layer4::Udp)
         };
         let tenant = route.as_ref().map_or_else(|| self.server.config().unrouted.clone(), |it| it.tenant().clone());
-        join(&tenant.account).await;
+        switch_account(&tenant.account).await;
         let Some(route) = route else {
             tenant.note(Failure::NoRoute);
             return None;
@@ -116,7 +116,9 @@ impl Port {
             if self.id.is_at(ends.local, pick.address()) {
                 return Err(Failure::LoopDetected);
             }
-            Ok((ConnectedSocket::new(pick.address()).map_err(|_| Failure::ConnectFailed)?, pick, permits))
+            let socket = ConnectedSocket::new(pick.address()).map_err(BackendError::of_connect);
+            let socket = socket.inspect_err(|error| failures::note_connect_error(&tracker, &pick, error));
+            Ok((socket.map_err(|error| error.cause.failure())?, pick, permits))
         });
         let (backend, pick, permits) = opened.inspect_err(|failure| tracker.note_failure(*failure)).ok()?;
         tracker.note(Event::Tunnelling);
@@ -129,15 +131,19 @@ impl Port {
             permits: Cell::new(Some(permits)),
         });
         let (socket, sessions) = (self.socket.clone(), Rc::downgrade(&self.sessions));
-        let answers = Answers { session: session.clone(), ends, socket, sessions };
+        let answers = SessionTask { session: session.clone(), ends, socket, sessions };
         session.task.set(Some(spawn(Some(&tenant.account), answers.pass_on())));
         self.sessions.borrow_mut().put(ends, session.clone());
         Some(session)
     }
 
     fn make_room(&self, tenant: &Tenant) -> Result<(Permit, ConnectionPermit), Failure> {
+        // To end a session would not make room then.
+        if !pressure::may_accept() {
+            return Err(Failure::TooManyConnections);
+        }
         let permits = || {
-            let on_worker = tenant.udp_sessions.permit(MAX_SESSIONS).filter(|_| pressure::may_accept())?;
+            let on_worker = tenant.udp_sessions.permit(MAX_SESSIONS)?;
             Some((on_worker, tenant.quota.permit(&tenant.limits())?))
         };
         let in_place_of_oldest = || {
@@ -173,15 +179,13 @@ impl Session {
             return false;
         }
         let error = BackendError::of_connect(error);
-        self.pick.note_unreachable();
-        failures::count(&self.tracker, &error);
-        failures::warn(&self.tracker, self.pick.address(), &error);
+        failures::note_connect_error(&self.tracker, &self.pick, &error);
         self.tracker.note_failure(error.cause.failure());
         true
     }
 }
 
-impl Answers {
+impl SessionTask {
     async fn pass_on(self) {
         let (session, tracker) = (&self.session, &self.session.tracker);
         tracker.enter_ledger(true);
@@ -217,7 +221,7 @@ impl Answers {
     }
 }
 
-impl Drop for Answers {
+impl Drop for SessionTask {
     fn drop(&mut self) {
         self.session.task.set(None);
         self.session.tracker.leave_ledger();

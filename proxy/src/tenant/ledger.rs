@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use dlv_list::{Index, VecList};
-use evenkeel_runtime::Task;
+use evenkeel_runtime::{Task, current_task};
 
 use super::Tenant;
 
@@ -110,6 +110,11 @@ impl LedgerEntry {
         let index = tenant.ledger.stages.borrow_mut()[stage as usize].push_back(task);
         tenant.ledger.correct(Held::default(), held);
         *line = Some(Line { tenant: tenant.clone(), task, stage, index, held });
+    }
+
+    /// For the current task, which holds no socket by it.
+    pub(crate) fn hold_memory(&self, tenant: &Rc<Tenant>, bytes: u64) {
+        self.set(tenant, current_task(), Stage::Stream, Held { sockets: 0, bytes });
     }
 
     /// Does nothing once it is released.

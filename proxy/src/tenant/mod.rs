@@ -8,6 +8,7 @@ mod meter;
 mod offload;
 mod pacer;
 mod permits;
+mod queue_room;
 mod quota;
 mod record;
 mod spans;

@@ -1,8 +1,6 @@
 //! A span for each sampled request. A worker makes it on the tenant's time, and the control thread exports it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use evenkeel_core::trace_context::TraceContext;
@@ -13,49 +11,36 @@ use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{Span, Status};
 use tokio::sync::mpsc;
 
+use super::queue_room::{QueuePlace, QueueRoom};
 use super::{Entry, Quota};
 
-const MAX_WAITING_SPANS: usize = 8192;
 /// Any other is a client's own text, and would make a name of its own for each.
 const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"];
 
 pub(crate) struct SpanQueue {
     spans: mpsc::UnboundedSender<WaitingSpan>,
-    waiting: Arc<AtomicUsize>,
+    room: QueueRoom,
 }
 
 /// It keeps its room in the queue until it is dropped.
 pub(crate) struct WaitingSpan {
     pub(crate) span: Span,
-    quota: Arc<Quota>,
-    waiting: Arc<AtomicUsize>,
+    _place: QueuePlace,
 }
 
 impl SpanQueue {
     pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<WaitingSpan>) {
         let (spans, receiver) = mpsc::unbounded_channel();
-        (Self { spans, waiting: Arc::default() }, receiver)
+        (Self { spans, room: QueueRoom::new(|quota| &quota.waiting_spans) }, receiver)
     }
 
-    /// Returns whether there was room. As in the access log, a tenant may have as many waiting as there are free places.
+    /// Returns whether there was room.
     pub(super) fn offer(&self, quota: &Arc<Quota>, make: impl FnOnce() -> Span) -> bool {
-        if quota.waiting_spans.load(Relaxed) + self.waiting.load(Relaxed) >= MAX_WAITING_SPANS {
-            return false;
-        }
-        quota.waiting_spans.fetch_add(1, Relaxed);
-        self.waiting.fetch_add(1, Relaxed);
-        self.spans.send(WaitingSpan { span: make(), quota: quota.clone(), waiting: self.waiting.clone() }).is_ok()
+        self.room.take(quota).is_some_and(|place| self.spans.send(WaitingSpan { span: make(), _place: place }).is_ok())
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.waiting.load(Relaxed) == 0
-    }
-}
-
-impl Drop for WaitingSpan {
-    fn drop(&mut self) {
-        self.quota.waiting_spans.fetch_sub(1, Relaxed);
-        self.waiting.fetch_sub(1, Relaxed);
+        self.room.is_empty()
     }
 }
 

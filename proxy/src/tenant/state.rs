@@ -79,7 +79,7 @@ impl Tenant {
             next_warnings: Default::default(),
             workers: RefCell::new(given.workers.clone()),
             timeouts: Cell::new(given.config.timeouts),
-            timeout_ceilings: Cell::new(given.config.set_timeouts),
+            timeout_ceilings: Cell::new(given.config.timeout_ceilings),
             limits: Cell::new(TenantLimits::of(&given.config)),
             sampling: Cell::new(given.config.sampling),
         })
@@ -91,7 +91,7 @@ impl Tenant {
         self.cache.replace(cache.clone());
         self.workers.replace(workers.clone());
         self.set_timeouts(config.timeouts);
-        if self.timeout_ceilings.replace(config.set_timeouts) != config.set_timeouts {
+        if self.timeout_ceilings.replace(config.timeout_ceilings) != config.timeout_ceilings {
             wake_account(&self.account);
         }
         self.sampling.set(config.sampling);

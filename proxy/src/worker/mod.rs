@@ -62,7 +62,7 @@ impl WorkerThread {
 
 fn run(index: usize, shared: Arc<Shared>, mailbox: Mailbox, mut inbox: mpsc::Receiver<Command>) -> io::Result<()> {
     start_offload_threads(index)?;
-    Executor::new(shared.workers[index].pulse.clone())?.run(async {
+    Executor::new(shared.workers[index].full_flag.clone())?.run(async {
         let worker = Worker { server: Rc::new(Server::new(index, shared)), acceptors: RefCell::default() };
         spawn(None, accept::receive(worker.server.clone(), mailbox));
         while let Some(command) = inbox.recv().await {

@@ -35,6 +35,20 @@ async fn session(run: &Run) -> (String, String) {
 }
 
 #[tokio::test]
+async fn an_endpoint_that_was_set_aside_gets_its_turns_back() {
+    let (origin, (socket, address)) = (Origin::start("steady").await, refusing());
+    let route = adopted("a/web", "a.test", &[("/", "many")], &[]);
+    let run =
+        start_with(&[pods("a/many", &[origin.address, address]), vec![route, config(&[])]].concat(), ADOPTING).await;
+    assert_eq!(pods_of(&run, &[]).await, ["steady".to_owned()].into());
+    let returned = Scripted(socket.listen(1).unwrap());
+    tokio::select! {
+        _ = returned.request() => {}
+        () = until("it has a trial", async || pod(&run, &[]).await.is_empty()) => {}
+    }
+}
+
+#[tokio::test]
 async fn endpoints_take_turns() {
     let origins = origins(3).await;
     let own_class = |mut objects: Vec<Value>| {

@@ -6,6 +6,7 @@ use evenkeel_config::{BackendProtocol, BackendTls, KeyPair, Name};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::decode::{ObjectName, Port, Purpose};
+use crate::quota::json_length;
 use crate::tenancy::TenantId;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,7 +78,7 @@ impl BackendOptions {
 
     /// About what it adds to each backend in a proxy's configuration.
     pub(crate) fn bytes(&self) -> usize {
-        serde_json::to_vec(&(&self.protocol, &self.identity)).map_or(0, |json| json.len())
+        json_length(&(&self.protocol, &self.identity))
     }
 }
 

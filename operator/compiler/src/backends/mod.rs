@@ -41,9 +41,6 @@ impl Services {
         let old = replace(&mut self.services, name, service).and_then(|service| service.external_name);
         old.iter().for_each(|external| self.services_named.set(external, name, false));
         new.iter().for_each(|external| self.services_named.set(external, name, true));
-        if let Some(unused) = old.filter(|external| !self.services_named.contains(external)) {
-            self.resolved.remove(&unused);
-        }
     }
 
     /// Whether a backend leads to a name that is no Service's.
@@ -51,9 +48,11 @@ impl Services {
         if name.name.parse::<IpAddr>().is_err() {
             self.services_named.set(&name.name, name, is_used);
         }
-        if !self.services_named.contains(&name.name) {
-            self.resolved.remove(&name.name);
-        }
+    }
+
+    /// Only after a whole compilation, since a name may pass from one user to another in it.
+    pub(crate) fn forget_unused_addresses(&mut self) {
+        self.resolved.retain(|name, _| self.services_named.contains(name));
     }
 
     pub(crate) fn set_slice(&mut self, name: &ObjectName, slice: Option<EndpointSlice>) -> Vec<ObjectName> {

@@ -92,7 +92,7 @@ pub(crate) fn is_off(value: &str) -> bool {
 }
 
 /// Those of true. ingress-nginx takes any other text for the annotation's default.
-pub(super) fn is_on(value: &str) -> bool {
+pub fn is_on(value: &str) -> bool {
     matches!(value, "true" | "True" | "TRUE" | "t" | "T" | "1")
 }
 

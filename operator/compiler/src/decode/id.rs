@@ -175,7 +175,7 @@ impl Kind {
 
     /// Whether the operator writes its status.
     pub fn has_status(self) -> bool {
-        self.is_custom()
+        self.is_platform_policy()
             || self.is_route()
             || self.is_attached_policy()
             || self.has_listeners()
@@ -183,11 +183,11 @@ impl Kind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        !(self.is_custom() || matches!(self, Self::Namespace | Self::IngressClass | Self::GatewayClass))
+        !(self.is_platform_policy() || matches!(self, Self::Namespace | Self::IngressClass | Self::GatewayClass))
     }
 
     /// Evenkeel's own kinds for the platform team, which have conditions.
-    pub fn is_custom(self) -> bool {
+    pub fn is_platform_policy(self) -> bool {
         matches!(self, Self::TenantPolicy | Self::TimeoutProfile)
     }
 
@@ -206,6 +206,14 @@ impl ObjectName {
     }
 
     /// Another object of the same namespace.
+    /// Whether a namespaced object could have it. A tenant may have written it, and it may go into a URL.
+    pub fn is_valid(&self) -> bool {
+        let is_label = |label: &str| {
+            !label.is_empty() && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        };
+        [&self.namespace, &self.name].iter().all(|part| part.len() <= 253 && part.split('.').all(is_label))
+    }
+
     pub fn sibling(&self, name: &Name) -> Self {
         Self::new(self.namespace.clone(), name.clone())
     }

@@ -32,7 +32,7 @@ pub use self::gateway_api::{
     Admits, AuthorityRef, BackendTlsPolicy, CLASS_ADDRESS, ClientValidation, GROUP, Gateway, GatewayClass,
     Infrastructure, Listener, ListenerSet, ParentRef, Protocol, ReferenceGrant,
 };
-pub use self::guards::{Guard, NGINX_PREFIX};
+pub use self::guards::{Guard, NGINX_PREFIX, is_on};
 pub(crate) use self::guards::{is_among, is_off, looks_like_guard};
 pub use self::id::{Kind, ObjectId, ObjectName};
 pub(crate) use self::ingress::has_pattern_marks;

@@ -301,7 +301,7 @@ pub fn host_pattern(text: &str) -> Result<HostPattern, String> {
         return Ok(HostPattern::Any);
     }
     let suffix = text.strip_prefix("*.");
-    let name = host::canonical(suffix.unwrap_or(text)).filter(|_| !text.contains(':'));
+    let name = host::dns_name(suffix.unwrap_or(text));
     let name = name.ok_or_else(|| format!("{text:?} must be a DNS name with no port, which may begin with \"*.\""))?;
     Ok(if suffix.is_some() { wildcard(&name) } else { HostPattern::Exact(name.into()) })
 }

@@ -76,7 +76,7 @@ impl Service {
             .filter(|port| port.protocol.as_deref() != Some("SCTP"))
             .map(ServicePort::decode);
         let external_name = spec.external_name.filter(|_| spec.type_.as_deref() == Some("ExternalName"));
-        let checked = |name: String| match host::canonical(&name).filter(|_| !name.contains(':')) {
+        let checked = |name: String| match host::dns_name(&name) {
             Some(_) => Ok(Name::from(name)),
             None => Err(invalid("spec.externalName", format!("{name:?} must be a DNS name"))),
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use evenkeel_config::{HostKey, HostPattern, Name, WildcardDepth};
 
-use super::{Gateways, Layout, ListenerTerms, Placed, covers};
+use super::{Gateways, Layout, ListenerTls, Placed, covers};
 use crate::claims::Claimer;
 use crate::decode::{Kind, Labels, ObjectId, ObjectName, ParentRef, Problem, Protocol, Reason, RouteSpec};
 use crate::tenancy::TenantId;
@@ -52,12 +52,12 @@ pub(crate) struct Attachment {
 pub(crate) struct AttachedListener {
     pub(crate) tenant: TenantId,
     pub(crate) over_tls: bool,
-    pub(crate) terms: Arc<ListenerTerms>,
+    pub(crate) terms: Arc<ListenerTls>,
 }
 
 impl Attachment {
     /// Its listeners, with those together on which a route takes the same form.
-    pub(crate) fn by_terms(&self) -> Vec<(&ListenerTerms, Vec<Name>)> {
+    pub(crate) fn by_tls(&self) -> Vec<(&ListenerTls, Vec<Name>)> {
         let mut groups = Vec::<(_, Vec<_>)>::new();
         for (name, listener) in &self.listeners {
             let terms = &*listener.terms;
@@ -113,7 +113,7 @@ impl Attached {
     pub(crate) fn bytes(&self, route: &RouteSpec) -> usize {
         let names: usize = self.hosts.values().flat_map(|it| it.listeners.keys()).map(|name| name.len()).sum();
         let plain: usize = self.hosts.values().flat_map(|it| &it.plain_listeners).map(|name| name.len()).sum();
-        let forms: Vec<_> = self.hosts.values().flat_map(Attachment::by_terms).collect();
+        let forms: Vec<_> = self.hosts.values().flat_map(Attachment::by_tls).collect();
         let authorities =
             forms.iter().filter_map(|(terms, _)| Some(terms.client_certificate.as_ref()?.authorities.len()));
         forms.len() * route.bytes() + (names + authorities.sum::<usize>()) * route.matches().count() + plain

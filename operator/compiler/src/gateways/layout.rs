@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use evenkeel_config::{KeyPair, ListenPort, Name};
 
-use super::terms::{GatewayTls, ListenerTerms};
+use super::tls::{GatewayTls, ListenerTls};
 use super::{GatewayRules, Gateways};
 use crate::authorities::AuthorityStore;
 use crate::claims::{Claimer, Claims};
@@ -60,9 +60,9 @@ pub(crate) struct Placed {
     pub(super) created: i64,
     pub(crate) owner: Claimer,
     pub(crate) place: Result<Place, Problem>,
-    pub(crate) terms: Arc<ListenerTerms>,
+    pub(crate) terms: Arc<ListenerTls>,
     /// Why its terms let nobody in. It keeps its place, so that its names do not fall to an open listener or an Ingress.
-    closure: Option<Problem>,
+    tls_refusal: Option<Problem>,
     pub(crate) unresolved: Vec<Problem>,
     /// It needs no certificate, or has one that is known to be good.
     pub(crate) can_serve: bool,
@@ -92,12 +92,12 @@ impl Layout {
                 .because(format!("GatewayClass {:?} is not accepted: {}", gateway.class, it.message))
                 .at("spec.gatewayClassName")
         });
-        let unselected = |name: &ObjectName| {
-            inputs.install.refusal_of(&name.namespace, inputs.tenancy.known_labels_of(&name.namespace))
-        };
-        let of_class = unselected(name).or(of_class);
+        let unselected = |name: &ObjectName| inputs.install.refusal_of(&name.namespace, inputs.tenancy);
+        let of_namespace = unselected(name);
+        let is_selected = of_namespace.is_none();
+        let of_class = of_namespace.or(of_class);
         let bar = of_class.clone().or_else(|| gateway.refusal.clone());
-        let (id, is_selected) = (Kind::Gateway.id(name.clone()), unselected(name).is_none());
+        let id = Kind::Gateway.id(name.clone());
         let mut layout = Self {
             gateway: gateway.clone(),
             owner: Claimer::of(&name.namespace, inputs.tenancy, &inputs.tuning),
@@ -152,7 +152,10 @@ impl Layout {
             let refusal = (listener.refusal.clone())
                 .or_else(|| protocol_conflict(listener, earlier().map(|it| &it.spec)))
                 .or_else(|| {
-                    earlier().take_while(|it| it.parent.kind == Kind::Gateway).find(is_twin).map(Placed::has_hostname)
+                    earlier()
+                        .take_while(|it| it.parent.kind == Kind::Gateway)
+                        .find(is_twin)
+                        .map(Placed::hostname_conflict)
                 });
             self.add(listener, (&id, set.created.max(self.gateway.created)), refusal, all, inputs);
         }
@@ -177,8 +180,8 @@ impl Layout {
             created,
             owner,
             place: refusal.map_or_else(|| Ok(Place::new(spec, spec.port, None)), Err),
-            closure: terms.as_ref().err().cloned(),
-            terms: Arc::new(terms.unwrap_or_else(|_| ListenerTerms::closed())),
+            tls_refusal: terms.as_ref().err().cloned(),
+            terms: Arc::new(terms.unwrap_or_else(|_| ListenerTls::closed())),
             unresolved: Vec::from_iter(spec.unknown_kinds.clone()),
             can_serve: !spec.protocol.needs_certificate(),
             key_pairs: Vec::new(),
@@ -243,11 +246,11 @@ impl Placed {
     /// Or why it is not accepted.
     pub(crate) fn listen_port(&self) -> Result<ListenPort, &Problem> {
         let place = self.place.as_ref()?;
-        self.closure.as_ref().map_or(Ok(place.listen_port), Err)
+        self.tls_refusal.as_ref().map_or(Ok(place.listen_port), Err)
     }
 
     /// For another listener that wants the same.
-    pub(super) fn has_hostname(&self) -> Problem {
+    pub(super) fn hostname_conflict(&self) -> Problem {
         let Listener { name, hostname, port, protocol, .. } = &self.spec;
         if protocol.is_nameless() {
             let why = format!("listener {name:?} of {} has {} port {port}", self.parent, protocol.name());

@@ -6,7 +6,7 @@ mod layout;
 mod quota;
 mod services;
 mod sharing;
-mod terms;
+mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub(super) use self::attachment::{Attached, Attachment, MAX_BYTES, Parent};
 pub(super) use self::layout::{Layout, LayoutInputs, Placed};
 pub use self::services::ServiceExtras;
 pub(super) use self::sharing::{CLAIM_PREFIX, is_listeners_claim};
-pub(super) use self::terms::ListenerTerms;
+pub(super) use self::tls::ListenerTls;
 use super::Claims;
 use super::index::{in_namespace, replace};
 use crate::decode::{
@@ -107,9 +107,7 @@ impl Gateways {
         let mut layouts = BTreeMap::new();
         for (name, versions @ (gateway, _)) in &self.objects {
             let class = self.classes.get(&gateway.class).or((*gateway.class == *IMPLIED_CLASS).then_some(&implied));
-            if let Some(class) =
-                class.filter(|class| inputs.is_serving && *class.controller == *inputs.install.controller)
-            {
+            if let Some(class) = class.filter(|class| inputs.is_serving && inputs.install.controls(class)) {
                 let mut sets = sets_of.remove(&Some(name)).unwrap_or_default();
                 sets.sort_by_key(|(_, set)| set.created);
                 layouts.insert(name.clone(), Layout::new(name, versions, class, &sets, self, inputs));

@@ -81,7 +81,7 @@ pub(super) fn refuse_repeats<'a>(listeners: impl Iterator<Item = &'a mut Placed>
         let Ok(Place { listen_port, .. }) = listener.place else { continue };
         match taken.entry((listen_port, listener.spec.hostname.clone())) {
             Entry::Vacant(vacant) => _ = vacant.insert(listener),
-            Entry::Occupied(winner) => listener.place = Err(winner.get().has_hostname()),
+            Entry::Occupied(winner) => listener.place = Err(winner.get().hostname_conflict()),
         }
     }
 }

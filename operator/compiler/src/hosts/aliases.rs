@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use evenkeel_config::{Action, HostKey, RouteOptions, RoutePolicy, Site, Target};
 
-use super::{MAX_HOST_BYTES, Merge, for_all_paths, is_challenge};
+use super::{MAX_HOST_BYTES, Merge, for_all_paths, is_spared};
 use crate::decode::Reason;
 use crate::nginx::script_of;
+use crate::quota::json_length;
 use crate::route_object::RouteObject;
 
 /// Each alias repeats all of its host's routes, so this is far less than a host may have.
@@ -19,13 +20,13 @@ impl Merge<'_> {
         let Some((served, alias)) = own.iter().find_map(|served| Some((*served, served.alias(self.key)?))) else {
             return;
         };
-        if site.fallback.is_some() || !site.routes.iter().all(is_challenge) {
+        if site.fallback.is_some() || !site.routes.iter().all(is_spared) {
             return;
         }
         let Some(original) = (self.original)(&HostKey::main(alias.of.clone()), &served.claimer.tenant) else { return };
         let refusing = Target::refusing(RouteObject::source_name(&served.id));
         let mut routes = std::mem::take(&mut site.routes).to_vec();
-        let bytes = serde_json::to_vec(&original).map_or(0, |json| json.len());
+        let bytes = json_length(&original);
         if let Some(redirect) = &alias.redirect {
             let options =
                 RouteOptions { script: Some(Arc::new(script_of(redirect.clone()))), ..RouteOptions::default() };
@@ -39,7 +40,7 @@ impl Merge<'_> {
             routes.push(for_all_paths(refusing));
         } else {
             self.bytes += bytes;
-            let copies = original.routes.iter().filter(|route| !is_challenge(route) && route.conditions.is_none());
+            let copies = original.routes.iter().filter(|route| !is_spared(route) && route.conditions.is_none());
             routes.extend(copies.cloned());
             (site.fallback, site.handshake) = (original.fallback, original.handshake);
             site.prefers_https |= original.prefers_https;

@@ -7,7 +7,7 @@ use evenkeel_config::{Action, Balancing, Canary, HostKey, PathMatch};
 
 use super::Merge;
 use crate::decode::{Match, Reason, Rule};
-use crate::gateways::ListenerTerms;
+use crate::gateways::ListenerTls;
 use crate::nginx::CanaryRules;
 use crate::route_object::{RouteCandidate, RouteObject};
 
@@ -63,7 +63,7 @@ impl Merge<'_> {
         let Some(entry) = canaries.by_path.get_mut(&(path, is_exact)) else { return };
         entry.main.get_or_insert((main, candidate.is_guarded));
         let Some(mut backend) =
-            entry.rule.backends().first().and_then(|it| entry.served.backend_on(it, ListenerTerms::NONE))
+            entry.rule.backends().first().and_then(|it| entry.served.backend_on(it, ListenerTls::NONE))
         else {
             return;
         };

@@ -260,7 +260,7 @@ fn for_all_paths(target: Target) -> Route {
     Route { path: "/".to_owned(), matching: PathMatch::Prefix, target, conditions: None }
 }
 
-fn is_challenge(route: &Route) -> bool {
+fn is_spared(route: &Route) -> bool {
     Closure::spares(route.path.as_bytes(), route)
 }
 

@@ -12,7 +12,8 @@ use crate::closures::{Cause, Closure};
 use crate::decode::{ObjectId, Problem, Reason};
 use crate::gateways::MAX_BYTES;
 use crate::nginx::paths;
-use crate::route_object::{RouteCandidate, RouteObject, Standing};
+use crate::quota::json_length;
+use crate::route_object::{Requester, RouteCandidate, RouteObject};
 
 const MAX_ROUTES: usize = 5000;
 /// A request may have to try each of a path's routes in turn.
@@ -48,15 +49,15 @@ impl Merge<'_> {
             candidates.extend(readings.map(|candidate| (served, candidate)));
         }
         candidates.extend(shared.locations());
-        candidates.sort_by_key(|(_, candidate)| candidate.standing);
+        candidates.sort_by_key(|(_, candidate)| candidate.requester);
 
         let (mut table, mut guarded_paths) = (Table::default(), BTreeMap::new());
         let (mut first_routes, mut outranked) = (FirstRoutes::default(), BTreeSet::new());
         let mut canaries = Canaries::among(self.key, own.iter().map(|(_, served)| *served));
         for (served, mut candidate) in candidates {
-            let (standing, is_guarded) = (candidate.standing, candidate.is_guarded);
+            let (requester, is_guarded) = (candidate.requester, candidate.is_guarded);
             if let Some(refusal) = self.admit(served, &mut candidate) {
-                if standing == Standing::Rule {
+                if requester == Requester::Rule {
                     self.reject(served, refusal);
                 }
                 continue;
@@ -78,7 +79,7 @@ impl Merge<'_> {
                 guarded_paths.entry(path.clone()).or_insert(&served.id);
             }
             let is_taken = |matching| table.taken.contains_key(&(path.0.clone(), matching));
-            if standing == Standing::Implied
+            if requester == Requester::Implied
                 && [path.1, PathMatch::Prefix, PathMatch::Start]
                     .into_iter()
                     .any(|it| is_taken(it) && it.is_regex() == path.1.is_regex())
@@ -86,10 +87,10 @@ impl Merge<'_> {
                 continue;
             }
             self.share(&mut canaries, served, &mut candidate);
-            let is_challenge = Closure::spares(&candidate.matched.key, &candidate.route);
+            let is_spared = Closure::spares(&candidate.matched.key, &candidate.route);
             // ingress-nginx passes TLS through before any of a host's settings.
             if !(served.is_adopted() && candidate.route.matching == PathMatch::Connection) {
-                shared.apply(&mut candidate.route.target, is_challenge);
+                shared.apply(&mut candidate.route.target, is_spared);
             }
             if let Err(problem) = self.add(&mut table, served, candidate) {
                 if is_guarded && problem.reason == Reason::TooManyRoutes && closures.is_empty() {
@@ -134,10 +135,10 @@ impl Merge<'_> {
     fn admit(
         &self,
         served: &RouteObject,
-        RouteCandidate { matched, route, standing, .. }: &mut RouteCandidate<'_>,
+        RouteCandidate { matched, route, requester, .. }: &mut RouteCandidate<'_>,
     ) -> Option<Problem> {
         let key = &matched.key;
-        if *standing == Standing::Snippet && self.has_all_of_its_paths(&served.claimer.tenant) {
+        if *requester == Requester::Snippet && self.has_all_of_its_paths(&served.claimer.tenant) {
             return None;
         }
         if route.target.for_any_owner && self.admits_listener_owner(served, key, route) {
@@ -199,7 +200,7 @@ impl Merge<'_> {
         let bytes = match (is_plain, &route.target.policy) {
             (true, None) => 0,
             (true, Some(_)) if table.is_full => MAX_BYTES,
-            _ => serde_json::to_vec(route).map_or(0, |it| it.len()),
+            _ => json_length(route),
         };
         let routes_of_path = table.routes_of_path.entry(path.clone()).or_default();
         if let Some(winner) = table.taken.get(&path).filter(|_| is_plain) {

@@ -10,7 +10,7 @@ use super::Merge;
 use crate::closures::{Cause, Closure};
 use crate::decode::{NGINX_PREFIX, Reason, Rule, annotation_field};
 use crate::nginx::{self, HostSnippet, HostWide, paths};
-use crate::route_object::{RouteCandidate, RouteObject, Standing};
+use crate::route_object::{Requester, RouteCandidate, RouteObject};
 
 pub(super) struct Shared<'a> {
     /// Paths are read as regular expressions.
@@ -30,17 +30,18 @@ impl Merge<'_> {
         let key = self.key;
         let declaring = own.iter().filter(|served| served.declares(key));
         let translated: Vec<_> = declaring.filter_map(|served| Some((*served, served.nginx.as_deref()?))).collect();
-        let wishes: Vec<(_, &HostWide)> =
+        let host_settings: Vec<(_, &HostWide)> =
             translated.iter().map(|(served, nginx)| (*served, &nginx.host_wide)).collect();
 
         let mut certificates =
-            wishes.iter().filter_map(|(served, it)| Some((*served, it.client_certificate.as_ref()?)));
+            host_settings.iter().filter_map(|(served, it)| Some((*served, it.client_certificate.as_ref()?)));
         let certificate = certificates.next();
         if let Some((winner, first)) = certificate {
             let losers = certificates.filter(|(_, other)| !admit_the_same(first, other));
             closures.extend(losers.map(|(culprit, _)| Closure { culprit, cause: Cause::Outranked(&winner.id) }));
         }
-        let mut own_snippets = wishes.iter().filter_map(|(served, it)| Some((*served, it.own_snippet.as_ref()?)));
+        let mut own_snippets =
+            host_settings.iter().filter_map(|(served, it)| Some((*served, it.own_snippet.as_ref()?)));
         let own_snippet = own_snippets.next();
         if let Some((winner, first)) = own_snippet {
             for (loser, other) in own_snippets.filter(|(_, other)| other.snippet != first.snippet) {
@@ -59,11 +60,11 @@ impl Merge<'_> {
             }
         }
 
-        let shared_snippet = wishes.iter().find_map(|(served, it)| Some((*served, it.shared_snippet.as_ref()?)));
+        let shared_snippet = host_settings.iter().find_map(|(served, it)| Some((*served, it.shared_snippet.as_ref()?)));
         let snippets: Vec<_> = own_snippet.into_iter().chain(shared_snippet).collect();
         let mut script = Script::default();
         snippets.iter().for_each(|(_, it)| nginx::append(&mut script, &it.snippet.script));
-        script.steps.extend(wishes.iter().find_map(|(_, it)| it.app_root.clone()));
+        script.steps.extend(host_settings.iter().find_map(|(_, it)| it.app_root.clone()));
         Shared {
             has_regexes: translated.iter().any(|(_, nginx)| nginx.regex_hosts.contains(&key.pattern)),
             is_under_tls: own.iter().any(|served| served.spec.certificates_for(&key.pattern).next().is_some()),
@@ -71,8 +72,12 @@ impl Merge<'_> {
             script: (script != Script::default()).then(|| Arc::new(script)),
             addresses: snippets.iter().flat_map(|(_, it)| it.snippet.addresses.iter().cloned()).collect(),
             snippets,
-            versions: wishes.iter().map(|(_, it)| it.versions).find(|it| *it != TlsVersions::Both).unwrap_or_default(),
-            unmatched: wishes
+            versions: host_settings
+                .iter()
+                .map(|(_, it)| it.versions)
+                .find(|it| *it != TlsVersions::Both)
+                .unwrap_or_default(),
+            unmatched: host_settings
                 .iter()
                 .filter(|(served, it)| it.binds_host() || !served.is_only_for_challenges(key))
                 .find_map(|(served, it)| Some((*served, it.unmatched.as_ref()?))),
@@ -100,7 +105,7 @@ impl<'a> Shared<'a> {
         };
         let of_reading = |paths::Reading { path, matching, is_implied }| RouteCandidate {
             route: Route { path, matching, ..candidate.route.clone() },
-            standing: if is_implied { Standing::Implied } else { Standing::Rule },
+            requester: if is_implied { Requester::Implied } else { Requester::Rule },
             ..candidate
         };
         regexes.into_iter().map(of_reading).collect()
@@ -117,7 +122,7 @@ impl<'a> Shared<'a> {
             matched: to.matched,
             route,
             is_guarded: false,
-            standing: Standing::Implied,
+            requester: Requester::Implied,
             is_listener_task: false,
         })
     }
@@ -135,7 +140,7 @@ impl<'a> Shared<'a> {
                     matched,
                     route,
                     is_guarded: rule.is_guarded,
-                    standing: Standing::Snippet,
+                    requester: Requester::Snippet,
                     is_listener_task: false,
                 },
             ))
@@ -156,9 +161,9 @@ impl<'a> Shared<'a> {
         Some(target)
     }
 
-    pub(super) fn apply(&self, target: &mut Target, is_challenge: bool) {
+    pub(super) fn apply(&self, target: &mut Target, is_spared: bool) {
         let has_guards = self.client_certificate.is_some() || !self.addresses.is_empty();
-        if is_challenge || target.action == Action::Refuse || !has_guards && self.script.is_none() {
+        if is_spared || target.action == Action::Refuse || !has_guards && self.script.is_none() {
             return;
         }
         let policy = Arc::make_mut(target.policy.get_or_insert_default());

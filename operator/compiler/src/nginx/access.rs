@@ -11,14 +11,14 @@ use super::values::{self, Parsed, count, error_status, one_of};
 
 impl Reader<'_> {
     pub(super) fn addresses(&mut self) -> Vec<AddressRule> {
-        let mut ranges = |key: Key<'_>| self.vital(key, |_, text| values::ranges(text));
+        let mut ranges = |key: Key<'_>| self.or_close(key, |_, text| values::ranges(text));
         let denied = [Key::Config("block-cidrs"), "denylist-source-range".into()].map(&mut ranges);
         let mut rules: Vec<_> = denied.into_iter().flatten().flatten().map(AddressRule::Deny).collect();
 
         // An annotation of either name goes before the ConfigMap's key of either.
         let sources = ["allowlist-source-range", "whitelist-source-range"].into_iter().filter_map(|it| self.source(it));
         let source = sources.min_by_key(|key| matches!(key, Key::Config(_)));
-        if let Some(allowed) = source.and_then(|key| self.vital(key, |_, text| values::ranges(text))) {
+        if let Some(allowed) = source.and_then(|key| self.or_close(key, |_, text| values::ranges(text))) {
             rules.extend(allowed.into_iter().map(AddressRule::Allow));
             rules.extend(values::all_ranges().map(AddressRule::Deny));
         }
@@ -29,7 +29,7 @@ impl Reader<'_> {
     pub(super) fn blocked_clients(&mut self) -> Vec<Step> {
         let lists = [("block-user-agents", "user-agent"), ("block-referers", "referer")];
         let steps = lists.into_iter().filter_map(|(key, header)| {
-            let regex = self.vital(Key::Config(key), |reader, text| {
+            let regex = self.or_close(Key::Config(key), |reader, text| {
                 reader.scope.regex(&values::list(text, |item| Ok(map_entry(item)))?.join("|"))
             })?;
             let subject = Variable::Header(header.to_owned()).into();
@@ -41,16 +41,16 @@ impl Reader<'_> {
 
     pub(super) fn basic_auth(&mut self) -> Option<Arc<BasicAuth>> {
         if self.text("auth-type").is_none() {
-            self.stray("auth-secret", "auth-type");
+            self.lacks_prerequisite("auth-secret", "auth-type");
         }
-        self.vital("auth-type", |reader, text| match text {
+        self.or_close("auth-type", |reader, text| match text {
             "basic" if reader.text("auth-secret").is_some() => Ok(()),
             "basic" => Err("it needs auth-secret".to_owned()),
             _ => Err(format!("{text:?} is not a scheme that Evenkeel has; it has \"basic\"")),
         })?;
-        let is_map = self.vital("auth-secret-type", |_, it| one_of(it, &[("auth-file", false), ("auth-map", true)]));
+        let is_map = self.or_close("auth-secret-type", |_, it| one_of(it, &[("auth-file", false), ("auth-map", true)]));
         let realm = self.optional("auth-realm", values::line).unwrap_or_default();
-        let users = self.vital("auth-secret", |reader, text| reader.users(text, is_map == Some(true)))?;
+        let users = self.or_close("auth-secret", |reader, text| reader.users(text, is_map == Some(true)))?;
         Some(Arc::new(BasicAuth { realm, users }))
     }
 

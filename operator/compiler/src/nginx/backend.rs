@@ -31,7 +31,7 @@ impl Reader<'_> {
         let key = Key::Annotation("backend-protocol");
         let asked = match self.text(key).map(str::to_ascii_uppercase).as_deref() {
             Some("FCGI") => {
-                self.refuse(key, "Evenkeel does not speak FastCGI.");
+                self.close_unless_waived(key, "Evenkeel does not speak FastCGI.");
                 Some((Http1, false))
             }
             Some("AUTO_HTTP") => {
@@ -55,7 +55,7 @@ impl Reader<'_> {
         }
         let asked = asked.or(self.if_adopted((Http1, false)));
         if asked.is_none() {
-            self.stray("proxy-ssl-secret", "backend-protocol");
+            self.lacks_prerequisite("proxy-ssl-secret", "backend-protocol");
         }
         let protocol = asked.map(|(protocol, over_tls)| (protocol, over_tls.then(|| self.backend_tls())));
         let by_cluster_ip = self.is_on("service-upstream");
@@ -66,10 +66,10 @@ impl Reader<'_> {
     fn backend_tls(&mut self) -> BackendTls {
         let options = TlsOptions { hides_name: true, ..TlsOptions::default() };
         let mut tls = BackendTls { server_name: String::new(), authorities: None, options };
-        let verifies = self.vital("proxy-ssl-verify", |_, text| on_or_off(text)) == Some(true);
-        let Some((name, secret)) = self.vital("proxy-ssl-secret", Self::secret) else {
+        let verifies = self.or_close("proxy-ssl-verify", |_, text| on_or_off(text)) == Some(true);
+        let Some((name, secret)) = self.or_close("proxy-ssl-secret", Self::secret) else {
             if verifies && self.text("proxy-ssl-secret").is_none() {
-                self.stray("proxy-ssl-verify", "proxy-ssl-secret");
+                self.lacks_prerequisite("proxy-ssl-verify", "proxy-ssl-secret");
             }
             return tls;
         };
@@ -77,7 +77,7 @@ impl Reader<'_> {
             self.close("proxy-ssl-secret".into(), &format!("Secret {name} has no valid ca.crt"), None);
         }
         tls.authorities = secret.authorities.clone().filter(|_| verifies);
-        tls.server_name = self.vital("proxy-ssl-name", |_, text| values::host_name(text)).unwrap_or_default();
+        tls.server_name = self.or_close("proxy-ssl-name", |_, text| values::host_name(text)).unwrap_or_default();
         tls.options = TlsOptions {
             hides_name: self.optional("proxy-ssl-server-name", on_or_off) != Some(true),
             identity: Some(KeyPair::clone(&secret.pair)).filter(|pair| *pair != KeyPair::Broken),

@@ -65,7 +65,7 @@ impl Reader<'_> {
         }
         let plugins = Key::Config("plugins");
         if self.text(plugins).is_some() {
-            self.refuse(plugins, "Evenkeel runs no Lua.");
+            self.close_unless_waived(plugins, "Evenkeel runs no Lua.");
         }
         let http = Key::Config("http-snippet");
         match self.text(http).map(snippet::guards_in) {

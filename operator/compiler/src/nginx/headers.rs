@@ -28,7 +28,7 @@ impl Reader<'_> {
         let believes_headers = self.is_on(Key::Config("use-forwarded-headers"));
         let by_protocol = self.is_on(Key::Config("use-proxy-protocol"));
         let by_header = (self.is_on(Key::Config("enable-real-ip")) || believes_headers) && !by_protocol;
-        let header = self.vital(Key::Config("forwarded-for-header"), |_, text| values::header_name(text));
+        let header = self.or_close(Key::Config("forwarded-for-header"), |_, text| values::header_name(text));
         let forwarding = Forwarding {
             trusted_peers: if by_header { self.trusted_peers() } else { Vec::new() },
             address_header: header.filter(|name| name != "x-forwarded-for"),
@@ -43,14 +43,14 @@ impl Reader<'_> {
     pub(super) fn trusted_peers(&mut self) -> Vec<IpNet> {
         let key = Key::Config("proxy-real-ip-cidr");
         match self.text(key) {
-            Some(_) => self.vital(key, |_, text| values::ranges(text)).unwrap_or_default(),
+            Some(_) => self.or_close(key, |_, text| values::ranges(text)).unwrap_or_default(),
             None => values::all_ranges()[..1].to_vec(),
         }
     }
 
     /// The ConfigMap's, which come before any of the Ingress's own.
     pub(super) fn shared_headers(&mut self) -> Vec<HeaderRule> {
-        let mut hidden = self.vital(Key::Config("hide-headers"), |_, it| values::list(it, values::editable_header));
+        let mut hidden = self.or_close(Key::Config("hide-headers"), |_, it| values::list(it, values::editable_header));
         let mut rules = Vec::new();
         if self.is_adopted() && !self.is_on(Key::Config("allow-backend-server-header")) {
             hidden.get_or_insert_default().push("server".to_owned());
@@ -71,14 +71,14 @@ impl Reader<'_> {
             let map = reader.config_map(text, matches!(key, Key::Config(_)))?;
             headers_of(map, |value| reader.scope.line(value))
         };
-        self.vital(key, read).unwrap_or_default()
+        self.or_close(key, read).unwrap_or_default()
     }
 
     /// Their values are plain text.
     pub(super) fn custom_headers(&mut self) -> Vec<HeaderRule> {
         let allowed =
             self.optional(Key::Config("global-allowed-response-headers"), |it| values::list(it, values::header_name));
-        let headers = self.vital("custom-headers", |reader, text| {
+        let headers = self.or_close("custom-headers", |reader, text| {
             // The list of allowed headers is what keeps a tenant from reading the controller's other ConfigMaps.
             let home = reader.inputs.rules.config_map.as_ref().filter(|_| reader.is_adopted());
             let is_shared = home.is_some_and(|home| text.split_once('/').is_some_and(|it| *it.0 == *home.namespace));

@@ -9,13 +9,13 @@ use evenkeel_config::{
 };
 use evenkeel_keys::ClientAuthorities;
 
-use super::json_length;
 use super::reader::{Key, Reader};
 use super::snippet::Snippet;
 use super::template::Scope;
 use super::values::{self, Parsed};
-use crate::authorities::MAX_AUTHORITIES;
+use crate::authorities::MAX_AUTHORITY_BYTES;
 use crate::decode::{Rule, host_pattern};
+use crate::quota::json_length;
 
 const MAX_ALIASES: usize = 64;
 
@@ -80,18 +80,19 @@ impl Reader<'_> {
         let need = self.optional("auth-tls-verify-client", |text| values::one_of(text, &needs));
         if self.text("auth-tls-secret").is_none() {
             if need.flatten().is_some() {
-                self.stray("auth-tls-verify-client", "auth-tls-secret");
+                self.lacks_prerequisite("auth-tls-verify-client", "auth-tls-secret");
             }
-            self.stray("auth-tls-match-cn", "auth-tls-secret");
+            self.lacks_prerequisite("auth-tls-match-cn", "auth-tls-secret");
             return None;
         }
-        let subject = self.vital("auth-tls-match-cn", |_, text| Scope::default().regex(text.trim_matches(['"', '\''])));
+        let subject =
+            self.or_close("auth-tls-match-cn", |_, text| Scope::default().regex(text.trim_matches(['"', '\''])));
         let need = need.unwrap_or(Some(CertificateNeed::Required));
         // With a name to match and no certificate asked for, nginx refuses everyone. This refuses no fewer strangers.
         let need = need.or(subject.as_ref().map(|_| CertificateNeed::Required))?;
         let max_intermediates = self.optional("auth-tls-verify-depth", |it| values::number(it, 0..=100)).unwrap_or(1);
         let (authorities, revoked) =
-            self.vital("auth-tls-secret", |it, text| it.authorities(text, max_intermediates))?;
+            self.or_close("auth-tls-secret", |it, text| it.authorities(text, max_intermediates))?;
         Some(Arc::new(ClientCertificate {
             authorities,
             revoked,
@@ -107,8 +108,11 @@ impl Reader<'_> {
         let (name, secret) = self.secret(secret)?;
         let authorities = secret.authorities.clone().ok_or_else(|| format!("Secret {name} has no valid ca.crt"))?;
         let revoked = secret.revoked.clone();
-        if authorities.len() + revoked.as_ref().map_or(0, String::len) > MAX_AUTHORITIES {
-            return Err(format!("ca.crt and ca.crl of Secret {name} may have {} KiB together", MAX_AUTHORITIES >> 10));
+        if authorities.len() + revoked.as_ref().map_or(0, String::len) > MAX_AUTHORITY_BYTES {
+            return Err(format!(
+                "ca.crt and ca.crl of Secret {name} may have {} KiB together",
+                MAX_AUTHORITY_BYTES >> 10
+            ));
         }
         ClientAuthorities::new(&authorities, revoked.as_deref(), depth)
             .map_err(|why| format!("Secret {name}: {why}"))?;

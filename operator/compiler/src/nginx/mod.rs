@@ -68,7 +68,3 @@ pub(crate) fn append(script: &mut Script, more: &Script) {
     script.expiry = more.expiry.or(script.expiry);
     script.is_unlogged |= more.is_unlogged;
 }
-
-pub(crate) fn json_length(value: &impl serde::Serialize) -> usize {
-    serde_json::to_vec(value).map_or(0, |json| json.len())
-}

@@ -18,11 +18,11 @@ impl Reader<'_> {
             }
             return false;
         }
-        if self.vital(KEY, |_, text| values::boolean(text)) != Some(true) {
+        if self.or_close(KEY, |_, text| values::boolean(text)) != Some(true) {
             return false;
         }
         for guard in ["auth-type", "auth-url", "auth-tls-secret"] {
-            self.stray(guard, "the requests, which ssl-passthrough hides");
+            self.lacks_prerequisite(guard, "the requests, which ssl-passthrough hides");
         }
         let for_requests = [
             "limit-connections",

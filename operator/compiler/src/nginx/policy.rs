@@ -43,7 +43,7 @@ impl Reader<'_> {
         let plain = self.plain_options();
         let mut script = plain.script.as_deref().cloned().unwrap_or_default();
         let mut snippets_can_refuse = !script.steps.is_empty();
-        let host = self.vital("upstream-vhost", |reader, text| reader.scope.line(text));
+        let host = self.or_close("upstream-vhost", |reader, text| reader.scope.line(text));
         script.headers.extend(host.map(|host| HeaderRule::SetRequest("host".to_owned(), host)));
         let mut addresses = self.addresses();
         for snippet in snippets {
@@ -103,7 +103,7 @@ impl Reader<'_> {
             options,
             guards,
             snippets_can_refuse,
-            rewrite: self.vital("rewrite-target", |reader, text| {
+            rewrite: self.or_close("rewrite-target", |reader, text| {
                 Ok((text.to_owned(), Arc::new(reader.scope.replacement(text, None)?)))
             }),
             rewriting_script,
@@ -139,7 +139,7 @@ impl Reader<'_> {
             ("permanent-redirect", "permanent-redirect-code", 301),
         ];
         kinds.into_iter().find_map(|(name, code, usual)| {
-            let text = Some(self.vital(name, |reader, url| reader.scope.line(url))?);
+            let text = Some(self.or_close(name, |reader, url| reader.scope.line(url))?);
             Some(Step::Return { status: self.optional(code, values::redirect_status).unwrap_or(usual), text })
         })
     }

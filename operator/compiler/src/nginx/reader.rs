@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Of a setting that decides who is served, or by what: a wrong value closes the route.
-    pub(super) fn vital<'k, T>(
+    pub(super) fn or_close<'k, T>(
         &mut self,
         key: impl Into<Key<'k>>,
         parse: impl FnOnce(&mut Self, &'a str) -> Parsed<T>,
@@ -153,7 +153,10 @@ impl<'a> Reader<'a> {
         }
         let read = Snippet::read(text, context, &mut self.scope).map_err(|why| self.close(key, &why, None)).ok()?;
         if !read.left_out.is_empty() {
-            self.refuse(key, &format!("Evenkeel does not run {}.", read.left_out.join(", ").escape_debug()));
+            self.close_unless_waived(
+                key,
+                &format!("Evenkeel does not run {}.", read.left_out.join(", ").escape_debug()),
+            );
         }
         Some(read)
     }
@@ -187,7 +190,7 @@ impl<'a> Reader<'a> {
     }
 
     /// For ModSecurity, Lua and FastCGI, which the platform team may waive.
-    pub(super) fn refuse(&mut self, key: Key<'_>, why: &str) {
+    pub(super) fn close_unless_waived(&mut self, key: Key<'_>, why: &str) {
         if !self.is_waived() {
             return self.close(key, why, Some(WAIVER_FIX));
         }
@@ -196,7 +199,7 @@ impl<'a> Reader<'a> {
     }
 
     /// For a part of a guard that lacks the annotation that switches it on. ingress-nginx serves such an Ingress openly.
-    pub(super) fn stray(&mut self, name: &str, needs: &str) {
+    pub(super) fn lacks_prerequisite(&mut self, name: &str, needs: &str) {
         match self.source(name) {
             Some(key) if self.is_adopted() => self.warn(key, &format!("keeps nobody out without {needs}")),
             Some(key) => self.close(key, &format!("it needs {needs}"), None),

@@ -42,27 +42,27 @@ impl Reader<'_> {
         } else if self.text(Key::Config("global-auth-url")).is_some() {
             (!self.is_off("enable-global-auth")).then_some(Form::Global)?
         } else {
-            self.stray("auth-signin", "auth-url");
+            self.lacks_prerequisite("auth-signin", "auth-url");
             if !self.is_adopted() && self.is_on("enable-global-auth") {
-                self.stray("enable-global-auth", "a class that has ingress-nginx's ConfigMap");
+                self.lacks_prerequisite("enable-global-auth", "a class that has ingress-nginx's ConfigMap");
             }
             return None;
         };
         let url = form.key("global-auth-url");
-        let mut request = self.vital(url, |reader, text| reader.subrequest(url, text, "/"))?;
+        let mut request = self.or_close(url, |reader, text| reader.subrequest(url, text, "/"))?;
         let method =
-            self.vital(form.key("global-auth-method"), |_, it| values::one_of(it, &METHODS.map(|it| (it, it))));
+            self.or_close(form.key("global-auth-method"), |_, it| values::one_of(it, &METHODS.map(|it| (it, it))));
         request.method = Some(method.unwrap_or("GET").to_owned());
         request.headers = self.auth_headers(form, method.is_some());
 
         let parameter = self.optional(form.key("global-auth-signin-redirect-param"), values::token);
-        let sign_in = self.vital(form.key("global-auth-signin"), |reader, text| {
+        let sign_in = self.or_close(form.key("global-auth-signin"), |reader, text| {
             reader.scope.line(&with_way_back(text, parameter.as_deref().unwrap_or("rd")))
         });
         let headers = |_: &mut Self, text: &str| values::list(text, values::editable_header);
         let cache_times = self.optional(form.key("global-auth-cache-duration"), |it| values::list(it, cache_times));
         Some(Arc::new(ExternalAuth {
-            response_headers: self.vital(form.key("global-auth-response-headers"), headers).unwrap_or_default(),
+            response_headers: self.or_close(form.key("global-auth-response-headers"), headers).unwrap_or_default(),
             sign_in,
             always_sets_cookie: self.is_on(form.key("global-auth-always-set-cookie")),
             cache_key: self.optional_template(form.key("global-auth-cache-key")),
@@ -72,7 +72,7 @@ impl Reader<'_> {
     }
 
     fn auth_headers(&mut self, form: Form, has_method: bool) -> Vec<(String, Template)> {
-        let redirect = self.vital(form.key("global-auth-request-redirect"), |reader, text| reader.scope.line(text));
+        let redirect = self.or_close(form.key("global-auth-request-redirect"), |reader, text| reader.scope.line(text));
         let mut headers: Vec<_> = FORGEABLE.map(|name| (name.to_owned(), Template::default())).into();
         let mut set = |name: &str, value: Template| {
             headers.retain(|(earlier, _)| earlier != name);

@@ -9,11 +9,12 @@ use super::host_wide::{HostSnippet, HostWide};
 use super::policy::Policies;
 use super::reader::{Findings, Inputs, Key, Reader};
 use super::snippet::{Context, Snippet};
-use super::{Translation, json_length, passthrough, paths};
+use super::{Translation, passthrough, paths};
 use crate::decode::{
     BackendRef, Binding, Effect, Guard, Labels, MAX_KEY_PAIRS, Match, ObjectName, Port, Purpose, Reason, RouteSpec,
     Rule, annotation_field, has_pattern_marks, is_off, looks_like_guard,
 };
+use crate::quota::json_length;
 use crate::tenancy::TenantId;
 
 /// What each alias is charged, since it repeats the routes of other Ingresses too.
@@ -151,7 +152,7 @@ impl Reader<'_> {
             .text("enable-modsecurity")
             .map_or_else(|| !self.is_adopted() || self.text("modsecurity-snippet").is_some(), |switch| !is_off(switch));
         if let Some(key @ Key::Config(_)) = self.source("enable-modsecurity").filter(|_| is_inspected) {
-            self.refuse(key, "Evenkeel has no web application firewall.");
+            self.close_unless_waived(key, "Evenkeel has no web application firewall.");
         }
         self.check_config_guards();
         for (name, value) in self.annotations.iter().filter(|(_, value)| !value.trim().is_empty() && !is_off(value)) {
@@ -161,7 +162,7 @@ impl Reader<'_> {
                 Some((Support::Ignored, note)) => self.warn(key, &format!("has no effect. {note}")),
                 Some((Support::Refused, note)) => match name.as_str() {
                     "stream-snippet" => self.close(key, note, None),
-                    _ if name.starts_with("fastcgi-") || is_inspected => self.refuse(key, note),
+                    _ if name.starts_with("fastcgi-") || is_inspected => self.close_unless_waived(key, note),
                     _ => {}
                 },
                 None if !self.is_adopted() && looks_like_guard(name, value) => {

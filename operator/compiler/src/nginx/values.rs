@@ -7,20 +7,23 @@ use evenkeel_config::{Name, host};
 use http::HeaderName;
 use ipnet::IpNet;
 
+use crate::decode::{is_off, is_on};
+
 pub(crate) type Parsed<T> = Result<T, String>;
 
 const MAX_LINE: usize = 8192;
 const MAX_LIST: usize = 256;
 const MAX_RANGES: usize = 4096;
-/// They frame a message or manage its connection, which is the proxy's business.
+/// They frame a message or manage its connection, which is the proxy's business. Gateway API's filters have a longer
+/// list, but Ingresses that were written for nginx set `Host`, `Expect` and `Proxy-Connection`.
 const FRAMING_HEADERS: [&str; 7] =
     ["connection", "content-length", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"];
 
 /// As Go spells them.
 pub(crate) fn boolean(text: &str) -> Parsed<bool> {
     match text {
-        "true" | "True" | "TRUE" | "t" | "T" | "1" => Ok(true),
-        "false" | "False" | "FALSE" | "f" | "F" | "0" => Ok(false),
+        _ if is_on(text) => Ok(true),
+        _ if is_off(text) => Ok(false),
         _ => Err(format!("{text:?} must be \"true\" or \"false\"")),
     }
 }
@@ -155,8 +158,7 @@ pub(crate) fn redirect_status(text: &str) -> Parsed<u16> {
 }
 
 pub(crate) fn host_name(text: &str) -> Parsed<String> {
-    let name = host::canonical(text).filter(|_| !text.contains(':'));
-    name.map(Into::into).ok_or_else(|| format!("{text:?} must be a DNS name"))
+    host::dns_name(text).map(Into::into).ok_or_else(|| format!("{text:?} must be a DNS name"))
 }
 
 /// The name of a Kubernetes object, or of a namespace.

@@ -9,7 +9,7 @@ use evenkeel_config::{Conditions, HostKey, HostPattern, Name, PathMatch, Route, 
 use crate::backends::{BackendId, BackendOptions};
 use crate::claims::Claimer;
 use crate::decode::{BackendRef, Effect, Kind, Match, ObjectId, ObjectName, Port, Problem, Purpose, RouteSpec, Rule};
-use crate::gateways::{Attached, Attachment, ListenerTerms};
+use crate::gateways::{Attached, Attachment, ListenerTls};
 use crate::nginx::{Alias, Translation, paths};
 use crate::route_policies::Applied;
 use crate::tenancy::TenantId;
@@ -36,14 +36,14 @@ pub(crate) struct RouteCandidate<'a> {
     pub(crate) matched: &'a Match,
     pub(crate) route: Route,
     pub(crate) is_guarded: bool,
-    pub(crate) standing: Standing,
+    pub(crate) requester: Requester,
     /// It answers a challenge, or redirects to HTTPS.
     pub(crate) is_listener_task: bool,
 }
 
 /// Who asks for a route. The first go before the others.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
+pub(crate) enum Requester {
     Rule,
     /// A snippet for the whole host. It claims nothing, and applies to whatever requests are its tenant's.
     Snippet,
@@ -149,14 +149,14 @@ impl RouteObject {
 
     pub(crate) fn backends(&self) -> impl Iterator<Item = BackendId> {
         let of_rules = self
-            .all_terms()
+            .all_listener_tls()
             .into_iter()
             .flat_map(|terms| self.backend_refs().filter_map(|it| self.backend_on(it, terms)));
         of_rules.chain(self.helper_backends().map(|(id, _)| id.clone()))
     }
 
     /// Those of its listeners, each once.
-    pub(crate) fn all_terms(&self) -> Vec<&ListenerTerms> {
+    pub(crate) fn all_listener_tls(&self) -> Vec<&ListenerTls> {
         let mut all = Vec::new();
         let listeners = self.attached.iter().flat_map(|it| it.hosts.values()).flat_map(|it| it.listeners.values());
         for terms in listeners.map(|listener| &*listener.terms) {
@@ -164,7 +164,7 @@ impl RouteObject {
                 all.push(terms);
             }
         }
-        if all.is_empty() { vec![ListenerTerms::NONE] } else { all }
+        if all.is_empty() { vec![ListenerTls::NONE] } else { all }
     }
 
     pub(crate) fn backend_refs(&self) -> impl Iterator<Item = &BackendRef> {
@@ -178,7 +178,7 @@ impl RouteObject {
     }
 
     /// `None` for one that gets no requests.
-    pub(crate) fn backend_on(&self, backend: &BackendRef, terms: &ListenerTerms) -> Option<BackendId> {
+    pub(crate) fn backend_on(&self, backend: &BackendRef, terms: &ListenerTls) -> Option<BackendId> {
         let (service, port) = backend.service.clone().ok()?;
         let is_forbidden = self.attached.as_ref().is_some_and(|attached| attached.forbidden.contains_key(&service));
         let is_idle = self.is_canary() && self.nginx.as_ref().is_none_or(|nginx| nginx.canary.is_none());
@@ -249,8 +249,7 @@ impl RouteObject {
     /// `seniority` is its place among all that want the host.
     pub(crate) fn candidates(&self, host: &HostKey, seniority: u32) -> impl Iterator<Item = RouteCandidate<'_>> {
         let owns_listeners = self.owns_listeners(host);
-        let groups =
-            self.attachment(host).map_or_else(|| vec![(ListenerTerms::NONE, Vec::new())], Attachment::by_terms);
+        let groups = self.attachment(host).map_or_else(|| vec![(ListenerTls::NONE, Vec::new())], Attachment::by_tls);
         groups.into_iter().flat_map(move |(terms, listeners)| {
             self.matches_on(host).map(move |(rule, matched)| {
                 let conditions = (matched.conditions.as_deref())
@@ -265,7 +264,7 @@ impl RouteObject {
                     matched,
                     route,
                     is_guarded: rule.is_guarded,
-                    standing: Standing::Rule,
+                    requester: Requester::Rule,
                     is_listener_task,
                 }
             })

@@ -9,15 +9,15 @@ use evenkeel_config::{
 
 use super::RouteObject;
 use crate::decode::{BackendRef, Effect, Helper, HelperTask, Purpose, Rule};
-use crate::gateways::ListenerTerms;
+use crate::gateways::ListenerTls;
 
 impl RouteObject {
     /// For a rule that is on no listener. `key` is that of the match that leads to it.
     pub(crate) fn target(&self, rule: &Rule, key: &[u8]) -> Target {
-        self.target_on(rule, key, ListenerTerms::NONE)
+        self.target_on(rule, key, ListenerTls::NONE)
     }
 
-    pub(super) fn target_on(&self, rule: &Rule, key: &[u8], terms: &ListenerTerms) -> Target {
+    pub(super) fn target_on(&self, rule: &Rule, key: &[u8], terms: &ListenerTls) -> Target {
         let for_match = |edit: &Option<PathEdit>| match edit.clone()? {
             PathEdit::Prefix { with, .. } => {
                 let segments = key.split(|byte| *byte == b'/').filter(|segment| !segment.is_empty()).count();
@@ -65,7 +65,7 @@ impl RouteObject {
     }
 
     /// `None` if its backend cannot be used.
-    fn add_helper(&self, helper: &Helper, terms: &ListenerTerms, policy: &mut Option<RoutePolicy>) -> Option<()> {
+    fn add_helper(&self, helper: &Helper, terms: &ListenerTls, policy: &mut Option<RoutePolicy>) -> Option<()> {
         let backend = self.backend_on(&helper.backend, terms)?.name();
         let policy = policy.get_or_insert_default();
         match &helper.task {

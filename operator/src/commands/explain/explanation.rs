@@ -83,7 +83,7 @@ impl Explanation {
             tenant_from: prediction
                 .tenant
                 .as_ref()
-                .map(|tenant| tenant_from(world.compiler().policy_of(tenant), source.as_ref())),
+                .map(|tenant| tenant_from(world.compiler().policy_of_tenant(tenant), source.as_ref())),
             certificate: question.over_tls().then(|| {
                 prediction
                     .key_pair

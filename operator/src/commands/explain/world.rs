@@ -98,7 +98,8 @@ impl World {
                 _ => false,
             };
             let could_matter = object.is_err()
-                && (id.kind.is_custom() || route.is_none_or(|route| route.name.namespace == id.name.namespace));
+                && (id.kind.is_platform_policy()
+                    || route.is_none_or(|route| route.name.namespace == id.name.namespace));
             match self.verdicts.get(id).and_then(Option::as_ref) {
                 Some(problems) if asks_for_host || could_matter || route == Some(id) => {
                     notes.extend(problems.iter().map(|problem| format!("{id}: {}: {}", problem.reason, problem)));

@@ -56,7 +56,7 @@ impl Controller {
     }
 
     pub(super) fn is_on(&self, flag: &str) -> bool {
-        self.flags.get(flag).is_some_and(|value| ["true", "True", "TRUE", "t", "T", "1"].contains(&value.as_str()))
+        self.flags.get(flag).is_some_and(|value| evenkeel_compiler::decode::is_on(value))
     }
 
     /// `controllers` has the `spec.controller` of each IngressClass.

@@ -42,7 +42,7 @@ pub(super) fn needed(objects: &Objects, compiler: &Compiler) -> Vec<Proposal> {
             hosts.extend(joined.hosts);
         }
         let first = namespaces.first().map_or("", |first| &first[..first.floor_char_boundary(MAX_NAME - 7)]);
-        let existing = namespaces.iter().filter_map(|namespace| compiler.policy_with(namespace)).collect();
+        let existing = namespaces.iter().filter_map(|namespace| compiler.policy_of_namespace(namespace)).collect();
         proposals.push(Proposal { existing, name: format!("{first}-shared").into(), namespaces, hosts });
     }
     proposals

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use evenkeel_compiler::decode::{
-    Decoded, Kind, Labels, NGINX_PREFIX, Object, ObjectId, ObjectName, Problem, Reason, RouteSpec,
+    Decoded, Kind, Labels, NGINX_PREFIX, Object, ObjectId, ObjectName, Problem, Reason, RouteSpec, is_on,
 };
 use evenkeel_compiler::{Compiler, NginxRules, nginx};
 use serde::Serialize;
@@ -193,9 +193,7 @@ fn at_the_switch(route: &RouteSpec) -> impl Iterator<Item = Finding> {
 
 fn of_passthrough(route: &RouteSpec, rules: &NginxRules) -> Option<Finding> {
     let annotations = &route.annotations.nginx;
-    annotations
-        .get("ssl-passthrough")
-        .filter(|value| rules.ssl_passthrough && value.trim().eq_ignore_ascii_case("true"))?;
+    annotations.get("ssl-passthrough").filter(|value| rules.ssl_passthrough && is_on(value.trim()))?;
     let name = annotations.keys().find(|name| name.ends_with("-source-range"))?;
     let effect = "Evenkeel holds passthrough connections to this list too, which ingress-nginx does not".to_owned();
     let finding = Finding::general(Status::Differs, effect, "make sure that the list has all its clients");
@@ -255,7 +253,7 @@ fn helm_values(inventory: &Inventory, compiler: &Compiler) -> Value {
         values["allowExternalNames"] = true.into();
     }
     let is_unlogged =
-        config_of(inventory, compiler).and_then(|it| it.get("disable-access-log")).is_some_and(|it| it == "true");
+        config_of(inventory, compiler).and_then(|it| it.get("disable-access-log")).is_some_and(|it| is_on(it.trim()));
     values["accessLog"] = (!is_unlogged).into();
     values
 }

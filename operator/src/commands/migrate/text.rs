@@ -56,6 +56,6 @@ fn yaml(title: &str, documents: &[Value]) -> Result<Vec<String>> {
     if documents.is_empty() {
         return Ok(Vec::new());
     }
-    let texts = documents.iter().map(serde_yaml::to_string).collect::<Result<Vec<_>, _>>()?;
+    let texts = documents.iter().map(crate::manifests::to_yaml).collect::<Result<Vec<_>, _>>()?;
     Ok(format!("\n# {title}\n{}", texts.join("---\n")).lines().map(str::to_owned).collect())
 }

@@ -11,9 +11,9 @@ use kube::{Api, Client, Config, ResourceExt};
 use tokio::io::AsyncReadExt;
 
 use crate::commands::access::{Access, in_plain_words};
+use crate::controller::PROXY_LABEL;
 use crate::output::causes;
 
-const LABEL: &str = "evenkeel.io/proxy";
 const CONTAINER: &str = "proxy";
 /// For each way of asking.
 const FETCH_TIME: Duration = Duration::from_secs(5);
@@ -50,7 +50,7 @@ impl Fleet {
             Self::Cluster(client, access) => (client, access),
             Self::Addresses(addresses) => return addresses.iter().map(Proxy::at).collect(),
         };
-        let pods: Vec<Pod> = access.find(client, LABEL).await?;
+        let pods: Vec<Pod> = access.find(client, PROXY_LABEL).await?;
         let mut on_node = BTreeMap::<_, usize>::new();
         pods.iter().filter(|pod| is_running(pod)).for_each(|pod| *on_node.entry(node_of(pod)).or_default() += 1);
         Ok(pods.iter().map(|pod| Proxy::in_pod(client, pod, on_node.get(node_of(pod)) > Some(&1))).collect())

@@ -32,7 +32,7 @@ struct Entry {
 }
 
 pub(super) fn covers(kind: Kind) -> bool {
-    kind.is_custom() || kind.is_optional() || kind == Kind::Secret
+    kind.is_platform_policy() || kind.is_optional() || kind == Kind::Secret
 }
 
 impl LastGood {

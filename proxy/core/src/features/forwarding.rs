@@ -4,7 +4,7 @@ use evenkeel_config::Forwarding;
 
 use super::addresses::AddressSet;
 use super::request_edits::RequestEdits;
-use crate::forwarded::{ClientIdentity, MAX_HOPS, claimed_tls, parse_hop};
+use crate::forwarded::{ClientIdentity, client_among, forwarded_tls};
 use crate::head::{Header, RequestHead, is_target};
 use crate::peer::{Peer, scheme};
 use crate::variables::{Scope, joined, with_hop};
@@ -25,22 +25,16 @@ pub(crate) fn identify(
 ) -> ClientIdentity {
     if trusted.contains(peer.address) {
         let lines = head.fields.get_all(config.address_header.as_deref().unwrap_or(Header::XForwardedFor.as_str()));
-        let hops = lines.rev().flat_map(|line| line.rsplit(|byte| *byte == b',')).take(MAX_HOPS);
-        for hop in hops.map(<[u8]>::trim_ascii).map_while(parse_hop) {
-            client.address = hop;
-            if !trusted.contains(hop) {
-                break;
-            }
-        }
+        client.address = client_among(lines, |hop| trusted.contains(hop)).unwrap_or(client.address);
     }
-    if let Some(used_tls) = claimed_tls(&head.fields).filter(|_| config.believes_headers) {
+    if let Some(used_tls) = forwarded_tls(&head.fields).filter(|_| config.believes_headers) {
         client.used_tls = used_tls || peer.over_tls;
     }
     client
 }
 
 /// The host that the client asked a load balancer for, where that is believed.
-pub(crate) fn claimed_host<'a>(config: &Forwarding, head: &'a RequestHead) -> Option<&'a [u8]> {
+pub(crate) fn forwarded_host<'a>(config: &Forwarding, head: &'a RequestHead) -> Option<&'a [u8]> {
     let host = head.fields.tokens(Header::XForwardedHost).next();
     host.filter(|host| config.believes_headers && !host.is_empty() && is_target(host))
 }
@@ -58,7 +52,7 @@ pub(crate) fn add_headers(config: &Forwarding, scope: &Scope, head: &RequestHead
     let address_header = config.address_header.as_deref().unwrap_or(Header::XForwardedFor.as_str());
     edits.set("x-original-forwarded-for", joined(fields, address_header));
     edits.set("x-original-forwarded-host", joined(fields, Header::XForwardedHost.as_str()));
-    if let Some(host) = claimed_host(config, head) {
+    if let Some(host) = forwarded_host(config, head) {
         edits.set("host", host);
         edits.set("x-forwarded-host", host);
     }

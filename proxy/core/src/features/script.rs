@@ -7,7 +7,7 @@ use crate::failure::Failure;
 use crate::head::RequestHead;
 use crate::regexes::Regexes;
 use crate::reply::Reply;
-use crate::variables::{Scope, canonical_host};
+use crate::variables::Scope;
 
 pub(crate) struct Runner<'a> {
     pub(crate) scope: &'a mut Scope,
@@ -73,7 +73,7 @@ impl Runner<'_> {
     pub(crate) fn redirect(&self, status: u16, url: &[u8]) -> Reply {
         let mut location = Vec::new();
         if url.starts_with(b"/") && !self.scope.options.has_relative_redirects {
-            location = format!("{}://{}", self.scope.peer.scheme(), canonical_host(self.head)).into_bytes();
+            location = format!("{}://{}", self.scope.peer.scheme(), self.head.host().unwrap_or_default()).into_bytes();
         }
         location.extend(escape::header_value(url));
         Reply::redirect(status, &location)

@@ -3,6 +3,9 @@
 mod fields;
 mod name;
 
+use std::borrow::Cow;
+
+use evenkeel_config::host;
 use http::{Method, StatusCode, Version};
 
 pub use self::fields::{Field, Fields};
@@ -67,6 +70,11 @@ impl RequestHead {
     /// The host and port as the client spelled them. Until the request is routed, only if its target had them.
     pub fn authority(&self) -> Option<&[u8]> {
         self.authority.map(|span| self.fields.text(span))
+    }
+
+    /// In the spelling that routing compares.
+    pub fn host(&self) -> Option<Cow<'_, str>> {
+        host::of_authority(self.authority()?)
     }
 
     pub fn preview(&self) -> Option<Preview<'_>> {

@@ -16,7 +16,7 @@ use http::{HeaderMap, Method, StatusCode};
 
 use super::reply::{CacheStatus, Content};
 use super::transfer::work_for;
-use super::{Answer, Found, Query, costs, is_server_failure, within};
+use super::{Found, Query, ResponseResult, costs, is_server_failure, within};
 use crate::body::Body;
 use crate::exchange::attempts;
 use crate::exchange::state::Exchange;
@@ -64,7 +64,7 @@ fn detach(parent: &Tracker, work: impl AsyncFnOnce(&Exchange<'_>) -> Result<(), 
 }
 
 impl Query {
-    pub(super) async fn lead(self: &Rc<Self>, exchange: &Exchange<'_>, lead: Lead, found: &Found) -> Answer {
+    pub(super) async fn lead(self: &Rc<Self>, exchange: &Exchange<'_>, lead: Lead, found: &Found) -> ResponseResult {
         let why = found.why_forwarded();
         Ok(match self.fetch(exchange, lead, found).await? {
             Fetched::Storable { head, fill, reader, body } => {

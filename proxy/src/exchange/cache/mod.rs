@@ -43,7 +43,7 @@ const CONDITIONS: [Header; 6] = [
     Header::Range,
 ];
 
-type Answer = Result<Response, Failure>;
+type ResponseResult = Result<Response, Failure>;
 
 /// A GET or HEAD with no body, as the backend would get it.
 struct Query {
@@ -96,7 +96,7 @@ pub(super) async fn serve(
     destination: Destination,
     request: &RequestHead,
     body: Body,
-) -> Answer {
+) -> ResponseResult {
     let tenant = exchange.tracker.tenant();
     costs::bill_disk_time(tenant, &cache);
     if is_query(&destination, request, &body) {
@@ -165,7 +165,7 @@ impl Query {
         costs::enter_ledger(&self.tenant, Held { bytes: more.bytes + 3 * self.size as u64, ..more })
     }
 
-    async fn answer(self, exchange: &Exchange<'_>, key: Key) -> Answer {
+    async fn answer(self, exchange: &Exchange<'_>, key: Key) -> ResponseResult {
         let directives = Directives::of(&self.headers);
         let found = self.look_up(key).await;
         let now = SystemTime::now();
@@ -218,12 +218,17 @@ impl Query {
         }
         let _entry = self.enter_ledger(Held::default());
         // A fetch may have ended while the disk was being read.
-        Box::pin(self.wait_for_disk(self.cache.find_on_disk_in_company(key, poll_fn(poll_gather))))
+        Box::pin(self.wait_for_disk(self.cache.find_on_disk(key, poll_fn(poll_gather))))
             .await
             .or_else(|| self.cache.find_in_memory(key))
     }
 
-    async fn miss(self: &Rc<Self>, exchange: &Exchange<'_>, mut found: Found, directives: &Directives) -> Answer {
+    async fn miss(
+        self: &Rc<Self>,
+        exchange: &Exchange<'_>,
+        mut found: Found,
+        directives: &Directives,
+    ) -> ResponseResult {
         let headers = &self.headers;
         exchange.tracker.hold_socket(false);
         let mut _entry = self.enter_ledger(costs::held_by(found.object.as_deref()));

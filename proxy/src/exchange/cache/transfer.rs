@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use evenkeel_cache::{Body as Stored, Head, Piece};
-use evenkeel_core::buffer::Chunk;
 use evenkeel_core::failure::Failure;
 use evenkeel_runtime::{count_work, spend};
 use futures_util::{Stream, stream};
@@ -107,7 +106,7 @@ impl Transfer {
             let query = &self.query;
             let bytes = match &mut self.supplier {
                 Supplier::Backend { rest, .. } if !rest.is_empty() => Some(std::mem::take(rest)),
-                Supplier::Backend { body, .. } => match next_data(body).await? {
+                Supplier::Backend { body, .. } => match body.next_bytes().await? {
                     None if self.range.end == u64::MAX => return Ok(None),
                     bytes => Some(bytes.ok_or(Failure::BackendClosed)?),
                 },
@@ -146,7 +145,7 @@ impl Transfer {
         let representation = Representation::new(head.status, &head.fields.to_map(), length);
         let (mut skipped, mut rest, mut checksum) = (0, Bytes::new(), Xxh3Default::new());
         while representation == self.representation && skipped < self.position {
-            rest = next_data(&mut body).await?.ok_or(Failure::BackendClosed)?;
+            rest = body.next_bytes().await?.ok_or(Failure::BackendClosed)?;
             spend(work_for(&rest)).await;
             let [before_range, known] = [self.range.start, self.position]
                 .map(|end| end.saturating_sub(skipped).min(rest.len() as u64) as usize);
@@ -164,8 +163,4 @@ impl Transfer {
 /// To copy a piece of a body, or to take its checksum. Either goes at several bytes a unit.
 pub(super) fn work_for(piece: &[u8]) -> usize {
     500 + piece.len() / 4
-}
-
-async fn next_data(body: &mut Body) -> Result<Option<Bytes>, Failure> {
-    Ok(body.next_data().await.map_err(|_| Failure::BackendClosed)?.map(Chunk::into_bytes))
 }

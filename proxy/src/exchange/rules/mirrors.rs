@@ -5,12 +5,12 @@ use std::rc::Rc;
 use bytes::Bytes;
 use evenkeel_core::features::request_edits::RequestEdits;
 use evenkeel_core::head::RequestHead;
-use evenkeel_runtime::{current_task, spawn, spend};
+use evenkeel_runtime::{spawn, spend};
 
 use super::Stages;
 use super::subrequest::Subrequest;
 use crate::body::{Body, CopiedBody};
-use crate::tenant::{Held, LedgerEntry, Stage, Tenant};
+use crate::tenant::{LedgerEntry, Tenant};
 
 /// A tenant's on one worker. Further requests are not mirrored.
 const MAX_MIRRORS: usize = 256;
@@ -48,7 +48,7 @@ fn send(tenant: &Rc<Tenant>, request: Subrequest, body: Bytes) {
     let owner = tenant.clone();
     spawn(Some(&tenant.account), async move {
         let entry = LedgerEntry::default();
-        entry.set(&owner, current_task(), Stage::Stream, Held { sockets: 0, bytes: body.len() as u64 });
+        entry.hold_memory(&owner, body.len() as u64);
         let _ = request.send(body.into()).await;
         drop(permit);
     });

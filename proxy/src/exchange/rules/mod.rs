@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use evenkeel_config::Name;
 use evenkeel_core::decide::Environment;
-use evenkeel_core::evaluation::{Answering, Circumstances, Evaluation, Forwarded};
+use evenkeel_core::evaluation::{Answering, Evaluation, Forwarded, GuardInputs};
 use evenkeel_core::failure::Failure;
 use evenkeel_core::features::balancing::{Preference, WORK_PER_ENDPOINT};
 use evenkeel_core::features::error_pages::add_status;
@@ -67,7 +67,7 @@ impl Stages<'_> {
     async fn run(&mut self, plan: Plan, head: &mut RequestHead, body: Body) -> Result<Response, Reply> {
         let tracker = self.exchange.tracker;
         self.check_certificate().await?;
-        let circumstances = Circumstances {
+        let circumstances = GuardInputs {
             https_port: self.client.config.borrow().https_port(),
             body_length: body.remaining(),
             was_named: self.rules.certificate.is_some() && self.client.was_named_by(head),
@@ -126,10 +126,11 @@ impl Stages<'_> {
         let body = self.take_body(head, body).await?;
         let body = self.mirror(head, body, mirrors).await;
 
-        self.answering = Some(answering);
         let mut destination =
             fetch::prepare(self.exchange, self.client, backend, head, &body, &self.evaluation.client(), self.policies)
                 .await?;
+        // Only now, since `finish` takes this to mean that the head has been edited.
+        self.answering = Some(answering);
         spend(edits.work(head)).await;
         edits.apply(head);
         if let Some(mut edits) = stand_in_edits {

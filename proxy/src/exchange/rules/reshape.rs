@@ -10,13 +10,13 @@ use evenkeel_config::{Pacing, RouteOptions};
 use evenkeel_core::failure::Failure;
 use evenkeel_core::features::compression::{Coding, negotiate};
 use evenkeel_core::head::RequestHead;
-use evenkeel_runtime::{Instant, Timer, current_task};
+use evenkeel_runtime::{Instant, Timer};
 use flate2::write::GzEncoder;
 use futures_util::{StreamExt, stream};
 
-use crate::body::{Body, BodyError};
+use crate::body::Body;
 use crate::exchange::Response;
-use crate::tenant::{Held, LedgerEntry, Permit, Stage, Tenant};
+use crate::tenant::{LedgerEntry, Permit, Tenant};
 
 /// A tenant's on one worker. Further responses go as they are.
 const MAX_COMPRESSING: usize = 128;
@@ -65,9 +65,8 @@ pub(super) fn compress_and_pace(
         && let Some(permit) = tenant.compressing.permit(MAX_COMPRESSING)
     {
         coding.mark(&mut response.head);
-        let (entry, bytes) =
-            (LedgerEntry::default(), if matches!(coding, Coding::Gzip { .. }) { GZIP_BYTES } else { BROTLI_BYTES });
-        entry.set(tenant, current_task(), Stage::Stream, Held { sockets: 0, bytes });
+        let entry = LedgerEntry::default();
+        entry.hold_memory(tenant, if matches!(coding, Coding::Gzip { .. }) { GZIP_BYTES } else { BROTLI_BYTES });
         let (body, tenant) = (response.body, tenant.clone());
         let state = Compressing { body, coding, encoder: None, is_over: false, tenant, _held: (permit, entry) };
         response.body =
@@ -81,21 +80,13 @@ pub(super) fn compress_and_pace(
     response
 }
 
-async fn next_piece(body: &mut Body) -> Result<Option<Bytes>, Failure> {
-    match body.next_data().await {
-        Ok(data) => Ok(data.map(|data| data.into_bytes())),
-        Err(BodyError::Failed(failure)) => Err(failure),
-        Err(BodyError::Closed | BodyError::Malformed) => Err(Failure::BackendClosed),
-    }
-}
-
 impl Compressing {
     /// An encoder may save up its work and do it all at once, so even a short piece is done beside the worker.
     async fn next(mut self) -> Result<Option<(Bytes, Self)>, Failure> {
         if self.is_over {
             return Ok(None);
         }
-        let piece = next_piece(&mut self.body).await?;
+        let piece = self.body.next_bytes().await?;
         self.is_over = piece.is_none() || self.body.is_ended();
         let (encoder, coding, is_last) = (self.encoder.take(), self.coding, self.is_over);
         let job = move || encoder.unwrap_or_else(|| Encoder::new(coding)).encode(&piece.unwrap_or_default(), is_last);
@@ -141,7 +132,7 @@ impl Encoder {
 impl Paced {
     async fn next(mut self) -> Result<Option<(Bytes, Self)>, Failure> {
         if self.held.is_empty() {
-            let Some(piece) = next_piece(&mut self.body).await? else { return Ok(None) };
+            let Some(piece) = self.body.next_bytes().await? else { return Ok(None) };
             self.held = piece;
         }
         let Pacing { bytes_per_second, free_bytes } = &mut self.config;

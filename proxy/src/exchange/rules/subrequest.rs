@@ -111,7 +111,7 @@ impl Subrequest {
         }
         self.edits.apply_for_routing(&mut self.head);
         // Such a route may believe these of the address that the request is given.
-        self.head.fields.retain(|field| !evenkeel_core::forwarded::is_claim(field.name));
+        self.head.fields.retain(|field| !evenkeel_core::forwarded::is_forwarding_header(field.name));
         let original = *self.client.peer();
         let port_id = original
             .port_id

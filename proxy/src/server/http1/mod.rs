@@ -11,7 +11,7 @@ use bytes::Bytes;
 use evenkeel_core::buffer::Chunk;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::http1::{Encoder, ResponseOptions, skip_blank_lines};
-use evenkeel_runtime::{Instant, Timer, count_work, join, reset_turn_wait};
+use evenkeel_runtime::{Instant, Timer, count_work, reset_turn_wait, switch_account};
 use http::Version;
 
 use super::account::{ConnectionAccount, IDLE_BYTES};
@@ -120,10 +120,10 @@ impl<'a> Http1<'a> {
             End::Reset => connection.stream.socket().resets_on_drop = true,
             End::Close => account.close(connection.stream, b"").await,
             End::Refuse(failure) => {
-                join(&account.tenant().account).await;
+                switch_account(&account.tenant().account).await;
                 account.close(connection.stream, &self.refusal(failure)).await;
             }
-            End::ToWorker(worker) => account.hand_over(connection, worker),
+            End::ToWorker(worker) => account.send_to_worker(connection, worker),
             End::ToSuccessor => account.send_to_successor(connection, None),
             End::Http2 => Box::pin(http2::serve(account, connection)).await,
             End::NotHttp2 => {

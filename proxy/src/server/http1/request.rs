@@ -9,7 +9,7 @@ use evenkeel_core::decide::expected_tenant;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::head::Preview;
 use evenkeel_core::http1::{ParseError, ParsedRequest, RequestParser, preview};
-use evenkeel_runtime::{Instant, count_work, join, leave, poll_turn};
+use evenkeel_runtime::{Instant, become_newcomer, count_work, poll_turn, switch_account};
 
 use super::responder::Http1Responder;
 use super::{End, Http1};
@@ -41,7 +41,7 @@ impl Http1<'_> {
                 Err(routing) => Box::pin(routing.finish(&self.client)).await,
             };
         }
-        account.name(routed.tracker.tenant());
+        account.set_tenant(routed.tracker.tenant());
         account.hold(Stage::Carrying, ACTIVE_BYTES);
         if !account.take_permit(routed.tracker.tenant()) {
             routed.refuse_connection();
@@ -67,7 +67,7 @@ impl Http1<'_> {
         self.is_shared |= earlier.is_some_and(|earlier| !Rc::ptr_eq(&earlier, routed.tracker.tenant()));
         if self.is_shared {
             account.newcomer_waits.set(0);
-            leave();
+            become_newcomer();
         }
         Ok(())
     }
@@ -88,7 +88,7 @@ impl Http1<'_> {
         let request = match expected {
             Some(tenant) => {
                 self.settle_with(&tenant)?;
-                join(&tenant.account).await;
+                switch_account(&tenant.account).await;
                 self.wait_for_head(began, |stream, cx| poll_head(&mut parser, stream, cx)).await?
             }
             None => Box::pin(self.read_unnamed_request(began)).await?,
@@ -113,13 +113,13 @@ impl Http1<'_> {
             Some(request) => request,
             None => {
                 let expected = self.expected_tenant(preview(&self.stream.get().ok_or(End::Gone)?.unread));
-                join(&expected.unwrap_or_else(|| account.server.config().unrouted.clone()).account).await;
+                switch_account(&expected.unwrap_or_else(|| account.server.config().unrouted.clone()).account).await;
                 self.wait_for_head(began, |stream, cx| poll_head(&mut parser, stream, cx)).await?
             }
         };
         if let Some(tenant) = self.expected_tenant(request.head.preview()) {
             self.settle_with(&tenant)?;
-            join(&tenant.account).await;
+            switch_account(&tenant.account).await;
         }
         Ok(request)
     }
@@ -132,7 +132,7 @@ impl Http1<'_> {
 
     /// Counts the connection as the tenant's, and checks that this is the worker for it.
     fn settle_with(&self, tenant: &Rc<Tenant>) -> Result<(), End> {
-        self.account.name(tenant);
+        self.account.set_tenant(tenant);
         if !self.account.take_permit(tenant) {
             return Err(End::Refuse(Failure::TooManyConnections));
         }

@@ -10,13 +10,13 @@ use bytes::Bytes;
 use evenkeel_core::direction::Direction;
 use evenkeel_core::head::ResponseHead;
 use evenkeel_core::http2::{self, FRAME_WORK, SHORT_DATA, block_work};
-use evenkeel_runtime::{Deadline, Instant, Timer, current_task};
+use evenkeel_runtime::{Deadline, Instant, Timer};
 use h2::server::SendResponse;
 
 use super::streams::{STREAM_WINDOW, Streams};
 use crate::body::{Body, BodyWriter, Queued, WriteError};
 use crate::exchange::Responder;
-use crate::tenant::{Held, LedgerEntry, Stage, Tenant};
+use crate::tenant::{LedgerEntry, Tenant};
 
 const LINGER: Duration = Duration::from_secs(1);
 /// A head or a body that is shorter is covered by the estimates for its exchange and its connection.
@@ -48,10 +48,10 @@ impl<'a> Http2Responder<'a> {
         head_size: usize,
     ) -> Self {
         let early_bytes = body.remaining().unwrap_or(u64::MAX).min(STREAM_WINDOW.into());
-        let held = Held { sockets: 0, bytes: early_bytes + head_size as u64 };
+        let held = early_bytes + head_size as u64;
         let ledger_entry = LedgerEntry::default();
-        if held.bytes >= MIN_COUNTED {
-            ledger_entry.set(tenant, current_task(), Stage::Stream, held);
+        if held >= MIN_COUNTED {
+            ledger_entry.hold_memory(tenant, held);
         }
         Self {
             streams,

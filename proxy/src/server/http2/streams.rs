@@ -9,7 +9,7 @@ use std::task::Poll;
 use bytes::Bytes;
 use evenkeel_core::head::{MAX_HEAD, RequestHead};
 use evenkeel_core::http2::block_work;
-use evenkeel_runtime::{Instant, count_work, join, spawn};
+use evenkeel_runtime::{Instant, count_work, spawn, switch_account};
 use h2::RecvStream;
 use h2::server::SendResponse;
 use http::Request;
@@ -134,7 +134,7 @@ impl Streams {
         })
         .await?;
         self.admit(&mut routed);
-        join(&routed.tracker.tenant().account).await;
+        switch_account(&routed.tracker.tenant().account).await;
         Some(routed)
     }
 

@@ -109,7 +109,7 @@ impl Spec {
         if !(1..=MAX_AUTHORITIES).contains(&references.len()) || references.iter().any(|it| it.namespace.is_some()) {
             return Err(invalid(field, format!("must name from 1 to {MAX_AUTHORITIES} objects, with no namespace")));
         }
-        if hostname.contains(':') || host::canonical(&hostname).is_none() {
+        if host::dns_name(&hostname).is_none() {
             return Err(invalid("spec.validation.hostname", format!("{hostname:?} must be a DNS name")));
         }
         let subject_names: Option<Vec<_>> = names.into_iter().map(NameSpec::decode).collect();

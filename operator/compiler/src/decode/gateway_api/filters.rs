@@ -220,7 +220,7 @@ impl RedirectSpec {
 
 fn checked_host(name: Option<String>) -> Result<Option<String>, String> {
     match name {
-        Some(name) if name.contains(':') || host::canonical(&name).is_none() => {
+        Some(name) if host::dns_name(&name).is_none() => {
             Err(format!("hostname {name:?} must be a DNS name with no port"))
         }
         name => Ok(name),

@@ -192,6 +192,10 @@ impl Gateway {
     pub fn in_place_of(&self, later: &Self) -> Self {
         let mut kept = Self { has_unknown_guard: later.has_unknown_guard, ..self.clone() };
         let is_strict = |it: &Option<ClientValidation>| it.as_ref().is_some_and(|it| !it.allows_insecure);
+        if later.client_validation.get(&None).is_some_and(is_strict) {
+            // A port that was an exception, and no longer is, comes under that default.
+            kept.client_validation.retain(|port, it| is_strict(it) || later.client_validation.contains_key(port));
+        }
         let added = later.client_validation.iter().filter(|(_, validation)| is_strict(validation));
         kept.client_validation.extend(added.map(|(port, validation)| (*port, validation.clone())));
         kept

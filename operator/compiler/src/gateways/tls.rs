@@ -12,7 +12,7 @@ const MAX_INTERMEDIATES: u8 = 6;
 
 /// What a listener adds to its routes.
 #[derive(PartialEq)]
-pub(crate) struct ListenerTerms {
+pub(crate) struct ListenerTls {
     pub(crate) client_certificate: Option<Arc<ClientCertificate>>,
     /// For backends that have a BackendTLSPolicy.
     pub(crate) identity: Option<Arc<KeyPair>>,
@@ -20,7 +20,7 @@ pub(crate) struct ListenerTerms {
     pub(crate) passes_through: bool,
 }
 
-impl ListenerTerms {
+impl ListenerTls {
     pub(crate) const NONE: &'static Self = &Self { client_certificate: None, identity: None, passes_through: false };
 
     /// No certificate passes where there is no authority.
@@ -98,7 +98,7 @@ impl GatewayTls {
         &self,
         gateway: &Gateway,
         listener: &Listener,
-    ) -> (Result<ListenerTerms, Problem>, Vec<Problem>) {
+    ) -> (Result<ListenerTls, Problem>, Vec<Problem>) {
         let validation = match gateway.client_validation(listener) {
             Ok(spec) => self.validations.iter().find(|it| Some(&it.spec) == spec),
             Err(problem) => return (Err(problem), Vec::new()),
@@ -106,8 +106,7 @@ impl GatewayTls {
         let passes_through = listener.protocol.is_nameless() || listener.protocol == Protocol::TlsPassthrough;
         let identity = self.identity.clone().filter(|_| !passes_through);
         let certificate = validation.map(|it| it.certificate.clone()).transpose();
-        let terms =
-            certificate.map(|client_certificate| ListenerTerms { client_certificate, identity, passes_through });
+        let terms = certificate.map(|client_certificate| ListenerTls { client_certificate, identity, passes_through });
         // Their fields are the Gateway's, and these are told of the listener.
         let unresolved = validation.iter().flat_map(|it| &it.unresolved).map(|it| it.clone().without_field());
         (terms.map_err(Problem::without_field), unresolved.collect())
