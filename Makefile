@@ -8,7 +8,7 @@ TEST_TOOLS := curl etcd h2load helm helm3 kube-apiserver nginx oauth2-proxy open
 LINT_TOOLS := actionlint cargo-deny go helm shellcheck
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin
 
-.PHONY: help demo down check test conformance bench fuzz local-tests cluster-tests lint crds
+.PHONY: help demo down check test conformance certificate-test bench fuzz local-tests cluster-tests lint advisories crds
 .PHONY: binaries released record-release image dist cluster
 .NOTPARALLEL:
 
@@ -37,6 +37,12 @@ test: check ## Every test, on kind too; removes the cluster if they pass
 conformance: cluster ## Gateway API's official suite, on kind; its output and its report go in dist
 	e2e/scripts/conformance prepare
 	e2e/scripts/conformance run
+
+certificate-test: cluster ## Certificates from cert-manager and Let's Encrypt's Pebble, on kind
+	e2e/scripts/cert-manager build
+	e2e/scripts/conformance crds
+	cargo test --locked --workspace --test cluster --no-run
+	e2e/with-cluster cargo test --locked --workspace --test cluster -- --ignored cert_manager
 
 bench: binaries down ## The benchmarks, beside HAProxy, nginx and others; removes the cluster first
 	$(NEED) haproxy nginx traefik etcd kube-apiserver ip
@@ -76,7 +82,12 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test cluster -- -D warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --locked --no-default-features -- -D warnings
-	for module in conformance otlp-receiver sign-in; do (cd e2e/$$module && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet) || exit; done
+	! gofmt -l e2e | grep .
+	for module in cert-manager conformance otlp-receiver sign-in; do (cd e2e/$$module && CGO_ENABLED=0 go vet ./...) || exit; done
+
+advisories: ## Check the dependencies against the RustSec database
+	$(NEED) cargo-deny
+	cargo-deny --locked check advisories
 
 crds: ## Regenerate the chart's CRDs and the manual's references from the code
 	REWRITE_CRDS=1 cargo test --locked --workspace --test manifests --test reference

@@ -10,12 +10,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
+use rustls::{ClientConfig, HandshakeKind, RootCertStore, ServerConfig, SupportedProtocolVersion};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::client::{Protocol, tcp};
+use crate::client::{Client, Protocol, tcp};
 use crate::patiently;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -97,6 +97,14 @@ pub async fn handshake(
     name: &str,
 ) -> std::io::Result<TlsStream<TcpStream>> {
     patiently(TlsConnector::from(config).connect(name.to_owned().try_into().expect("a valid name"), socket)).await
+}
+
+/// Whether the handshake resumed a session. It makes a request, since new tickets come only after the handshake.
+pub async fn resumes(config: &Arc<ClientConfig>, address: SocketAddr, host: &str) -> bool {
+    let stream = handshake(config.clone(), tcp(address).await, host).await.expect("a handshake");
+    let is_resumed = stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed);
+    Client::over(stream, host, Protocol::Http1).await.get("/").await.seen();
+    is_resumed
 }
 
 impl Pair {

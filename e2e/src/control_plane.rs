@@ -122,6 +122,12 @@ impl ControlPlane {
         Ok(serde_json::from_str(&self.call("PATCH", &path, APPLY, object.to_string()).await?)?)
     }
 
+    /// An apply that stores nothing.
+    pub async fn try_out(&mut self, object: &Value) -> Result<()> {
+        let path = format!("{}?fieldManager=admin&force=true&dryRun=All", path_of(object));
+        self.call("PATCH", &path, APPLY, object.to_string()).await.map(drop)
+    }
+
     /// `part` is empty, or a subresource such as `/status`.
     pub async fn send(&mut self, method: &str, object: &Value, part: &str, body: Value) -> Result<Value> {
         let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };

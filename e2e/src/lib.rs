@@ -6,6 +6,7 @@ pub mod control_plane;
 pub mod frames;
 pub mod grpc;
 pub mod load;
+pub mod long_streams;
 pub mod manifests;
 pub mod origin;
 pub mod otlp;

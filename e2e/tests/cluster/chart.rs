@@ -121,10 +121,19 @@ async fn the_service_keeps_the_clients_address_and_an_ingress_shows_the_addresse
 
 /// With no release installed.
 async fn install_from_rendered_manifests_and_remove() {
-    let tag = image_tag();
-    let values = format!("--values {REPOSITORY}/e2e/values.yaml --set image.tag={tag} --set publish.mode=none");
+    let values = format!("--values {REPOSITORY}/e2e/values.yaml --set publish.mode=none");
     let manifests =
         run(&format!("helm template evenkeel {REPOSITORY}/charts/evenkeel {SYSTEM} --skip-tests {values}")).await;
+    // The chart's own tag is on no node, so only Kustomize's can make the proxies run.
+    let overlay = tempfile::tempdir().unwrap();
+    let images = json!([{"name": "localhost/evenkeel", "newTag": image_tag()}]);
+    std::fs::write(overlay.path().join("chart.yaml"), manifests).unwrap();
+    std::fs::write(
+        overlay.path().join("kustomization.yaml"),
+        json!({"resources": ["chart.yaml"], "images": images}).to_string(),
+    )
+    .unwrap();
+    let manifests = kubectl(&format!("kustomize {}", overlay.path().display())).await;
     try_run("kubectl apply --filename -", &manifests).await.unwrap();
     let route = [ingress("default/rendered", "rendered.test", &[("/", "missing")])];
     apply(&route).await;
@@ -152,7 +161,9 @@ async fn uninstalling_keeps_the_crds_and_policies_and_an_upgrade_upgrades_the_cr
     program(&kept).await;
     run(&format!("helm uninstall evenkeel {SYSTEM}")).await;
     until("the proxies are gone", async || items(&format!("daemonsets,pods {SYSTEM}")).await.is_empty()).await;
-    assert_eq!(fetch("tenantpolicy kept").await["spec"], kept[0]["spec"]);
+    let left = fetch("tenantpolicy kept").await;
+    assert_eq!(left["spec"], kept[0]["spec"]);
+    assert_eq!(condition(&left, "Programmed")["status"], "False", "{left}");
     // Here, because a second uninstall would be slow.
     install_from_rendered_manifests_and_remove().await;
 

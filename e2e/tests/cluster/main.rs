@@ -2,12 +2,14 @@
 
 mod api;
 mod cache;
+mod certificate_issuing;
 mod chart;
 mod cluster;
 mod daemonset;
 mod gateways;
 mod installs;
 mod isolation;
+mod long_drain;
 mod nginx;
 mod outages;
 mod retuning;

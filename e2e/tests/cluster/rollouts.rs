@@ -84,9 +84,24 @@ async fn a_rollout_that_is_broken_killed_or_short_of_room_fails_no_request() {
     roll_back().await;
     assert_eq!(proxies().await, old);
 
-    upgrade("--set proxy.resources.requests.cpu=1000").await;
+    let status: Value =
+        serde_json::from_str(&run(&format!("helm status evenkeel {SYSTEM} --output json")).await).unwrap();
+    let revision = &status["version"];
+    // The operator is as it was, so only the proxies can fail these.
+    for (helm, cores) in [("helm3", 1000), ("helm", 1001)] {
+        let options = format!("--reuse-values --set proxy.resources.requests.cpu={cores} --wait --timeout 10s");
+        let error = try_run(&format!("{helm} upgrade evenkeel {REPOSITORY}/charts/evenkeel {SYSTEM} {options}"), "")
+            .await
+            .unwrap_err();
+        assert!(error.contains("deadline exceeded") || error.contains("timed out"), "{error}");
+    }
+    let reason = format!("logs deployment/evenkeel-rollout --container await-rollout {SYSTEM}");
+    until("the rollout pod says why", async || {
+        try_run(&reason, "").await.is_ok_and(|log| log.contains("0 of 2 nodes have the new proxy"))
+    })
+    .await;
     assert!(event("evenkeel-system", "DaemonSet", "SurgeBlocked").await.contains("StopThenStart"));
-    roll_back().await;
+    run(&format!("helm rollback evenkeel {revision} {SYSTEM} --wait")).await;
     assert_eq!(proxies().await, old);
     load.finish().await;
     remove("unlucky").await;

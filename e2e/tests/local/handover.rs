@@ -12,15 +12,15 @@ use tempfile::TempDir;
 
 use super::*;
 
-struct Node {
+pub(super) struct Node {
     directory: TempDir,
-    objects: Vec<Value>,
-    authority: Authority,
-    origin: Origin,
+    pub(super) objects: Vec<Value>,
+    pub(super) authority: Authority,
+    pub(super) origin: Origin,
 }
 
 impl Node {
-    async fn new() -> Self {
+    pub(super) async fn new() -> Self {
         let (origin, authority) = (Origin::start("a").await, Authority::default());
         Self {
             directory: tempfile::tempdir().unwrap(),
@@ -31,8 +31,11 @@ impl Node {
     }
 
     /// With `before`, on the same ports as that, unless `options` name others.
-    async fn start(&self, before: Option<&Run>, options: &str) -> Run {
-        let mut line = format!("--handover-dir {} --drain-seconds 80 {options}", self.directory.path().display());
+    pub(super) async fn start(&self, before: Option<&Run>, options: &str) -> Run {
+        let mut line = format!("--handover-dir {} {options}", self.directory.path().display());
+        if !line.contains("--drain-seconds") {
+            line += " --drain-seconds 80";
+        }
         for (flag, address) in before.iter().flat_map(|run| [("--http ", run.http), ("--https ", run.https)]) {
             if !line.contains(flag) {
                 line += &format!(" {flag}{address}");

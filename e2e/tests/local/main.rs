@@ -28,6 +28,7 @@ mod identity;
 mod layer_4;
 mod lifecycle;
 mod limits;
+mod long_drain;
 mod loops;
 mod monitoring;
 mod nginx;

@@ -1,4 +1,4 @@
-use evenkeel_e2e::certificates::{Authority, Pair, handshake, trusting};
+use evenkeel_e2e::certificates::{Authority, Pair, handshake, resumes, trusting};
 use evenkeel_e2e::client::Client;
 use evenkeel_e2e::command;
 use evenkeel_e2e::manifests::{ingress, secret, with_tls};
@@ -65,9 +65,21 @@ async fn a_session_resumes_on_any_worker() {
     let run = start_with(&objects, &["--workers", "4"]).await;
     let config = trusting(&authority.pem(), Protocol::Http1);
     for round in 0..20 {
-        let stream = handshake(config.clone(), tcp(run.https).await, "a.test").await.unwrap();
-        assert_eq!(stream.get_ref().1.handshake_kind() == Some(rustls::HandshakeKind::Resumed), round > 0);
-        Client::over(stream, "a.test", Protocol::Http1).await.get("/").await.seen();
+        assert_eq!(resumes(&config, run.https, "a.test").await, round > 0);
+    }
+}
+
+#[tokio::test]
+async fn a_client_below_the_minimum_version_is_refused_on_every_name() {
+    let origin = Origin::start("a").await;
+    let objects = secure_site("a", origin.address, Some(&Authority::default().issue("a.test")));
+    let run = start_with(&objects, &["--min-tls-version=1.3"]).await;
+    for name in ["a.test", "other.test"] {
+        let connect = async |version| {
+            openssl(&format!("s_client -connect {} -servername {name} -tls{version}", run.https), "").await
+        };
+        assert!(connect("1_2").await.unwrap_err().contains("alert protocol version"));
+        assert!(connect("1_3").await.unwrap().contains("New, TLSv1.3"));
     }
 }
 

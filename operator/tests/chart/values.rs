@@ -42,6 +42,23 @@ async fn a_proxy_can_bind_its_nodes_own_address_and_the_test_then_asks_there() {
 }
 
 #[tokio::test]
+async fn a_stopping_proxy_has_the_grace_and_the_token_for_its_longest_drain() {
+    for (proxy, grace, token_life) in [
+        (json!({}), 3605, 18_025),
+        (json!({"upgradeDrainSeconds": 0}), 30, 3600),
+        (json!({"upgradeDrainSeconds": 600, "healthAddress": "[::]:9146"}), 615, 3600),
+    ] {
+        let pod = Release::of(json!({"proxy": proxy})).await.proxy()["spec"].take();
+        let token = &pod["volumes"][0]["projected"]["sources"][1]["serviceAccountToken"];
+        assert_eq!([&pod["terminationGracePeriodSeconds"], &token["expirationSeconds"]], [grace, token_life]);
+    }
+    for version in [json!("1.3"), json!(1.3)] {
+        let release = Release::of(json!({"proxy": {"minTLSVersion": version, "maxDrainingPods": 1}})).await;
+        assert_eq!(flags(&release.proxy(), &["--max-", "--min-"]), "--max-draining=1 --min-tls-version=1.3");
+    }
+}
+
+#[tokio::test]
 async fn each_publish_mode_becomes_the_operators_flags() {
     for (publish, expected) in [
         (json!({}), ""),
@@ -134,7 +151,8 @@ async fn the_registry_the_priority_and_the_log_format_reach_the_pods_only_when_s
         "operator": {"priorityClassName": "middle"},
     }))
     .await;
-    for pod in [&release.proxy(), &release.operator(), release.object("Pod", "-test")] {
+    let rollout = &release.object("Deployment", "-rollout")["spec"]["template"];
+    for pod in [&release.proxy(), &release.operator(), rollout, release.object("Pod", "-test")] {
         assert_eq!(pod["spec"]["imagePullSecrets"], json!([{"name": "registry"}]));
         for container in ["initContainers", "containers"].iter().filter_map(|list| pod["spec"][list].get(0)) {
             assert_eq!(container["image"], format!("registry.test/evenkeel:1@{digest}"));
@@ -164,6 +182,7 @@ async fn values_that_cannot_work_are_refused_by_name() {
         ("proxy.extraEnv[0].name=EVENKEEL_LOG", "proxy.extraEnv must not have EVENKEEL_LOG"),
         ("proxy.securityContext.runAsUser=7", "proxy.podSecurityContext"),
         ("proxy.nodesAtOnce=0", "nodesAtOnce"),
+        ("proxy.minTLSVersion=1.1", "minTLSVersion"),
         ("proxy.nodesAtOnce=2,proxy.updateStrategy=OnDelete", "proxy.nodesAtOnce needs another"),
         ("operator.networkPolicy.nodeCIDRs={192.0.2.0/24}", "need operator.networkPolicy.enabled"),
         ("service.type=ClusterIP,service.externalTrafficPolicy=Cluster", "externalTrafficPolicy needs"),

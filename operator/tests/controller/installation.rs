@@ -1,6 +1,6 @@
 //! The chart's objects on an API server with RBAC, the operator under its own ServiceAccount, and one proxy.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use evenkeel_config::features::FEATURES;
@@ -13,7 +13,7 @@ use super::front::Front;
 use super::proxy::{Credentials, Proxy, has_endpoint};
 use super::*;
 
-const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+pub(crate) const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const LAUNCH: Launch<'static> = &|command: &mut Command| Ok(command.spawn()?);
 
 pub(crate) struct Installation {
@@ -57,8 +57,16 @@ impl Installation {
     }
 
     pub(crate) async fn install_gateway_api(&mut self, edit: impl Fn(Value) -> Value) {
+        self.install_gateway_kinds(
+            &["gatewayclasses", "gateways", "grpcroutes", "httproutes", "referencegrants"],
+            edit,
+        )
+        .await;
+    }
+
+    pub(crate) async fn install_gateway_kinds(&mut self, plurals: &[&str], edit: impl Fn(Value) -> Value) {
         let directory = command(&format!("{REPOSITORY}/e2e/scripts/conformance"), &["crds"], "").await.unwrap();
-        for plural in ["gatewayclasses", "gateways", "grpcroutes", "httproutes", "referencegrants"] {
+        for plural in plurals {
             let text = std::fs::read_to_string(format!("{directory}/gateway.networking.k8s.io_{plural}.yaml")).unwrap();
             let crd = edit(documents(&text).remove(0));
             self.apply(std::slice::from_ref(&crd)).await;
@@ -71,10 +79,8 @@ impl Installation {
         let objects = render(name, name, &values.with("crds/enabled", json!(false))).await;
         self.add_namespaces(&[name]).await;
         self.apply(&objects).await;
-        let (directory, [stream, metrics]) = (self.plane.directory.path().join(name), free_addresses().unwrap());
-        std::fs::create_dir_all(&directory).unwrap();
-        let token = self.plane.token(&format!("{name}/{name}-operator"), json!({})).await.unwrap();
-        write_kubeconfig(&directory, &self.front, &token);
+        let directory = self.log_in(&format!("{name}/{name}-operator"), name).await;
+        let [stream, metrics] = free_addresses().unwrap();
         let arguments = arguments_in(&objects, name, stream, metrics);
         let operator =
             Process::start(LAUNCH, &directory, Path::new(env!("CARGO_BIN_EXE_evenkeel")), &arguments).unwrap();
@@ -82,6 +88,14 @@ impl Installation {
         let token = self.plane.add_pod_of((name, name), 0).await.unwrap();
         let features = FEATURES.iter().map(|feature| feature.name).collect();
         (operator, Proxy::start(Credentials { operator: stream, certificate, token }, Some(features)))
+    }
+
+    /// Makes a directory of this name, with a kubeconfig for the ServiceAccount.
+    pub(crate) async fn log_in(&mut self, service_account: &str, name: &str) -> PathBuf {
+        let directory = self.plane.directory.path().join(name);
+        std::fs::create_dir_all(&directory).unwrap();
+        write_kubeconfig(&directory, &self.front, &self.plane.token(service_account, json!({})).await.unwrap());
+        directory
     }
 
     async fn certificate(&mut self, config_map: &str) -> String {
@@ -254,9 +268,18 @@ impl Drop for Installation {
     }
 }
 
-async fn render(release: &str, namespace: &str, values: &Value) -> Vec<Value> {
+pub(crate) async fn render(release: &str, namespace: &str, values: &Value) -> Vec<Value> {
     let chart = format!("{REPOSITORY}/charts/evenkeel");
-    let arguments = ["template", release, &chart, "--namespace", namespace, "--values=-", "--skip-tests"];
+    let arguments = [
+        "template",
+        release,
+        &chart,
+        "--namespace",
+        namespace,
+        "--values=-",
+        "--skip-tests",
+        "--api-versions=batch/v1/Job",
+    ];
     documents(&command("helm", &arguments, &values.to_string()).await.unwrap())
 }
 
@@ -278,7 +301,7 @@ fn arguments_in(objects: &[Value], namespace: &str, stream: SocketAddr, metrics:
     format!("{words} --namespace {namespace} --pod-name operator --stream-port {stream} --metrics-port {metrics}")
 }
 
-fn documents(yaml: &str) -> Vec<Value> {
+pub(crate) fn documents(yaml: &str) -> Vec<Value> {
     let documents = serde_yaml::Deserializer::from_str(yaml).map(|document| Value::deserialize(document).unwrap());
     documents.filter(|object| !object.is_null()).collect()
 }

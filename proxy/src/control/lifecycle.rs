@@ -28,6 +28,8 @@ struct Lifecycle<'a> {
     proxy: &'a Proxy,
     peers: PeerProxies,
     had_peers: bool,
+    /// Whether any of them held ports.
+    had_serving_peers: bool,
     ports: PortSet,
     status: Status,
     standby_ends: Instant,
@@ -115,6 +117,7 @@ impl<'a> Lifecycle<'a> {
             proxy,
             peers,
             had_peers: false,
+            had_serving_peers: false,
             ports,
             status,
             standby_ends,
@@ -149,14 +152,22 @@ impl<'a> Lifecycle<'a> {
         let settled = if self.drain.is_some() { u64::MAX } else { self.ports.version() };
         self.proxy.ports_settled.send_replace(settled);
         self.peers.tell(&self.status);
-        if std::mem::replace(&mut self.had_peers, !self.peers.is_empty()) && self.peers.is_empty() {
-            self.proxy.preparer.borrow().cache.rescan();
-        }
+        self.settle_cache();
         let is_staying = self.told_to_stop.is_none();
         self.proxy.is_healthy.set(is_staying || self.peers.has_successor());
         let is_ready = is_staying && (*self.proxy.is_ready.borrow() || self.peers.have_acknowledged());
         self.proxy.is_ready.send_if_modified(|was_ready| std::mem::replace(was_ready, is_ready) != is_ready);
         Ok(())
+    }
+
+    /// Another proxy changes the cache's directory with each request, and after those with its last few fetches.
+    fn settle_cache(&mut self) {
+        let (has_peers, has_serving_peers) = (!self.peers.is_empty(), self.peers.hold_ports());
+        if self.had_peers && !has_peers || self.had_serving_peers && !has_serving_peers {
+            self.proxy.preparer.borrow().cache.rescan();
+        }
+        self.had_peers = has_peers;
+        self.had_serving_peers = has_serving_peers;
     }
 
     async fn settle_drain(&mut self) -> Result<()> {

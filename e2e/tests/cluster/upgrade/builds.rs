@@ -55,6 +55,8 @@ impl Build {
 /// With what an uninstall keeps, so that the next install is a first one.
 pub(super) async fn remove_evenkeel() {
     run(&format!("helm uninstall evenkeel {SYSTEM} --ignore-not-found")).await;
+    // A namespace that still has pods is looked at again only after half of their grace period.
+    until("the pods are gone", async || items(&format!("pods {SYSTEM}")).await.is_empty()).await;
     kubectl("delete namespace evenkeel-system --ignore-not-found --timeout=180s").await;
     for crd in items("crds").await.iter().filter(|crd| crd["spec"]["group"] == "evenkeel.io") {
         kubectl(&format!("delete crd {} --timeout=90s", crd["metadata"]["name"].as_str().unwrap())).await;

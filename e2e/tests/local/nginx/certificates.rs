@@ -58,6 +58,50 @@ async fn a_client_certificate_is_needed_on_all_of_its_host_and_the_backend_is_to
     assert_eq!(run.get("a.test", "/").await.status(), 308);
 }
 
+/// The status, and whether the session in the file was resumed. A file that is missing gets the new session.
+async fn with_session(run: &Run, version: &str, session: &Path, pair: Option<&Pair>) -> (String, bool) {
+    let mut line = format!("s_client -connect {} -servername a.test -ign_eof -tls{version}", run.https);
+    line += &format!(" -sess_{} {}", if session.exists() { "in" } else { "out" }, session.display());
+    if let Some(pair) = pair {
+        let file = session.with_extension("pem");
+        std::fs::write(&file, format!("{}{}", pair.certificate, pair.key)).unwrap();
+        line += &format!(" -cert {}", file.display());
+    }
+    let request = "GET / HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\n";
+    let output = command("openssl", &line.split(' ').collect::<Vec<_>>(), request).await.unwrap();
+    (statuses(&output)[0].to_owned(), output.contains("Reused, TLS"))
+}
+
+#[tokio::test]
+async fn a_resumed_session_never_skips_the_check_of_its_certificate() {
+    let (authority, origin) = (Authority::default(), Origin::start("web").await);
+    let (server, ann) = (manifests::secret("a/tls", &authority.issue("a.test")), authority.issue_to_client("ann"));
+    let objects = |annotations: Pairs<'_>, trusted: &Authority| {
+        let route = with_tls(at("a/web", "/", annotations), "tls");
+        around(origin.address, &[route, server.clone(), opaque("a/ca", json!({"ca.crt": trusted.pem()}))])
+    };
+    let asks = &[("auth-tls-secret", "a/ca")];
+    for version in ["1_2", "1_3"] {
+        let (run, directory) = (start_with(&objects(&[], &authority), ADOPTING).await, tempfile::tempdir().unwrap());
+        let ask = async |session: &str, pair, (status, is_resumed): (&str, bool)| {
+            let outcome = with_session(&run, version, &directory.path().join(session), pair).await;
+            assert_eq!(outcome, (status.to_owned(), is_resumed), "{session}, {version}");
+        };
+        ask("never-asked", None, ("200", false)).await;
+        ask("never-asked", None, ("200", true)).await;
+
+        run.reload(&objects(asks, &authority)).await;
+        ask("never-asked", None, ("400", false)).await;
+        ask("gave-none", None, ("400", false)).await;
+        ask("gave-none", None, ("400", true)).await;
+        ask("ann", Some(&ann), ("200", false)).await;
+        ask("ann", None, ("200", true)).await;
+
+        run.reload(&objects(asks, &Authority::default())).await;
+        ask("ann", None, ("400", true)).await;
+    }
+}
+
 #[tokio::test]
 async fn how_much_is_asked_of_a_client_can_be_set() {
     for (mode, expected) in

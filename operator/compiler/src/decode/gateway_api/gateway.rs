@@ -263,3 +263,28 @@ impl PortTlsSpec {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_strict_default_that_a_refused_version_adds_covers_a_port_that_is_no_longer_an_exception() {
+        let with = |frontend: Value| {
+            let listeners = json!([{"name": "web", "port": 443, "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": "tls"}]}}]);
+            let spec = json!({"gatewayClassName": "a", "listeners": listeners, "tls": {"frontend": frontend}});
+            Gateway::decode(&ObjectName::new("a", "a"), &json!({"spec": spec})).unwrap()
+        };
+        let strict = json!({"validation": {"caCertificateRefs": [{"group": "", "kind": "ConfigMap", "name": "ca"}]}});
+        let exception = json!([{"port": 443, "tls": {}}]);
+        let good = with(json!({"default": {}, "perPort": exception}));
+        for (later, asks) in
+            [(json!({"default": strict}), true), (json!({"default": strict, "perPort": exception}), false)]
+        {
+            let kept = good.in_place_of(&with(later));
+            assert_eq!(kept.client_validation(&kept.listeners[0]).unwrap().is_some(), asks);
+        }
+    }
+}
