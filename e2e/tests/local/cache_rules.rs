@@ -361,7 +361,9 @@ async fn one_url_is_not_shared_between_tenants_backends_hosts_or_schemes() {
 #[tokio::test]
 async fn what_a_trusted_peer_says_of_the_url_is_in_the_key_and_what_it_says_of_the_client_is_not() {
     let origin = Origin::start("a").await;
-    let run = start_with(&cached(origin.address), TRUSTING).await;
+    let schemes =
+        ["--trusted-header=x-forwarded-scheme", "--trusted-header=x-forwarded-ssl", "--trusted-header=x-scheme"];
+    let run = start_with(&cached(origin.address), &[TRUSTING, &schemes].concat()).await;
     let mut client = run.connect("a.test", Protocol::Http1).await;
     client.get("/?max-age=600").await;
     for (name, value, is_hit) in [

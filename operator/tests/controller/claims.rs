@@ -17,7 +17,7 @@ async fn with_contested_host() -> Installation {
     system.add_namespaces(&["blog"]).await;
     system.apply(&[ingress("shop/a-rival", "old.test", &[("/", "web")])]).await;
     let made = system.fetch(&ingress("shop/a-rival", "", &[])).await["metadata"]["creationTimestamp"].take();
-    let holder = ingress("blog/web", "blog.test", &[("/", "web")]);
+    let holder = ingress("blog/web", "young.test", &[("/", "web")]);
     // Ages are in whole seconds.
     until("the holder is the younger", async || {
         let is_younger = system.plane.apply(&holder).await.unwrap()["metadata"]["creationTimestamp"] != made;
@@ -27,6 +27,9 @@ async fn with_contested_host() -> Installation {
         is_younger
     })
     .await;
+    system.apply(&[ingress("blog/web", "blog.test", &[("/", "web")])]).await;
+    // Of two that the operator sees at once, the older would win.
+    system.proxy().until("the holder has the name", |config| sources(config, "blog.test") == ["blog/web"]).await;
     system.apply(&[ingress("shop/a-rival", "blog.test", &[("/", "web")])]).await;
     let expected = json!("blog.test blog\nshop.test shop\n");
     system.until("the claims are stored", &claims(), |map| map["data"]["claims"] == expected).await;

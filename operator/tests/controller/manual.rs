@@ -50,7 +50,7 @@ async fn every_example_is_accepted_by_the_api_server_and_by_evenkeel() {
     assert!(!values.is_empty() && !manifests.is_empty());
     for (file, text) in values {
         println!("{}:\n{text}", file.display());
-        let objects = render("evenkeel", "system", &documents(&text).remove(0)).await;
+        let objects = render("example", "system", &documents(&text).remove(0)).await;
         // The Prometheus Operator's kinds have no CRD here.
         for object in objects.iter().filter(|object| object["apiVersion"] != "monitoring.coreos.com/v1") {
             system.plane.try_out(object).await.unwrap();
