@@ -16,6 +16,8 @@ use crate::target::Target;
 
 /// Connections are opened at this pace, so that no listener's queue overflows.
 const OPENED_EACH_MILLISECOND: usize = 5;
+/// The kernel may not preempt a call that gathers events. With tokio's 1,024, the quiet client waits a millisecond.
+const EVENTS_AT_ONCE: usize = 64;
 
 /// Runs until it is dropped.
 pub(crate) struct Flood {
@@ -42,7 +44,8 @@ impl Flood {
         let shared = tally.clone();
         let thread = std::thread::spawn(move || {
             set_priority(Priority::Last)?;
-            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            runtime.max_io_events_per_tick(EVENTS_AT_ONCE).enable_all().build()?.block_on(async {
                 let address = origin.local_addr()?;
                 tokio::spawn(canned::serve(origin));
                 neighbour.prepare(&target, address).await.context("the neighbour's objects are not served")?;

@@ -96,6 +96,10 @@ async fn run(lab: &Lab, kind: Kind, neighbour: Option<Neighbour>, span: Duration
             Extras { cache: cache.as_ref().map(TempDir::path), has_large_key, adopts, relays, ..Extras::default() },
         )
         .await?;
+    if neighbour == Some(Neighbour::EndpointChurn) {
+        // In a cluster this work is the operator's. The proxy's own part, applying each change, stays on its core.
+        lab.cores.move_to_first(subject.pid(), "compiler")?;
+    }
     subject.serve_quiet_origin()?;
     let quiet = Quiet::new(subject.noisy.http).await?;
     let flood = match neighbour {

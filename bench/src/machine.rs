@@ -4,7 +4,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Pid, Resource, getrlimit};
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 
 /// 5,000 connections, with both their ends and their backend's in this process.
@@ -27,6 +27,18 @@ impl Cores {
 
     pub(crate) fn for_proxy(&self) -> usize {
         self.0.len() - 1
+    }
+
+    /// Puts a process's thread on the first core.
+    pub(crate) fn move_to_first(&self, pid: u32, thread_name: &str) -> Result<()> {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+        let mut named = threads.filter(|it| {
+            std::fs::read_to_string(it.path().join("comm")).is_ok_and(|name| name.trim_end() == thread_name)
+        });
+        let id = named.next().and_then(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?));
+        let mut mask = CpuSet::new();
+        mask.set(self.0[0]);
+        Ok(sched_setaffinity(Some(id.with_context(|| format!("there is no thread {thread_name}"))?), &mask)?)
     }
 
     pub(crate) fn spawn_on_last(&self, count: usize, command: &mut Command) -> Result<Child> {

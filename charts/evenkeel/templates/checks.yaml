@@ -20,6 +20,19 @@
 {{- end }}
 {{- end }}
 {{- if hasKey $proxy.securityContext "runAsUser" }}{{ fail "set the proxy's user in proxy.podSecurityContext, so that its directories are given to that user" }}{{ end }}
+{{- if and (hasKey $proxy.podSecurityContext "runAsUser") (kindIs "invalid" $proxy.podSecurityContext.runAsUser) }}
+{{- fail "proxy.podSecurityContext.runAsUser must be a number, since the proxy's directories are given to that user" }}
+{{- end }}
+{{- with $proxy.securityContext.capabilities }}
+{{- if and (or (has "ALL" .drop) (has "NET_BIND_SERVICE" .drop)) (not (has "NET_BIND_SERVICE" .add)) }}
+{{- fail "proxy.securityContext.capabilities must add NET_BIND_SERVICE, without which the proxy cannot start" }}
+{{- end }}
+{{- end }}
+{{- range $name, $pod := dict "proxy" $proxy "operator" .Values.operator }}
+{{- $security := include "evenkeel.podSecurity" $pod.podSecurityContext | fromJson }}
+{{- if and $security.runAsNonRoot (eq (toString $security.runAsUser) "0") }}{{ fail (printf "%s.podSecurityContext.runAsUser 0 needs runAsNonRoot false" $name) }}{{ end }}
+{{- end }}
+{{- if not (regexMatch `^[a-z][a-z0-9-]*$` (include "evenkeel.prefix" .)) }}{{ fail "this release's name cannot begin a Service's name; set fullnameOverride" }}{{ end }}
 {{- if and (eq $proxy.updateStrategy "OnDelete") (ne (toString $proxy.nodesAtOnce) "1") }}{{ fail "proxy.nodesAtOnce needs another proxy.updateStrategy than OnDelete" }}{{ end }}
 {{- with .Values.operator.networkPolicy }}
 {{- if and (or .nodeCIDRs .metricsFrom) (not .enabled) }}{{ fail "operator.networkPolicy.nodeCIDRs and .metricsFrom need operator.networkPolicy.enabled" }}{{ end }}

@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use evenkeel_e2e::certificates::{Authority, handshake, trusting};
 use evenkeel_e2e::control_plane::{Process, free_addresses};
 use evenkeel_e2e::manifests::{gateway, http_route, listener, rule, secure_listener, with_tls};
-use k8s_openapi::ByteString;
 
 use super::*;
 
@@ -66,7 +66,7 @@ impl Acme {
     fn issuer(&self, name: &str, solver: Value) -> Value {
         let acme = json!({
             "server": format!("https://localhost:{}/dir", self.server.port()),
-            "caBundle": ByteString(self.authority.pem().into()),
+            "caBundle": BASE64_STANDARD.encode(self.authority.pem()),
             "privateKeySecretRef": {"name": format!("acme-{name}")},
             "solvers": [{"http01": solver}],
         });

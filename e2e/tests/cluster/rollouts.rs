@@ -95,7 +95,7 @@ async fn a_rollout_that_is_broken_killed_or_short_of_room_fails_no_request() {
             .unwrap_err();
         assert!(error.contains("deadline exceeded") || error.contains("timed out"), "{error}");
     }
-    let reason = format!("logs deployment/evenkeel-rollout --container await-rollout {SYSTEM}");
+    let reason = format!("kubectl logs deployment/evenkeel-rollout --container await-rollout {SYSTEM}");
     until("the rollout pod says why", async || {
         try_run(&reason, "").await.is_ok_and(|log| log.contains("0 of 2 nodes have the new proxy"))
     })

@@ -67,6 +67,29 @@ async fn a_drain_ends_at_its_limit_or_soon_after_the_successor_has_gone() {
 }
 
 #[tokio::test]
+async fn an_old_proxy_that_hangs_keeps_no_new_one_from_starting() {
+    let (node, options) = (node().await, "--drain-seconds 1");
+    let first = node.start(None, options).await;
+    let (_streams, mut second) = replace(&node, &first, options).await;
+    first.signal(Signal::STOP);
+    let third = node.start(Some(&second), options).await;
+    second.terminate();
+    second.exit_status().await;
+    assert_eq!(third.get("a.test", "/").await.status(), 200);
+    assert!(third.log().contains("does not answer"));
+}
+
+#[tokio::test]
+async fn an_interrupt_ends_a_drain() {
+    let node = node().await;
+    let mut old = node.start(None, "--drain-seconds 1").await;
+    let (streams, _new) = replace(&node, &old, "").await;
+    old.signal(Signal::INT);
+    streams.until_cut().await;
+    assert!(old.exit_status().await.success());
+}
+
+#[tokio::test]
 async fn a_port_that_the_successor_lacks_closes_while_the_streams_go_on() {
     let node = node().await;
     let (reserved, port) = spare_port();

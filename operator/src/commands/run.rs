@@ -5,11 +5,13 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use evenkeel_compiler::decode::{Objects, Reason, with_implied};
 use evenkeel_compiler::{Claims, Compiler};
-use evenkeel_config::ListenPort;
+use evenkeel_config::{Change, ListenPort};
 use evenkeel_proxy::{CacheOptions, ClientTls, Options, Proxy, PublicPorts, Succession, termination};
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::flags::{RuleFlags, TrafficFlags};
 use crate::manifests::files::Files;
@@ -18,6 +20,8 @@ use crate::manifests::unserved::Unserved;
 use crate::metrics::METRICS;
 use crate::resolver::Resolver;
 
+/// As much as Linux gives a main thread, where the other commands read manifests.
+const COMPILER_STACK: usize = 8 << 20;
 const EXAMPLES: &str = "\
 Examples:
   evenkeel run -f examples/local.yaml --http 127.0.0.1:18080
@@ -57,6 +61,11 @@ pub(crate) struct Arguments {
     rules: RuleFlags,
 }
 
+struct Update {
+    changes: Vec<Change>,
+    applied: oneshot::Sender<()>,
+}
+
 pub(crate) async fn run(arguments: Arguments) -> Result<()> {
     let stop = termination()?;
     let files = Files::open(arguments.sources)?;
@@ -86,10 +95,33 @@ pub(crate) async fn run(arguments: Arguments) -> Result<()> {
     let usual = [(80, ListenPort::Http)].into_iter().chain(arguments.https.map(|_| (443, ListenPort::Https)));
     rules.gateways.main_ports = Some(main_ports.chain(usual).collect());
     proxy.add_metrics(METRICS.registry());
-    proxy.run(feed(&proxy, files, Compiler::new(rules, Claims::new())), stop).await
+    let stop = stop.shared();
+    // A drain may take an hour, and someone at a terminal may not want to wait.
+    let interrupted = async {
+        stop.clone().await;
+        tokio::signal::ctrl_c().await
+    };
+    tokio::select! {
+        outcome = proxy.run(feed(&proxy, files, Compiler::new(rules, Claims::new())), stop.clone()) => outcome,
+        outcome = interrupted => Ok(outcome?),
+    }
 }
 
-async fn feed(proxy: &Proxy, mut files: Files, mut compiler: Compiler) -> Result<Infallible> {
+/// The compiler has a thread of its own, so that a large manifest holds up no health check or handover.
+async fn feed(proxy: &Proxy, files: Files, compiler: Compiler) -> Result<Infallible> {
+    let (sender, mut updates) = mpsc::channel(1);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let thread = std::thread::Builder::new().name("compiler".into()).stack_size(COMPILER_STACK);
+    thread.spawn(move || runtime.block_on(follow_files(&sender, files, compiler)))?;
+    loop {
+        let Update { changes, applied } = updates.recv().await.context("the compiler has died")?;
+        proxy.apply(changes).await?;
+        let _ = applied.send(());
+    }
+}
+
+/// Returns only when the proxy has stopped.
+async fn follow_files(proxy: &mpsc::Sender<Update>, mut files: Files, mut compiler: Compiler) -> Result<Infallible> {
     let (mut loaded, mut resolver) = (Objects::new(), Resolver::new());
     loop {
         let objects = with_implied(files.objects());
@@ -118,7 +150,7 @@ async fn feed(proxy: &Proxy, mut files: Files, mut compiler: Compiler) -> Result
     }
 }
 
-async fn compile(proxy: &Proxy, compiler: &mut Compiler) -> Result<()> {
+async fn compile(proxy: &mpsc::Sender<Update>, compiler: &mut Compiler) -> Result<()> {
     let (started, compiled) = (Instant::now(), compiler.compile());
     METRICS.set_refused_routes(compiler.refused_routes());
     for namespace in &compiled.changed_reports {
@@ -132,7 +164,9 @@ async fn compile(proxy: &Proxy, compiler: &mut Compiler) -> Result<()> {
             }
         }
     }
-    proxy.apply(compiled.changes).await?;
+    let (applied, is_applied) = oneshot::channel();
+    proxy.send(Update { changes: compiled.changes, applied }).await?;
+    is_applied.await?;
     METRICS.propagation.observe(started.elapsed().as_secs_f64());
     Ok(())
 }

@@ -127,15 +127,19 @@ impl Fleet {
         nodes
     }
 
-    /// Those that the DaemonSet still has.
     pub(super) fn replaced_pods(&self) -> Vec<ReplacedPod> {
-        let served: BTreeSet<_> = self.ready().filter(|pod| !pod.is_leaving).map(|pod| &pod.node).collect();
-        let replaced = self.pods.iter().filter(|(_, pod)| pod.is_leaving && served.contains(&pod.node));
+        let staying = self.pods.iter().filter(|(_, pod)| pod.is_ready && !pod.is_leaving);
+        let by_node: BTreeMap<_, _> = staying.map(|(name, pod)| (&pod.node, (name, pod))).collect();
         let describe = |(name, pod): (&ObjectName, &Pod)| {
-            let daemon_set = pod.daemon_set.as_ref()?.name.clone()?;
-            Some(ReplacedPod { name: name.name.to_string(), uid: pod.uid.clone(), daemon_set })
+            let (successor_name, successor) = by_node.get(&pod.node)?;
+            Some(ReplacedPod {
+                name: name.name.to_string(),
+                uid: pod.uid.clone(),
+                successor: successor_name.name.to_string(),
+                daemon_set: successor.daemon_set.as_ref()?.name.clone()?,
+            })
         };
-        replaced.filter_map(describe).collect()
+        self.pods.iter().filter(|(_, pod)| pod.is_leaving).filter_map(describe).collect()
     }
 
     pub(super) fn pods_without(&self, feature: &str) -> impl Iterator<Item = &str> {
@@ -267,7 +271,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stopping_pod_is_released_once_and_only_when_its_node_has_a_successor() {
+    fn a_stopping_pod_counts_as_replaced_only_when_its_node_has_a_successor() {
         let pod = |node: &str, owner: &str, is_ready: bool, is_leaving: bool| {
             let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "proxy", "uid": owner});
             let deleted = is_leaving.then_some("2026-01-01T00:00:00Z");
@@ -283,7 +287,7 @@ mod tests {
             ("set", pod("a", "set", false, false), false),
             ("set", pod("a", "set", true, true), false),
             ("set", pod("b", "set", true, false), false),
-            (RELEASED_OWNER_UID, pod("a", "set", true, false), false),
+            (RELEASED_OWNER_UID, pod("a", "set", true, false), true),
         ] {
             let mut fleet = Fleet::default();
             fleet.set_pod(ObjectName::new("ns", "old"), Some(&pod("a", owner, true, true)));

@@ -13,7 +13,6 @@ use crate::escape;
 use crate::failure::Failure;
 use crate::features::access::{self, Digest, Tally};
 use crate::features::balancing::{self, Preference};
-
 use crate::features::request_edits::RequestEdits;
 use crate::features::response_edits::ResponseEdits;
 use crate::features::script::{self, Runner};
@@ -126,21 +125,21 @@ impl Evaluation {
     }
 
     /// All that may answer or rewrite a request before it counts against any limit.
-    pub fn guard(&mut self, head: &RequestHead, circumstances: &GuardInputs) -> Result<(), Reply> {
+    pub fn guard(&mut self, head: &RequestHead, inputs: &GuardInputs) -> Result<(), Reply> {
         let (guards, options) = (&self.rules.guards, &self.rules.options);
         let to_https = options.https_redirect.filter(|_| !self.scope.client.used_tls);
-        let to_https = to_https.map(|config| https_redirect(config, &self.scope, head, circumstances.https_port));
+        let to_https = to_https.map(|config| https_redirect(config, &self.scope, head, inputs.https_port));
         let mut runner = Runner { scope: &mut self.scope, regexes: &self.rules.regexes, head };
         if let Some(config) = &guards.client_certificate {
             if let Some(redirect) = to_https {
                 return Err(redirect);
             }
-            certificate::judge(config, &runner, circumstances.was_named)?;
+            certificate::judge(config, &runner, inputs.was_named)?;
         }
         if let Some(script) = &options.host_script {
             runner.run(script, &mut self.host_branch)?;
         }
-        if options.max_body > 0 && circumstances.body_length.is_some_and(|length| length > options.max_body) {
+        if options.max_body > 0 && inputs.body_length.is_some_and(|length| length > options.max_body) {
             return Err(Failure::BodyTooLarge.into());
         }
         if options.cors.as_ref().is_some_and(|it| cors::is_preflight(it, head)) {
@@ -272,31 +271,36 @@ impl Evaluation {
     }
 
     fn request_edits(&self, head: &RequestHead) -> Result<RequestEdits, Failure> {
-        let (guards, scope, mut edits) = (&self.rules.guards, &self.scope, RequestEdits::default());
+        let (scope, mut edits) = (&self.scope, RequestEdits::default());
         edits.target = script::new_target(scope)?;
         if let Some(config) = &self.rules.options.forwarding {
             forwarding::add_headers(config, scope, head, &mut edits);
         }
-        self.add_certificate_headers(head, &mut edits);
-        if guards.basic.is_some() {
-            edits.set("authorization", "");
-        }
-        for name in guards.external.iter().flat_map(|auth| &auth.response_headers) {
-            edits.set(name, scope.auth.as_ref().map(|answer| joined(answer, name)).unwrap_or_default());
-        }
-        if let Some(answer) =
-            scope.auth.as_ref().filter(|_| guards.external.as_ref().is_some_and(|it| it.passes_on_all_headers))
-        {
-            for name in access::names_for_backend(answer) {
-                edits.set(name, joined(answer, name));
-            }
-        }
+        self.add_identity_headers(head, &mut edits);
         for rule in self.scripts_in_force().flat_map(|script| &script.headers) {
             if let HeaderRule::SetRequest(name, value) = rule {
                 edits.set(name, scope.header_value(value, head)?);
             }
         }
         Ok(edits)
+    }
+
+    /// Replaces the headers by which the route's guards tell a backend who the client is.
+    pub fn add_identity_headers(&self, head: &RequestHead, edits: &mut RequestEdits) {
+        let (guards, answer) = (&self.rules.guards, self.scope.auth.as_ref());
+        self.add_certificate_headers(head, edits);
+        if guards.basic.is_some() {
+            edits.set("authorization", "");
+        }
+        let Some(auth) = &guards.external else { return };
+        for name in &auth.response_headers {
+            edits.set(name, answer.map(|answer| joined(answer, name)).unwrap_or_default());
+        }
+        if let Some(answer) = answer.filter(|_| auth.passes_on_all_headers) {
+            for name in access::names_for_backend(answer) {
+                edits.set(name, joined(answer, name));
+            }
+        }
     }
 
     fn add_certificate_headers(&self, head: &RequestHead, edits: &mut RequestEdits) {

@@ -207,6 +207,8 @@ impl<'a> Lifecycle<'a> {
                 port.is_accepting = false;
                 assign(self.proxy, &port).await?;
             }
+            // The successor cannot get back the room of a file that is open here.
+            self.proxy.preparer.borrow().cache.close_kept_files();
             tracing::info!("closed the ports, and keeping only the streams that cannot move");
         }
         Ok(())

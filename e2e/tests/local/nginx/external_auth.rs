@@ -26,6 +26,15 @@ async fn the_services_status_decides_and_anything_unexpected_closes() {
 }
 
 #[tokio::test]
+async fn the_error_page_for_a_refusal_gets_no_identity_that_the_client_has_forged() {
+    let annotations =
+        [URL, ("auth-response-headers", "X-Role"), ("custom-http-errors", "401"), ("default-backend", "web")];
+    let (run, _origin, _sso) = with_service(&[at("a/web", "/", &annotations)]).await;
+    let page = ask(&run, "/", &[("x-verdict", "401"), ("x-role", "admin")]).await.seen();
+    assert_eq!(json!([page["headers"]["x-code"], page["headers"]["x-role"]]), json!(["401", null]));
+}
+
+#[tokio::test]
 async fn the_service_is_told_of_the_request_and_gets_no_body() {
     let sso = Scripted::start().await;
     let annotations = [

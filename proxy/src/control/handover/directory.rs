@@ -44,6 +44,11 @@ pub fn make_private(path: &Path, user: u32) -> Result<()> {
     make().with_context(|| format!("cannot give {} to user {user}", path.display()))
 }
 
+/// If it is the one that holds the ports, they then cannot be bound, and the start fails with that.
+pub(super) fn warn_of_silence(socket: &Path) {
+    tracing::warn!(socket = %socket.display(), "another proxy on this node does not answer; going on without it");
+}
+
 fn packet_socket() -> std::io::Result<Socket> {
     Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)
 }
@@ -61,7 +66,7 @@ impl Directory {
     }
 
     /// Clears away the sockets of proxies that were killed.
-    pub(super) fn call_all(&self) -> Result<Vec<Link>> {
+    pub(super) fn call_all(&self) -> Result<Vec<(PathBuf, Link)>> {
         let mut links = Vec::new();
         for entry in fs::read_dir(&self.path)? {
             let Some(path) = Some(entry?.path()).filter(|path| path.extension().is_some_and(|it| it == EXTENSION))
@@ -70,8 +75,12 @@ impl Directory {
             };
             let socket = packet_socket()?;
             match socket.connect(&SockAddr::unix(&path)?) {
-                Ok(()) => links
-                    .push(Link::new(UnixStream::from_std(socket.into())?).with_context(|| path.display().to_string())?),
+                Ok(()) => {
+                    let link =
+                        Link::new(UnixStream::from_std(socket.into())?).with_context(|| path.display().to_string())?;
+                    links.push((path, link));
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => warn_of_silence(&path),
                 Err(error) if matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound) => {
                     drop(fs::remove_file(path))
                 }

@@ -7,15 +7,16 @@ mod link;
 mod messages;
 
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use futures_util::future::join_all;
 use tokio::time::Instant;
 
 pub use self::directory::make_private;
-use self::directory::{Directory, HandoverListener};
+use self::directory::{Directory, HandoverListener, warn_of_silence};
 use self::link::{Link, Packet};
 pub(super) use self::messages::{Binding, Role, Status};
 use self::messages::{Message, PROTOCOL_VERSION};
@@ -63,13 +64,17 @@ impl PeerProxies {
     /// Calls every proxy that is there, and returns their listeners, each address from just one of them.
     pub(super) async fn join(directory: &Path, ticket_keys: &SharedTicketKeys) -> Result<(Self, Inherited)> {
         let directory =
-            within(GREETING_TIME, Directory::lock(directory)).await.context("another proxy is stuck joining")??;
+            within(2 * GREETING_TIME, Directory::lock(directory)).await.context("another proxy is stuck joining")??;
         let (mut all, mut inherited) = (Vec::new(), Inherited::new());
-        for link in directory.call_all()? {
-            let greeted = within(GREETING_TIME, PeerProxy::greet(link, ticket_keys))
-                .await
-                .context("a proxy does not answer")??;
-            let Some((peer, mut listeners)) = greeted else { continue };
+        let greet = async |(socket, link): (PathBuf, Link)| {
+            let greeted = within(GREETING_TIME, PeerProxy::greet(link, ticket_keys)).await;
+            greeted.unwrap_or_else(|| {
+                warn_of_silence(&socket);
+                Ok(None)
+            })
+        };
+        for greeted in join_all(directory.call_all()?.into_iter().map(greet)).await {
+            let Some((peer, mut listeners)) = greeted? else { continue };
             listeners.retain(|(binding, _)| inherited.iter().all(|(known, _)| known != binding));
             inherited.extend(listeners);
             all.push(peer);

@@ -67,12 +67,12 @@ impl Stages<'_> {
     async fn run(&mut self, plan: Plan, head: &mut RequestHead, body: Body) -> Result<Response, Reply> {
         let tracker = self.exchange.tracker;
         self.check_certificate().await?;
-        let circumstances = GuardInputs {
+        let inputs = GuardInputs {
             https_port: self.client.config.borrow().https_port(),
             body_length: body.remaining(),
             was_named: self.rules.certificate.is_some() && self.client.was_named_by(head),
         };
-        self.evaluate(head, move |evaluation, head| evaluation.guard(head, &circumstances)).await??;
+        self.evaluate(head, move |evaluation, head| evaluation.guard(head, &inputs)).await??;
         let client = self.evaluation.client().address;
         tracker.hold_in_flight(self.rules.limit(client, || tracker.tenant().quota.clients(), Instant::recent())?);
         let tally = self.evaluation.check_address()?;
@@ -191,6 +191,7 @@ impl Stages<'_> {
                     .ok_or(Failure::NoEndpoints)?;
                 let mut request = copy_of(head);
                 if !is_edited {
+                    self.evaluation.add_identity_headers(head, &mut edits);
                     fetch::edit(
                         self.exchange,
                         self.client,
