@@ -11,6 +11,7 @@ imagePullSecrets: []
 
 # Objects' names begin with RELEASE-evenkeel, or with the release's name if that has evenkeel in it. The first of these
 # replaces the word evenkeel, and the second the whole. A change to either makes a new install, with a gap in service.
+# It renames the classes too, so set ingressClass.name to keep serving your routes.
 nameOverride: ""
 fullnameOverride: ""
 # For every object of the chart, and for its pods.
@@ -214,7 +215,7 @@ proxy:
   podAnnotations: {}
   # Entries of the container's env.
   extraEnv: []
-  # Each field that is set in these replaces the chart's own.
+  # Each field that is set in these replaces the chart's own. A change of runAsUser needs StopThenStart.
   podSecurityContext: {}
   securityContext: {}
   serviceAccount:

@@ -25,6 +25,8 @@ use crate::resolver::Resolver;
 
 /// How long a new leader waits for a kind that it can do without.
 const LIST_TIME: Duration = Duration::from_secs(3);
+/// Far longer than Helm takes from deleting the IngressClass to stopping the operator.
+const UNINSTALL_TIME: Duration = Duration::from_secs(15);
 
 pub(super) struct Inputs {
     pub(super) compiler: Compiler,
@@ -35,6 +37,8 @@ pub(super) struct Inputs {
     /// The chart's IngressClass, as last seen. It owns what the operator makes outside its own namespace.
     pub(super) own_class: Option<OwnerReference>,
     own_class_id: Option<ObjectId>,
+    /// When that class was deleted, unless it is back.
+    own_class_gone: Option<Instant>,
     /// The kinds that have not been listed in this term, with whether an attempt has failed.
     unlisted: BTreeMap<Kind, bool>,
     /// Those that the operator makes.
@@ -53,6 +57,7 @@ impl Inputs {
             last_good,
             unlisted: Kind::ALL.into_iter().map(|kind| (kind, false)).collect(),
             own_class: None,
+            own_class_gone: None,
             own_class_id: arguments.ingress_class.as_deref().map(|name| Kind::IngressClass.cluster_id(&name.into())),
             gateway_classes: gateway_classes::wanted(arguments).into_iter().map(|(name, _)| name).collect(),
             started: Instant::now(),
@@ -97,6 +102,9 @@ impl Inputs {
 
     pub(super) fn set(&mut self, id: &ObjectId, object: Option<DynamicObject>, reporter: &mut Reporter) {
         METRICS.reconciles.inc();
+        if self.own_class_id.as_ref() == Some(id) {
+            self.own_class_gone = object.is_none().then(Instant::now);
+        }
         let Some(object) = object else {
             if self.compiler.outlives_deletion(id) {
                 tracing::warn!("there is no {id}; its last version is in use, if there was one");
@@ -126,8 +134,16 @@ impl Inputs {
         self.compiler.set(id, Some(decoded));
     }
 
+    /// An uninstall deletes the IngressClass first. Proxies that were told so would answer 404 until they had stopped.
+    pub(super) fn paused_until(&self) -> Option<Instant> {
+        self.own_class_gone.map(|gone| gone + UNINSTALL_TIME).filter(|end| Instant::now() < *end)
+    }
+
     /// Adds what has changed to `output`. Does nothing, and returns false, until enough is known.
     pub(super) fn compile(&mut self, output: &mut Vec<Compiled>, reporter: &mut Reporter) -> bool {
+        if self.paused_until().is_some() {
+            return false;
+        }
         let is_first = !self.is_compiling;
         if is_first {
             if !self.unlisted.iter().all(|(kind, has_failed)| self.can_do_without(*kind, *has_failed)) {

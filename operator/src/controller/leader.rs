@@ -155,6 +155,9 @@ impl Leader<'_> {
         if self.revision == 0 {
             return Some(Instant::now() + START_TICK);
         }
+        if let Some(end) = self.inputs.paused_until() {
+            return Some(end);
+        }
         if let Some(since) = self.unsent_since {
             return Some(since + SECRET_TIME);
         }

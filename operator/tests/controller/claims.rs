@@ -50,9 +50,11 @@ async fn claims_outlast_an_uninstall() {
 
     // In Helm's order, which takes the classes from under a running operator.
     let class = system.rendered("IngressClass", "evenkeel");
+    let uninstalled = std::time::Instant::now();
     system.delete(&class).await;
     system.delete(&gateway_api("GatewayClass", "evenkeel", Value::Null)).await;
     system.proxy().until("nothing is served", |config| config.backends.is_empty() && config.listeners.is_empty()).await;
+    assert!(uninstalled.elapsed().as_secs() >= 15, "the proxies get time to stop with their routes in place");
     system.apply(&[profile("later", json!({}))]).await;
     system.until_stored("later", true).await;
     system.stop_operator();

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use evenkeel_e2e::command;
-
 use super::installation::{REPOSITORY, documents, render};
 use super::*;
 
@@ -42,6 +40,20 @@ fn examples() -> Vec<(PathBuf, String)> {
     examples
 }
 
+/// The errors that `evenkeel check` finds, but for the Services and routes that an example takes for granted.
+fn faults_in(manifest: &str) -> Vec<Value> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, manifest).unwrap();
+    let mut check = std::process::Command::new(env!("CARGO_BIN_EXE_evenkeel"));
+    let output = check.args(["check", "--output=json", "--gateway-port=5432", "-f"]).arg(file.path()).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let is_fault = |finding: &&Value| {
+        finding["severity"] == "error"
+            && !["ServiceNotFound", "TargetNotFound"].iter().any(|it| finding["reason"] == *it)
+    };
+    report["findings"].as_array().unwrap().iter().filter(is_fault).cloned().collect()
+}
+
 #[tokio::test]
 async fn every_example_is_accepted_by_the_api_server_and_by_evenkeel() {
     let mut system = Installation::prepare(json!({}), "").await;
@@ -61,14 +73,7 @@ async fn every_example_is_accepted_by_the_api_server_and_by_evenkeel() {
     }
     for (file, text) in manifests {
         println!("{}:\n{text}", file.display());
-        let verdict = command(
-            env!("CARGO_BIN_EXE_evenkeel"),
-            &["check", "-f", "-", "--output=json", "--gateway-port=5432"],
-            &text,
-        )
-        .await;
-        println!("{verdict:?}");
-        verdict.unwrap();
+        assert_eq!(faults_in(&text), [Value::Null; 0]);
         // Its backend is on loopback, which only `evenkeel run` allows.
         for object in documents(&text).into_iter().filter(|_| !file.ends_with("examples/local.yaml")) {
             system.add_namespaces(&Vec::from_iter(object["metadata"]["namespace"].as_str())).await;

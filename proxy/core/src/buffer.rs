@@ -72,6 +72,11 @@ impl Buffer {
         front
     }
 
+    /// For bytes that must wait long. They keep only the room that they fill.
+    pub fn shrink_to_fit(&mut self) {
+        *self = Self { bytes: self.to_vec(), start: 0 };
+    }
+
     #[inline]
     pub fn clear(&mut self) {
         self.start = 0;

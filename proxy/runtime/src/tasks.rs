@@ -162,6 +162,12 @@ impl Tasks {
         }
     }
 
+    pub(crate) fn grant_shortcut(&mut self, running: TaskId) {
+        if let Some(slot) = self.slot(running) {
+            slot.shortcut = Shortcut::Claimed;
+        }
+    }
+
     pub(crate) fn account_of(&mut self, id: TaskId) -> Option<&mut Rc<Account>> {
         self.slot(id).map(|slot| &mut slot.account)
     }

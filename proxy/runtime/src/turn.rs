@@ -113,6 +113,13 @@ pub fn expect_answer() {
     }
 }
 
+/// Like [`expect_answer`], however recently the task has gone ahead. It must do little then, and go to the back.
+pub fn ask_for_early_look() {
+    if let Some(task) = running() {
+        with_tasks(|tasks| tasks.grant_shortcut(task));
+    }
+}
+
 fn refuse<T>(cx: &mut Context<'_>) -> Poll<T> {
     TURN.with(|turn| turn.refused.set(true));
     cx.waker().wake_by_ref();

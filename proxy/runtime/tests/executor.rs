@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use evenkeel_runtime::{
     Account, Budget, Deadline, Executor, Instant, Interest, Offload, Registration, TURN_WORK, Timer, TurnEnd,
-    expect_answer, poll_gather, poll_operation, spawn, spend, switch_account, wake_account,
+    ask_for_early_look, expect_answer, poll_gather, poll_operation, spawn, spend, switch_account, wake_account,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -325,6 +325,16 @@ fn writes_are_gathered_in_batches_and_no_task_keeps_to_the_front() {
 
 #[test]
 fn an_awaited_answer_goes_ahead_of_the_backlog_once_for_each_time_through_the_queue() {
+    assert_places(expect_answer, [65, 300]);
+}
+
+#[test]
+fn an_early_look_goes_ahead_of_the_backlog_each_time() {
+    assert_places(ask_for_early_look, [65, 164]);
+}
+
+/// How many of 300 others have run when a task is served that is woken by the first, and again by the hundredth.
+fn assert_places(before_waiting: fn(), expected: [usize; 2]) {
     beside_an_executor(|| async {
         let (tenant, others_run) = (account(128), Rc::new(Cell::new(0)));
         let (answer, mut answers) = mpsc::unbounded_channel();
@@ -333,7 +343,7 @@ fn an_awaited_answer_goes_ahead_of_the_backlog_once_for_each_time_through_the_qu
         spawn(Some(&tenant), async move {
             let mut places = Vec::new();
             for _ in 0..2 {
-                expect_answer();
+                before_waiting();
                 answers.recv().await;
                 places.push(count.get());
             }
@@ -347,6 +357,6 @@ fn an_awaited_answer_goes_ahead_of_the_backlog_once_for_each_time_through_the_qu
                 }
             });
         }
-        assert_eq!(reported.await.unwrap(), [65, 300]);
+        assert_eq!(reported.await.unwrap(), expected);
     });
 }

@@ -78,8 +78,15 @@ impl Socket {
 
     /// Pending while a read is known to be of no use. It makes no system call.
     #[inline]
-    pub(super) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(crate) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.watched().map_or(Poll::Ready(()), |(_, registration)| registration.poll_ready(Interest::Read, cx))
+    }
+
+    /// Acknowledges what has been read. It does nothing while more is waiting to be read.
+    pub(crate) fn acknowledge(&self) {
+        if let Some(descriptor) = &self.descriptor {
+            let _ = SockRef::from(descriptor).set_tcp_quickack(true);
+        }
     }
 
     /// Whether it has nothing to read, not even its end. If so, `cx` is woken when it has.

@@ -6,12 +6,13 @@ mod responder;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_core::buffer::Chunk;
 use evenkeel_core::failure::Failure;
 use evenkeel_core::http1::{Encoder, ResponseOptions, skip_blank_lines};
-use evenkeel_runtime::{Instant, Timer, count_work, reset_turn_wait, switch_account};
+use evenkeel_runtime::{Instant, Timer, ask_for_early_look, count_work, reset_turn_wait, switch_account, turn_wait};
 use http::Version;
 
 use super::account::{ConnectionAccount, IDLE_BYTES};
@@ -25,6 +26,8 @@ use crate::tenant::{Stage, Tracker};
 
 /// Some clients end a body with a line break or two. One that sends more loses the newcomers' early turn.
 const MAX_NEWCOMER_BLANKS: usize = 4;
+/// How long Linux waits for an answer that could carry its acknowledgement.
+const DELAYED_ACK: Duration = Duration::from_millis(40);
 
 /// A [`Connection`] while this worker serves it.
 pub(super) struct Http1<'a> {
@@ -34,6 +37,8 @@ pub(super) struct Http1<'a> {
     next: Next,
     since: Instant,
     is_shared: bool,
+    /// Its last request waited so long for its turn that the next one probably will too.
+    is_backlogged: bool,
     timer: Timer,
 }
 
@@ -58,7 +63,16 @@ impl<'a> Http1<'a> {
     pub(super) fn new(account: &'a Rc<ConnectionAccount>, connection: Connection) -> Self {
         let Connection { stream, peer, next, since, is_shared } = connection;
         let client = Client::new(account.server.config.clone(), peer, &stream);
-        Self { account, client, stream: SharedStream::new(stream), next, since, is_shared, timer: Timer::default() }
+        Self {
+            account,
+            client,
+            stream: SharedStream::new(stream),
+            next,
+            since,
+            is_shared,
+            is_backlogged: false,
+            timer: Timer::default(),
+        }
     }
 
     pub(super) async fn serve(&mut self) {
@@ -71,6 +85,7 @@ impl<'a> Http1<'a> {
             if let Err(end) = Box::pin(self.serve_request()).await {
                 break end;
             }
+            self.is_backlogged = turn_wait() >= DELAYED_ACK;
             reset_turn_wait();
         };
         Box::pin(self.end(end)).await;
@@ -78,6 +93,10 @@ impl<'a> Http1<'a> {
 
     /// Ready when a request begins. Blank lines before one start no clock.
     fn poll_idle(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), End>> {
+        if self.is_backlogged && self.acknowledge_early(cx) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if let Poll::Ready(outcome) = self.poll_first_byte(cx) {
             return Poll::Ready(outcome);
         }
@@ -85,6 +104,25 @@ impl<'a> Http1<'a> {
             Some(deadline) if self.timer.has_expired(deadline) => Poll::Ready(Err(End::Close)),
             _ => Poll::Pending,
         }
+    }
+
+    /// Reads and acknowledges a request on its tenant's time, before it queues. Otherwise the kernel's timers would
+    /// acknowledge a whole backlog at each tick, and hold up every tenant. Returns whether one has come.
+    #[cold]
+    fn acknowledge_early(&mut self, cx: &mut Context<'_>) -> bool {
+        let Some(mut stream) = self.stream.get().filter(|stream| stream.unread.is_empty()) else { return false };
+        if stream.socket().poll_readable(cx).is_pending() {
+            ask_for_early_look();
+            return false;
+        }
+        self.is_backlogged = false;
+        // An end or an error is still there at the next read.
+        if let Poll::Ready(Ok(true)) = stream.poll_fill(cx) {
+            stream.socket().acknowledge();
+            stream.unread.shrink_to_fit();
+            self.account.hold(Stage::Idle, IDLE_BYTES + stream.unread.len() as u64);
+        }
+        true
     }
 
     fn poll_first_byte(&self, cx: &mut Context<'_>) -> Poll<Result<(), End>> {
