@@ -87,7 +87,7 @@ impl ConnectionAccount {
         self.named_tenant().unwrap_or_else(|| self.server.config().unrouted.clone())
     }
 
-    /// Everything but the task's time becomes the tenant's. Joining its account does the rest.
+    /// Everything but the task's time becomes the tenant's. Switching to its account does the rest.
     pub(super) fn set_tenant(&self, tenant: &Rc<Tenant>) {
         let earlier = self.tenant.replace(Some(tenant.clone()));
         if !earlier.is_some_and(|earlier| Rc::ptr_eq(&earlier, tenant))

@@ -28,7 +28,7 @@ fn routed() -> Vec<Value> {
 
 impl Compiler {
     /// Why each ancestor has not accepted it, and why its references are not resolved there.
-    fn standing(&self, policy: &Value) -> Vec<[Option<Reason>; 2]> {
+    fn verdicts_on(&self, policy: &Value) -> Vec<[Option<Reason>; 2]> {
         let Some(ObjectStatus::Ancestors(ancestors)) = self.statuses.get(&id_of(policy)) else { return Vec::new() };
         ancestors
             .iter()
@@ -48,13 +48,13 @@ fn the_oldest_tls_policy_has_a_service_and_follows_its_authorities() {
     let authority = config_map("a/ca", &[("ca.crt", &Authority::default().pem())]);
     assert!(compiler.put(&[older.clone(), newer.clone()]).named.contains(&(id_of(&authority), true)));
     assert_eq!(
-        compiler.standing(&older),
+        compiler.verdicts_on(&older),
         [[Some(Reason::NoValidCACertificate), Some(Reason::InvalidCACertificateRef)]]
     );
 
     compiler.put(&[authority]);
     assert_eq!(
-        [compiler.standing(&older), compiler.standing(&newer)],
+        [compiler.verdicts_on(&older), compiler.verdicts_on(&newer)],
         [[[None, None]], [[Some(Reason::Conflicted), None]]]
     );
     assert_eq!(
@@ -63,7 +63,7 @@ fn the_oldest_tls_policy_has_a_service_and_follows_its_authorities() {
         "the Ingress has its own"
     );
     compiler.delete(&older);
-    assert_eq!((compiler.standing(&newer), compiler.server_names()), (vec![[None, None]], vec!["new.test"]));
+    assert_eq!((compiler.verdicts_on(&newer), compiler.server_names()), (vec![[None, None]], vec!["new.test"]));
 }
 
 #[test]
@@ -74,13 +74,13 @@ fn a_route_policy_says_how_it_fares_on_each_target() {
     let mut compiler = compiled(&[routed(), vec![policy.clone()]].concat());
     let (closed, missing) =
         ([Some(Reason::Invalid), Some(Reason::SecretNotFound)], [Some(Reason::TargetNotFound), None]);
-    assert_eq!(compiler.standing(&policy), [closed, closed, missing]);
+    assert_eq!(compiler.verdicts_on(&policy), [closed, closed, missing]);
     assert_eq!(compiler.refusal(&routed()[4]), Some(Reason::GuardNotEnforced));
 
     compiler.put(&[
         object("v1", "Secret", "a/users").with("stringData/auth", json!("ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="))
     ]);
-    assert_eq!(compiler.standing(&policy), [[None; 2], [None; 2], missing]);
+    assert_eq!(compiler.verdicts_on(&policy), [[None; 2], [None; 2], missing]);
     assert_eq!(compiler.refusal(&routed()[4]), None);
 }
 
