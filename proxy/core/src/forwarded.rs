@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 
+use compact_str::{CompactString, format_compact};
 use evenkeel_config::Settings;
 
 use crate::head::{Fields, Header, RequestHead};
@@ -35,7 +36,7 @@ pub struct ClientIdentity {
 /// A peer, with its address formatted once for all of its requests.
 pub struct Forwarder {
     pub peer: Peer,
-    address: Box<str>,
+    address: CompactString,
 }
 
 impl Trust {
@@ -102,7 +103,7 @@ pub fn is_forwarding_header(name: &[u8]) -> bool {
 
 impl Forwarder {
     pub fn new(peer: Peer) -> Self {
-        Self { peer, address: peer.address.to_string().into() }
+        Self { peer, address: format_compact!("{}", peer.address) }
     }
 
     /// Completes a head in which any claim that is left is believed.

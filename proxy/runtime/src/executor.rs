@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use crate::load::{FullFlag, Meter};
 use crate::park::{Parker, Remote};
+use crate::task_times::TaskTimes;
 use crate::tasks::{TaskId, Tasks, Work};
 use crate::turn::{self, TURN_TIME};
 use crate::wheel::Wheel;
@@ -72,12 +73,12 @@ pub async fn switch_account(account: &Rc<Account>) {
 
 /// How long the current task has had work and waited for its turn, since it began or was last reset.
 pub fn turn_wait() -> Duration {
-    try_with_local(|local| local.tasks.wait_of(turn::running()?).copied()).flatten().unwrap_or_default()
+    try_with_local(|local| Some(local.tasks.times_of(turn::running()?)?.waited())).flatten().unwrap_or_default()
 }
 
 pub fn reset_turn_wait() {
     let task = current_task();
-    with_tasks(|tasks| tasks.wait_of(task.0).map(std::mem::take));
+    with_tasks(|tasks| tasks.times_of(task.0).map(TaskTimes::reset_wait));
 }
 
 /// Makes the current task a newcomer again.
@@ -113,7 +114,7 @@ impl Task {
 
     /// For work that another task did on this one's behalf.
     pub fn add_to_bill(self, time: Duration) {
-        with_tasks(|tasks| tasks.add_to_bill(self.0, time));
+        with_tasks(|tasks| tasks.times_of(self.0).map(|times| times.add_to_bill(time)));
     }
 
     /// Returns whether that is a change.

@@ -14,6 +14,7 @@ mod offload;
 mod park;
 mod reactor;
 mod run;
+mod task_times;
 mod tasks;
 mod timer;
 mod turn;

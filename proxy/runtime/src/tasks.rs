@@ -9,6 +9,7 @@ use std::time::Duration;
 use slab::Slab;
 
 use crate::fair::FairQueue;
+use crate::task_times::TaskTimes;
 use crate::{Account, Budget, Instant, Run, turn};
 
 /// Tasks that one step of a sweep looks at.
@@ -73,14 +74,9 @@ struct Slot {
     woken: bool,
     aside: Aside,
     shortcut: Shortcut,
-    /// Time used as a newcomer, which its tenant will pay for.
-    unbilled: Duration,
-    /// The longest of those polls.
-    longest_poll: Run,
     swept: u64,
     queued: Instant,
-    /// In its queue, with work to do.
-    waited: Duration,
+    times: TaskTimes,
 }
 
 impl TaskId {
@@ -123,11 +119,9 @@ impl Tasks {
             woken: false,
             aside: Aside::NotYet,
             shortcut: Shortcut::Earned,
-            unbilled: Duration::ZERO,
-            longest_poll: Run::default(),
             swept,
             queued: Instant::default(),
-            waited: Duration::ZERO,
+            times: TaskTimes::default(),
         });
         self.wake(id);
         id
@@ -172,8 +166,8 @@ impl Tasks {
         self.slot(id).map(|slot| &mut slot.account)
     }
 
-    pub(crate) fn wait_of(&mut self, id: TaskId) -> Option<&mut Duration> {
-        self.slot(id).map(|slot| &mut slot.waited)
+    pub(crate) fn times_of(&mut self, id: TaskId) -> Option<&mut TaskTimes> {
+        self.slot(id).map(|slot| &mut slot.times)
     }
 
     /// Takes the next task of `account` out to be polled.
@@ -183,7 +177,7 @@ impl Tasks {
         // It may have been cancelled while it waited.
         let slot = self.slot(id)?;
         slot.woken = false;
-        slot.waited += turn::cached_clock().since(slot.queued.max(awake_since));
+        slot.times.add_wait(turn::cached_clock().since(slot.queued.max(awake_since)));
         let work = slot.work.take()?;
         Some((id, work))
     }
@@ -192,12 +186,6 @@ impl Tasks {
     pub(crate) fn remove(&mut self, id: TaskId) -> Option<(Work, Rc<Account>)> {
         let work = self.slot(id)?.work.take()?;
         Some((work, self.slots.remove(id.slot()).account))
-    }
-
-    pub(crate) fn add_to_bill(&mut self, id: TaskId, time: Duration) {
-        if let Some(slot) = self.slot(id) {
-            slot.unbilled += time;
-        }
     }
 
     pub(crate) fn bill(&self, account: &Account, time: Duration) {
@@ -209,18 +197,15 @@ impl Tasks {
     pub(crate) fn stop(&mut self, id: TaskId, work: Option<Work>, poll: Run, turn_of: &Account) {
         let was_newcomer = std::ptr::eq(turn_of, &*self.newcomers);
         let slot = &mut self.slots[id.slot()];
-        slot.unbilled += poll.time.min(MAX_POLL_BILL);
+        slot.times.add_to_bill(poll.time.min(MAX_POLL_BILL));
         if was_newcomer {
-            slot.longest_poll = slot.longest_poll.max(poll);
+            slot.times.note_newcomer_poll(poll);
         }
         if !Rc::ptr_eq(&slot.account, &self.newcomers) {
             if was_newcomer {
-                slot.account
-                    .longest_run
-                    .borrow_mut()
-                    .record(std::mem::take(&mut slot.longest_poll), turn::cached_clock());
+                slot.account.longest_run.borrow_mut().record(slot.times.take_longest_poll(), turn::cached_clock());
             }
-            let time = std::mem::take(&mut slot.unbilled);
+            let time = slot.times.take_bill();
             self.bill(&self.slots[id.slot()].account, time);
         }
         let slot = &mut self.slots[id.slot()];

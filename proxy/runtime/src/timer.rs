@@ -16,8 +16,8 @@ use crate::{Deadline, Instant, turn};
 #[derive(Default)]
 pub struct Timer {
     armed: Option<Armed>,
-    /// The deadline that was last found to have passed.
-    overdue: Option<Instant>,
+    /// The deadline that was last found to have passed, or the start of the clock.
+    overdue: Instant,
     one_thread: PhantomData<*const ()>,
 }
 
@@ -57,7 +57,7 @@ impl Timer {
 
     #[cold]
     fn confirm(&mut self, task: TaskId, expired_at: Instant) -> bool {
-        let is_confirmed = self.overdue.replace(expired_at) == Some(expired_at) && !turn::refused();
+        let is_confirmed = std::mem::replace(&mut self.overdue, expired_at) == expired_at && !turn::refused();
         if !is_confirmed {
             with_tasks(|tasks| tasks.defer(task));
         }

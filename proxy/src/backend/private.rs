@@ -2,7 +2,7 @@
 //!
 //! NTLM and Negotiate sign in a connection and not a request, so whoever used it next would be taken for that client.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use super::http1::Connection;
@@ -13,12 +13,14 @@ use crate::tenant::Terms;
 const MAX_PRIVATE: usize = 8;
 
 /// Those that are not in use, oldest first. They close when this is dropped.
+///
+/// Every idle client connection carries one and few ever use it, so the list is boxed.
 #[derive(Default)]
-pub(crate) struct PrivateConnections(RefCell<Vec<Rc<Connection>>>);
+pub(crate) struct PrivateConnections(OnceCell<Box<RefCell<Vec<Rc<Connection>>>>>);
 
 impl PrivateConnections {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.borrow().iter().all(|connection| connection.is_closed())
+        self.0.get().is_none_or(|kept| kept.borrow().iter().all(|connection| connection.is_closed()))
     }
 
     pub(crate) fn has_one_to(&self, backend: &Backend) -> bool {
@@ -27,13 +29,13 @@ impl PrivateConnections {
 
     pub(crate) fn take(&self, backend: &Backend, terms: &Terms) -> Option<PooledConnection> {
         let position = self.position(backend)?;
-        let connection = self.0.borrow_mut().remove(position);
+        let connection = self.0.get()?.borrow_mut().remove(position);
         let pick = EndpointPick::new(connection.endpoint.upgrade()?);
         Some(pick.resume(connection.take_up(terms)?))
     }
 
     pub(super) fn keep(&self, connection: Rc<Connection>) {
-        let mut kept = self.0.borrow_mut();
+        let mut kept = self.0.get_or_init(Box::default).borrow_mut();
         kept.retain(|other| !other.is_closed());
         if kept.len() == MAX_PRIVATE {
             kept.remove(0).close();
@@ -42,13 +44,14 @@ impl PrivateConnections {
     }
 
     fn position(&self, backend: &Backend) -> Option<usize> {
-        self.0.borrow().iter().rposition(|connection| !connection.is_closed() && backend.has(&connection.endpoint))
+        let kept = self.0.get()?.borrow();
+        kept.iter().rposition(|connection| !connection.is_closed() && backend.has(&connection.endpoint))
     }
 }
 
 impl Drop for PrivateConnections {
     fn drop(&mut self) {
-        for connection in self.0.get_mut() {
+        for connection in self.0.take().map(|kept| kept.into_inner()).unwrap_or_default() {
             connection.close();
         }
     }

@@ -28,8 +28,8 @@ pub(super) struct ConnectionAccount {
     tenant: RefCell<Option<Rc<Tenant>>>,
     permit: RefCell<Option<ConnectionPermit>>,
     ledger_entry: LedgerEntry,
-    /// What it is doing, and the memory that takes. `None` once its task has ended.
-    activity: Cell<Option<(Stage, u64)>>,
+    /// `None` once its task has ended.
+    stage: Cell<Option<Stage>>,
     has_just_moved: Cell<bool>,
 }
 
@@ -50,7 +50,7 @@ impl AccountGuard {
             has_just_moved,
             permit: RefCell::new(permit),
             ledger_entry: LedgerEntry::default(),
-            activity: Cell::new(Some((Stage::Idle, 0))),
+            stage: Cell::new(Some(Stage::Idle)),
         });
         if let Some(tenant) = account.named_tenant() {
             account.note_counted(&tenant);
@@ -70,7 +70,7 @@ impl Deref for AccountGuard {
 impl Drop for AccountGuard {
     fn drop(&mut self) {
         let account = &self.0;
-        account.activity.set(None);
+        account.stage.set(None);
         account.ledger_entry.release();
         account.release_permit();
         // If it is still a newcomer, its time has yet to be billed.
@@ -91,9 +91,9 @@ impl ConnectionAccount {
     pub(super) fn set_tenant(&self, tenant: &Rc<Tenant>) {
         let earlier = self.tenant.replace(Some(tenant.clone()));
         if !earlier.is_some_and(|earlier| Rc::ptr_eq(&earlier, tenant))
-            && let Some((stage, bytes)) = self.activity.get()
+            && let Some(stage) = self.stage.get()
         {
-            self.hold(stage, bytes);
+            self.hold(stage, self.ledger_entry.held().bytes);
         }
     }
 
@@ -103,10 +103,10 @@ impl ConnectionAccount {
     }
 
     pub(super) fn hold(&self, stage: Stage, bytes: u64) {
-        if self.activity.get().is_none() {
+        if self.stage.get().is_none() {
             return;
         }
-        self.activity.set(Some((stage, bytes)));
+        self.stage.set(Some(stage));
         let tenant = self.tenant();
         let stage = if self.is_unrouted(&tenant) { Stage::Unnamed } else { stage };
         self.ledger_entry.set(&tenant, self.task, stage, Held::socket_and(bytes));

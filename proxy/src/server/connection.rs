@@ -103,6 +103,6 @@ mod tests {
         fn size_of_future<F>(_: fn(Counted, Arrival) -> F) -> usize {
             size_of::<F>()
         }
-        assert!(size_of_future(serve) <= 320, "{} bytes", size_of_future(serve));
+        assert!(size_of_future(serve) <= 296, "{} bytes", size_of_future(serve));
     }
 }

@@ -117,6 +117,10 @@ impl LedgerEntry {
         self.set(tenant, current_task(), Stage::Stream, Held { sockets: 0, bytes });
     }
 
+    pub(crate) fn held(&self) -> Held {
+        self.0.borrow().as_ref().map(|line| line.held).unwrap_or_default()
+    }
+
     /// Does nothing once it is released.
     pub(crate) fn amend(&self, change: impl FnOnce(&mut Stage, &mut Held)) {
         let entry = self.0.borrow();
