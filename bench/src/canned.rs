@@ -7,6 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -147,6 +148,15 @@ pub(crate) async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     // Otherwise connections in TIME_WAIT would use up the ports.
     socket.set_zero_linger()?;
     Ok(socket)
+}
+
+/// Resets the connection, and makes a new one with the same socket. That costs the client much less than a new socket.
+pub(crate) fn reconnect(socket: &TcpStream, address: SocketAddr) -> io::Result<()> {
+    rustix::net::connect_unspec(socket)?;
+    match rustix::net::connect(socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Sends a request and checks its status. Returns how much of the body came along with the head.

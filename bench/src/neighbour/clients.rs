@@ -8,7 +8,7 @@ use tokio::net::TcpSocket;
 use tokio::time::sleep;
 
 use super::{Neighbour, OTHER, annotated, churn, datagrams, matches};
-use crate::canned::{self, BULK, ask, connect, discard, fetch_small};
+use crate::canned::{self, BULK, ask, connect, discard, fetch_small, reconnect};
 use crate::http2;
 use crate::target::Target;
 
@@ -62,10 +62,7 @@ impl Neighbour {
                 fetch_small(&mut stream, &small).await?;
                 count(1);
             },
-            Self::Connections => loop {
-                fetch_small(&mut connect(target.http).await?, &small).await?;
-                count(1);
-            },
+            Self::Connections => ask_on_new_connections(target, &small, count).await,
             Self::UnfinishedHeads => {
                 let mut socket = connect(target.http).await?;
                 socket.write_all(small.trim_end().as_bytes()).await?;
@@ -83,13 +80,7 @@ impl Neighbour {
             }
             Self::HungBackend => fetch_small(&mut connect(target.http).await?, &request("/hang")).await,
             Self::CostlyMatches => ask_in_turn(target, &[matches::request(target.host)], count).await,
-            Self::LongHeads => {
-                let long = request(&long_path());
-                loop {
-                    fetch_small(&mut connect(target.http).await?, &long).await?;
-                    count(1);
-                }
-            }
+            Self::LongHeads => ask_on_new_connections(target, &request(&long_path()), count).await,
             Self::AlternatingTenants => {
                 let requests = [target.host, OTHER].map(|host| canned::request(host, &long_path(), HEADERS));
                 ask_in_turn(target, &requests, count).await
@@ -145,4 +136,13 @@ async fn ask_in_turn(target: &Target, requests: &[String], count: impl Fn(usize)
         count(1);
     }
     Ok(())
+}
+
+async fn ask_on_new_connections(target: &Target, request: &str, count: impl Fn(usize)) -> io::Result<()> {
+    let mut socket = connect(target.http).await?;
+    loop {
+        fetch_small(&mut socket, request).await?;
+        count(1);
+        reconnect(&socket, target.http)?;
+    }
 }
