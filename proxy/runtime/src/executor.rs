@@ -15,17 +15,20 @@ use crate::load::{FullFlag, Meter};
 use crate::park::{Parker, Remote};
 use crate::task_times::TaskTimes;
 use crate::tasks::{TaskId, Tasks, Work};
-use crate::turn::{self, TURN_TIME};
+use crate::turn_length::TurnLength;
 use crate::wheel::Wheel;
-use crate::{Account, Instant, Run, TurnEnd, reactor};
+use crate::{Account, Instant, Run, TurnEnd, reactor, turn};
 
 /// Timers that one step fires or moves.
 const TIMER_BATCH: usize = 256;
+/// Turns that begin within this time share one look at the sockets, unless one of them runs out of time.
+const TURNS_TOGETHER: Duration = Duration::from_micros(50);
 /// The longest sleep, in ticks.
 const MAX_SLEEP: u64 = 60_000;
 
 pub struct Executor {
     parker: Parker,
+    turn_length: TurnLength,
 }
 
 /// A handle on a task of this thread, which stays harmless after the task has ended.
@@ -140,7 +143,7 @@ impl Executor {
             meter: Meter::new(full_flag, now),
             remote: parker.remote().clone(),
         }));
-        Ok(Self { parker })
+        Ok(Self { parker, turn_length: TurnLength::default() })
     }
 
     /// Runs the tasks until `main` is done, and then drops them. `main` is polled between turns, and is no task.
@@ -175,17 +178,20 @@ impl Executor {
         });
         turn::read_clock();
         if !newcomers.ready.borrow().is_empty() {
-            take_turn(&newcomers);
+            take_turn(&newcomers, &self.turn_length);
         }
-        // Short turns share one look at the sockets.
-        let last_start = turn::cached_clock() + TURN_TIME / 2;
+        let last_start = turn::cached_clock() + TURNS_TOGETHER;
         while turn::cached_clock() < last_start
             && let Some(account) = with_tasks(|tasks| tasks.tenants.pop())
         {
             account.usage.borrow_mut().waited +=
                 turn::cached_clock().since(account.waiting_since.get().max(awake_since));
-            take_turn(&account);
+            self.turn_length.note_turn(&account, turn::cached_clock());
+            let end = take_turn(&account, &self.turn_length);
             with_tasks(|tasks| tasks.end_turn(account));
+            if end == TurnEnd::Time {
+                break;
+            }
         }
         with_local(|Local { tasks, meter, .. }| {
             let has_more = !timers_finished || tasks.has_work();
@@ -202,9 +208,9 @@ impl Drop for Executor {
     }
 }
 
-fn take_turn(account: &Account) {
+fn take_turn(account: &Account, length: &TurnLength) -> TurnEnd {
     let started = turn::cached_clock();
-    turn::begin(account.budget().polls_per_turn);
+    turn::begin(account.budget().polls_per_turn, length.at(started));
     let end = loop {
         if account.ready.borrow().is_empty() {
             break TurnEnd::Idle;
@@ -217,6 +223,7 @@ fn take_turn(account: &Account) {
     account.usage.borrow_mut().count_turn(end);
     let now = turn::cached_clock();
     account.longest_run.borrow_mut().record(Run { time: now.since(started), work: turn::work() }, now);
+    end
 }
 
 fn poll_next(account: &Account) {

@@ -18,6 +18,7 @@ mod task_times;
 mod tasks;
 mod timer;
 mod turn;
+mod turn_length;
 mod wheel;
 #[cfg(test)]
 mod wheel_tests;
@@ -37,5 +38,5 @@ pub use run::Run;
 pub use timer::Timer;
 pub use turn::{
     TURN_WORK, ask_for_early_look, count_work, expect_answer, is_stepping_aside, poll_gather, poll_operation,
-    poll_spend, poll_turn, spend,
+    poll_own_turn, poll_spend, poll_turn, spend,
 };

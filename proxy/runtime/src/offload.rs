@@ -18,7 +18,7 @@ use rustix::time::{ClockId, Timespec, clock_gettime};
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::executor::with_local;
-use crate::turn::TURN_TIME;
+use crate::turn_length::LONG_TURN;
 use crate::{Account, Deadline, Instant, Timer, spawn};
 
 /// How often a job's task looks whether the worker has become full.
@@ -90,7 +90,7 @@ async fn lend_turns_until<T>(mut finished: oneshot::Receiver<T>) -> (Option<T>, 
         }
         if with_local(|local| local.meter.is_full() && local.tasks.has_work()) {
             let started = Instant::now();
-            let _ = nanosleep(&Timespec { tv_sec: 0, tv_nsec: TURN_TIME.subsec_nanos().into() });
+            let _ = nanosleep(&Timespec { tv_sec: 0, tv_nsec: LONG_TURN.subsec_nanos().into() });
             lent += Instant::now().since(started);
             cx.waker().wake_by_ref();
         } else if timer.has_expired(Deadline::new(Instant::recent() + LOOK_EVERY, Duration::ZERO)) {

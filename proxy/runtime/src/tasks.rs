@@ -31,6 +31,8 @@ pub(crate) struct Tasks {
     pub(crate) newcomers: Rc<Account>,
     /// To be woken once the sockets have been looked at again.
     deferred: Vec<TaskId>,
+    /// The running task, if it is to rejoin its queue at the very front.
+    goes_first: Option<TaskId>,
     sweeps: u64,
     /// The last sweep that is to wake every task.
     pub(crate) last_sweep_of_all: u64,
@@ -99,6 +101,7 @@ impl Tasks {
             tenants: FairQueue::new(),
             newcomers: Account::new(Budget { weight: 1, polls_per_turn: u32::MAX }),
             deferred: Vec::new(),
+            goes_first: None,
             sweeps: 0,
             last_sweep_of_all: 0,
             sweep_cursor: 0,
@@ -148,6 +151,10 @@ impl Tasks {
             slot.aside = Aside::Now;
         }
         slot.aside == Aside::Now
+    }
+
+    pub(crate) fn go_first(&mut self, running: TaskId) {
+        self.goes_first = Some(running);
     }
 
     pub(crate) fn claim_shortcut(&mut self, running: TaskId) {
@@ -217,6 +224,7 @@ impl Tasks {
         } else if slot.woken {
             self.enqueue(id, goes_early);
         }
+        self.goes_first = None;
     }
 
     pub(crate) fn end_turn(&mut self, account: Rc<Account>) {
@@ -270,6 +278,7 @@ impl Tasks {
         };
         let account = &slot.account;
         match &mut *account.ready.borrow_mut() {
+            ready if self.goes_first == Some(id) => ready.push_front(id),
             ready if goes_early && ready.len() > BATCH => ready.insert(BATCH, id),
             ready => ready.push_back(id),
         }

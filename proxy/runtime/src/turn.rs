@@ -9,7 +9,6 @@ use crate::executor::with_tasks;
 use crate::tasks::TaskId;
 use crate::{Instant, TurnEnd};
 
-pub(crate) const TURN_TIME: Duration = Duration::from_micros(100);
 /// The counted work that ends a turn. A unit is about a nanosecond, or a byte that is looked at once.
 pub const TURN_WORK: usize = 100_000;
 
@@ -22,6 +21,7 @@ struct Turn {
     refused: Cell<bool>,
     is_stepping_aside: Cell<bool>,
     has_done_operation: Cell<bool>,
+    is_first_poll: Cell<bool>,
     running: Cell<Option<TaskId>>,
 }
 
@@ -35,6 +35,7 @@ thread_local! {
             refused: Cell::new(false),
             is_stepping_aside: Cell::new(false),
             has_done_operation: Cell::new(false),
+            is_first_poll: Cell::new(false),
             running: Cell::new(None),
         }
     };
@@ -83,6 +84,15 @@ pub fn count_work(units: usize) {
     TURN.with(|turn| turn.work.set(turn.work.get().saturating_add(units)));
 }
 
+/// To be passed before work that cannot pause, and may outlast a turn. Unless the turn has just begun, it ends, and the
+/// task begins its tenant's next one. So other tenants wait for a turn or for this work, but not for both.
+pub fn poll_own_turn(cx: &mut Context<'_>) -> Poll<()> {
+    let Some(task) = running().filter(|_| !TURN.with(|turn| turn.is_first_poll.get())) else { return Poll::Ready(()) };
+    TURN.with(|turn| turn.ends.set(turn.now.get()));
+    with_tasks(|tasks| tasks.go_first(task));
+    refuse(cx)
+}
+
 /// To be passed before a short write. It lets a few more of the tenant's tasks get as far as their own.
 ///
 /// Writes in a row cost less than writes spread between other work: the kernel's code stays in the processor's
@@ -126,11 +136,12 @@ fn refuse<T>(cx: &mut Context<'_>) -> Poll<T> {
     Poll::Pending
 }
 
-pub(crate) fn begin(polls: u32) {
+pub(crate) fn begin(polls: u32, length: Duration) {
     TURN.with(|turn| {
         turn.polls_left.set(polls.max(1));
         turn.work.set(0);
-        turn.ends.set(turn.now.get() + TURN_TIME);
+        turn.is_first_poll.set(true);
+        turn.ends.set(turn.now.get() + length);
     });
 }
 
@@ -160,7 +171,10 @@ pub(crate) fn begin_poll(task: TaskId) {
 }
 
 pub(crate) fn end_poll() {
-    TURN.with(|turn| turn.running.set(None));
+    TURN.with(|turn| {
+        turn.running.set(None);
+        turn.is_first_poll.set(false);
+    });
 }
 
 #[inline]

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use evenkeel_runtime::{
     Account, Budget, Deadline, Executor, Instant, Interest, Offload, Registration, TURN_WORK, Timer, TurnEnd,
-    ask_for_early_look, expect_answer, poll_gather, poll_operation, spawn, spend, switch_account, wake_account,
+    ask_for_early_look, expect_answer, poll_gather, poll_operation, poll_own_turn, spawn, spend, switch_account,
+    wake_account,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -358,5 +359,44 @@ fn assert_places(before_waiting: fn(), expected: [usize; 2]) {
             });
         }
         assert_eq!(reported.await.unwrap(), expected);
+    });
+}
+
+#[test]
+fn the_sockets_are_looked_at_after_each_turn_that_runs_out() {
+    beside_an_executor(|| async {
+        let ((near, registration), mut far) = socket_pair();
+        let turns_until_seen = finish(Some(&account(128)), async move {
+            far.write_all(b"x").unwrap();
+            let mut turns = 0;
+            while poll_fn(|cx| Poll::Ready(registration.poll_ready(Interest::Read, cx).is_pending())).await {
+                evenkeel_runtime::count_work(TURN_WORK);
+                spend(0).await;
+                turns += 1;
+            }
+            drop(near);
+            turns
+        });
+        assert_eq!(turns_until_seen.await, Some(1));
+    });
+}
+
+#[test]
+fn work_that_cannot_pause_begins_its_tenants_next_turn() {
+    beside_an_executor(|| async {
+        let (tenant, order) = (account(128), Rc::new(RefCell::new(Vec::new())));
+        let task = |name, needs_own_turn| {
+            let (tenant, order) = (tenant.clone(), order.clone());
+            async move {
+                if needs_own_turn {
+                    poll_fn(poll_own_turn).await;
+                }
+                order.borrow_mut().push((name, tenant.usage().turns(TurnEnd::Time)));
+            }
+        };
+        spawn(Some(&tenant), task("first", true));
+        spawn(Some(&tenant), task("second", true));
+        finish(Some(&tenant), task("third", false)).await.unwrap();
+        assert_eq!(order.borrow()[..2], [("first", 0), ("second", 1)]);
     });
 }

@@ -8,6 +8,7 @@ const HEADERS: u8 = 1;
 const SETTINGS: u8 = 4;
 const GO_AWAY: u8 = 7;
 const CONTINUATION: u8 = 9;
+const END_HEADERS: u8 = 4;
 
 pub const FRAME_WORK: usize = 300;
 /// A piece ends before the first frame that would begin after this much.
@@ -21,6 +22,7 @@ pub struct Frames {
     head: [u8; HEAD],
     /// How much of the current frame has passed, counting its head.
     passed: usize,
+    is_block_continued: bool,
 }
 
 /// As many bytes as the library may be given at once.
@@ -39,7 +41,13 @@ pub fn block_work(length: usize) -> usize {
 impl Frames {
     /// For bytes that begin with a preface of this length.
     pub fn after_preface(length: u8) -> Self {
-        Self { head: [0, 0, length, u8::MAX, 0, 0, 0, 0, 0], passed: HEAD }
+        Self { head: [0, 0, length, u8::MAX, 0, 0, 0, 0, 0], passed: HEAD, is_block_continued: false }
+    }
+
+    /// Whether a header block has had a whole frame, and has more to come. The library decodes a field only once it has
+    /// all of it, so the next bytes may cost as much as the whole block.
+    pub fn is_block_continued(&self) -> bool {
+        self.is_block_continued
     }
 
     /// Returns how many of `bytes` are the payload of a message.
@@ -82,6 +90,7 @@ impl Frames {
         let ends_head = is_in_head && self.passed == HEAD;
         if self.passed == HEAD + self.payload_length() {
             self.passed = 0;
+            self.is_block_continued = matches!(self.kind(), HEADERS | CONTINUATION) && self.flags() & END_HEADERS == 0;
         }
         (taken, ends_head)
     }
@@ -102,6 +111,10 @@ impl Frames {
         self.head[3]
     }
 
+    fn flags(&self) -> u8 {
+        self.head[4]
+    }
+
     fn payload_length(&self) -> usize {
         u32::from_be_bytes([0, self.head[0], self.head[1], self.head[2]]) as usize
     }
@@ -120,6 +133,24 @@ mod tests {
 
     fn frame((kind, length, filling): (u8, usize, u8)) -> Vec<u8> {
         [&(length as u32).to_be_bytes()[1..], &[kind, 0, 0, 0, 0, 1], &vec![filling; length]].concat()
+    }
+
+    #[test]
+    fn a_block_is_continued_from_the_end_of_its_first_frame_to_the_end_of_its_last() {
+        let mut place = Frames::default();
+        for (kind, flags, is_continued) in [
+            (DATA, 0, false),
+            (HEADERS, END_HEADERS, false),
+            (HEADERS, 1, true),
+            (CONTINUATION, 0, true),
+            (CONTINUATION, END_HEADERS, false),
+        ] {
+            let before = place.is_block_continued();
+            place.pass_received(&[0, 0, 2, kind, flags, 0, 0, 0, 1, 0]);
+            assert_eq!(place.is_block_continued(), before);
+            place.pass_received(&[0]);
+            assert_eq!(place.is_block_continued(), is_continued);
+        }
     }
 
     proptest! {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use evenkeel_core::http2::Frames;
-use evenkeel_runtime::{count_work, poll_operation};
+use evenkeel_runtime::{count_work, poll_operation, poll_own_turn};
 use tokio::io::{AsyncRead, ReadBuf};
 
 use super::Bodies;
@@ -41,6 +41,9 @@ impl Intake {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<usize>> {
+        if self.frames.is_block_continued() {
+            ready!(poll_own_turn(cx));
+        }
         // The library has dealt with all that it was given, and holds no lock while it reads.
         if self.short_frames >= MAX_SHORT_FRAMES {
             self.short_frames = 0;
