@@ -60,6 +60,25 @@ async fn bodies_cross_between_the_versions_with_one_socket_operation_a_turn() {
 }
 
 #[tokio::test]
+async fn heads_of_several_frames_pass_beside_a_download_with_one_socket_operation_a_turn() {
+    let origin = Origin::start("a").await;
+    let miserly = manifests::policy("default", json!({"budget": {"pollsPerTurn": 1}}));
+    let run = start(&[site_speaking("http", origin.address), vec![miserly]].concat()).await;
+    let mut client = run.connect("a.test", Protocol::Http2).await;
+    let mut chunks = client.download(&format!("/?bytes={}", MIB * MIB)).await.into_data_stream();
+    let path = "/a".repeat(30_000);
+    let requests = async {
+        for _ in 0..20 {
+            assert_eq!(client.get(&path).await.status(), 200);
+        }
+    };
+    tokio::select! {
+        () = requests => {}
+        () = async { while let Some(Ok(_)) = chunks.next().await {} } => panic!("the download has ended"),
+    }
+}
+
+#[tokio::test]
 async fn a_backend_may_answer_before_the_upload_ends() {
     let backend = Scripted::start().await;
     let run = start(&site("a", backend.address())).await;

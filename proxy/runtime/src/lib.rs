@@ -37,6 +37,6 @@ pub use reactor::{Interest, Registration};
 pub use run::Run;
 pub use timer::Timer;
 pub use turn::{
-    TURN_WORK, ask_for_early_look, count_work, expect_answer, is_stepping_aside, poll_gather, poll_operation,
-    poll_own_turn, poll_spend, poll_turn, spend,
+    TURN_WORK, ask_for_early_look, count_work, expect_answer, is_stepping_aside, is_waiting_for_own_turn, poll_gather,
+    poll_operation, poll_own_turn, poll_spend, poll_turn, spend,
 };

@@ -32,7 +32,7 @@ pub(crate) struct Tasks {
     /// To be woken once the sockets have been looked at again.
     deferred: Vec<TaskId>,
     /// The running task, if it is to rejoin its queue at the very front.
-    goes_first: Option<TaskId>,
+    pub(crate) goes_first: Option<TaskId>,
     sweeps: u64,
     /// The last sweep that is to wake every task.
     pub(crate) last_sweep_of_all: u64,
@@ -151,10 +151,6 @@ impl Tasks {
             slot.aside = Aside::Now;
         }
         slot.aside == Aside::Now
-    }
-
-    pub(crate) fn go_first(&mut self, running: TaskId) {
-        self.goes_first = Some(running);
     }
 
     pub(crate) fn claim_shortcut(&mut self, running: TaskId) {

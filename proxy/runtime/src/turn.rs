@@ -89,8 +89,13 @@ pub fn count_work(units: usize) {
 pub fn poll_own_turn(cx: &mut Context<'_>) -> Poll<()> {
     let Some(task) = running().filter(|_| !TURN.with(|turn| turn.is_first_poll.get())) else { return Poll::Ready(()) };
     TURN.with(|turn| turn.ends.set(turn.now.get()));
-    with_tasks(|tasks| tasks.go_first(task));
+    with_tasks(|tasks| tasks.goes_first = Some(task));
     refuse(cx)
+}
+
+/// Whether [`poll_own_turn`] has held the current task back. It must not spend that turn on something else.
+pub fn is_waiting_for_own_turn() -> bool {
+    with_tasks(|tasks| tasks.goes_first.is_some())
 }
 
 /// To be passed before a short write. It lets a few more of the tenant's tasks get as far as their own.

@@ -366,7 +366,8 @@ fn assert_places(before_waiting: fn(), expected: [usize; 2]) {
 fn the_sockets_are_looked_at_after_each_turn_that_runs_out() {
     beside_an_executor(|| async {
         let ((near, registration), mut far) = socket_pair();
-        let turns_until_seen = finish(Some(&account(128)), async move {
+        let tenant = account(128);
+        let turns_until_seen = finish(Some(&tenant), async move {
             far.write_all(b"x").unwrap();
             let mut turns = 0;
             while poll_fn(|cx| Poll::Ready(registration.poll_ready(Interest::Read, cx).is_pending())).await {

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_core::head::MAX_HEAD;
-use evenkeel_runtime::{Deadline, Instant, Timer, poll_turn};
+use evenkeel_runtime::{Deadline, Instant, Timer, is_waiting_for_own_turn, poll_turn};
 use h2::Reason;
 use h2::server::Builder;
 
@@ -123,7 +123,8 @@ impl Driver<'_> {
         self.streams.has_read.set(self.has_backlog);
         let has_closed = self.poll_requests(cx).is_ready();
         let released = if has_closed { Poll::Pending } else { self.batch.poll_release(cx) };
-        self.is_behind = written_first.is_pending() && released.is_pending() && poll_turn(cx).is_pending();
+        let is_unwritten = written_first.is_pending() && released.is_pending();
+        self.is_behind = is_unwritten && !is_waiting_for_own_turn() && poll_turn(cx).is_pending();
         self.widen_window();
         self.leftovers.forget_those_sent();
         self.streams.end_poll(released.is_ready());
