@@ -60,6 +60,20 @@ async fn bodies_cross_between_the_versions_with_one_socket_operation_a_turn() {
 }
 
 #[tokio::test]
+async fn chunked_bodies_whose_lines_span_reads_pass_with_one_socket_operation_a_turn() {
+    let backend = Scripted::start().await;
+    let miserly = manifests::policy("default", json!({"budget": {"pollsPerTurn": 1}}));
+    let run = start(&[site("a", backend.address()), vec![miserly]].concat()).await;
+    // The trailer is longer than one read.
+    let body = format!("Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nx-long: {}\r\n\r\n", "x".repeat(40_000));
+    let mut client = sent(run.http, format!("PUT / HTTP/1.1\r\nHost: a.test\r\n{body}")).await;
+    let mut socket = backend.answer("").await;
+    assert!(raw::through(&mut socket, "0\r\n\r\n").await.is_some());
+    socket.write_all(format!("HTTP/1.1 200 OK\r\n{body}").as_bytes()).await.unwrap();
+    assert!(raw::through(&mut client, "\r\nok\r\n0\r\n\r\n").await.is_some());
+}
+
+#[tokio::test]
 async fn heads_of_several_frames_pass_beside_a_download_with_one_socket_operation_a_turn() {
     let origin = Origin::start("a").await;
     let miserly = manifests::policy("default", json!({"budget": {"pollsPerTurn": 1}}));

@@ -35,6 +35,8 @@ pub(crate) struct Http1Body {
     framing: Framing,
     /// The last read was a large one.
     is_flowing: bool,
+    /// The decoder can do nothing with what is unread, such as half of a line.
+    needs_more: bool,
 }
 
 impl SharedStream {
@@ -62,7 +64,7 @@ impl Http1Body {
     pub(super) fn new(stream: SharedStream, framing: Framing) -> Self {
         stream.0.reading.set(Reading::Body);
         let is_flowing = matches!(framing, Framing::Length(length) if length > 2 * READ_SIZE as u64);
-        Self { stream, decoder: BodyDecoder::new(framing), framing, is_flowing }
+        Self { stream, decoder: BodyDecoder::new(framing), framing, is_flowing, needs_more: false }
     }
 
     pub(super) fn remaining(&self) -> Option<u64> {
@@ -79,8 +81,9 @@ impl Http1Body {
             return Poll::Ready(Ok(None));
         }
         let mut stream = self.stream.get().ok_or(BodyError::Closed)?;
-        // One read can hold thousands of chunks, so decoding them counts against the turn too.
-        if self.framing == Framing::Chunked && !stream.unread.is_empty() {
+        // One read can hold thousands of chunks, so decoding them counts against the turn too. An attempt that is
+        // bound to fail must not, or it could take the only operation of each turn from the read.
+        if self.framing == Framing::Chunked && !stream.unread.is_empty() && !self.needs_more {
             ready!(poll_operation(cx, |_| Poll::Ready(())));
         }
         loop {
@@ -91,8 +94,10 @@ impl Http1Body {
             if frame.is_some() || self.decoder.is_done() {
                 return Poll::Ready(Ok(frame));
             }
+            self.needs_more = true;
             let filled = if self.is_flowing { stream.poll_fill_in_bulk(cx) } else { stream.poll_fill(cx) };
             let has_more = ready!(filled).map_err(|_| BodyError::Closed)?;
+            self.needs_more = false;
             self.is_flowing = stream.unread.len() >= READ_SIZE;
             if !has_more && !self.decoder.handle_close() {
                 return Poll::Ready(Err(BodyError::Closed));
