@@ -100,7 +100,12 @@ async fn a_rollout_that_is_broken_killed_or_short_of_room_fails_no_request() {
         try_run(&reason, "").await.is_ok_and(|log| log.contains("0 of 2 nodes have the new proxy"))
     })
     .await;
-    assert!(event("evenkeel-system", "DaemonSet", "SurgeBlocked").await.contains("StopThenStart"));
+    // While the pod that was rolled back was still stopping, an Event may have advised waiting for it.
+    let events = format!("events {SYSTEM} --field-selector involvedObject.kind=DaemonSet,reason=SurgeBlocked");
+    until("an Event says what to do", async || {
+        items(&events).await.iter().any(|event| event["message"].to_string().contains("StopThenStart"))
+    })
+    .await;
     run(&format!("helm rollback evenkeel {revision} {SYSTEM} --wait")).await;
     assert_eq!(proxies().await, old);
     load.finish().await;

@@ -167,7 +167,9 @@ impl Fleet {
         self.pods.values().filter_map(|pod| {
             let why = pod.unschedulable.as_ref()?;
             self.ready().find(|other| other.node == pod.node)?;
-            let is_draining = self.pods.values().any(|other| other.node == pod.node && other.is_leaving);
+            // One that was never placed has no streams, and takes no room.
+            let mut placed = self.pods.values().filter(|other| other.node == pod.node && other.unschedulable.is_none());
+            let is_draining = placed.any(|other| other.is_leaving);
             let remedy = if is_draining {
                 "An older pod still keeps its streams there: wait for it, or make room"
             } else {
@@ -295,6 +297,24 @@ mod tests {
             let names: Vec<_> = fleet.replaced_pods().into_iter().map(|pod| pod.name).collect();
             assert_eq!(names, Vec::from_iter(is_replaced.then_some("old")), "{other:?}");
             assert_eq!(fleet.warnings().unwrap().0.uid.unwrap(), "set");
+        }
+    }
+
+    #[test]
+    fn a_blocked_rollout_blames_an_older_pod_only_if_that_one_has_been_placed() {
+        let ready = json!({"type": "Ready", "status": "True"});
+        let unplaced = json!({"type": "PodScheduled", "reason": "Unschedulable", "message": "no room"});
+        for (older, remedy) in [(&ready, "wait for it"), (&unplaced, "StopThenStart")] {
+            let mut fleet = Fleet::default();
+            for (name, condition) in [("serving", &ready), ("new", &unplaced), ("older", older)] {
+                let deleted = (name == "older").then_some("2026-01-01T00:00:00Z");
+                let metadata = json!({"uid": name, "deletionTimestamp": deleted});
+                let pod =
+                    json!({"metadata": metadata, "spec": {"nodeName": "a"}, "status": {"conditions": [condition]}});
+                fleet.set_pod(ObjectName::new("ns", name), Some(&serde_json::from_value(pod).unwrap()));
+            }
+            let problem = fleet.blocked_surges().next().unwrap().to_string();
+            assert!(problem.contains(remedy), "{problem}");
         }
     }
 
