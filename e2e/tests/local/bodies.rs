@@ -49,12 +49,16 @@ async fn a_gibibyte_passes_a_slow_peer_intact_and_unbuffered_over_http2() {
     a_gibibyte_passes(Protocol::Http2, "kubernetes.io/h2c").await;
 }
 
+async fn start_with_one_operation_a_turn(mut objects: Vec<Value>) -> Run {
+    objects.push(manifests::policy("default", json!({"budget": {"pollsPerTurn": 1}})));
+    start(&objects).await
+}
+
 #[tokio::test]
 async fn bodies_cross_between_the_versions_with_one_socket_operation_a_turn() {
     for (protocol, app_protocol) in [(Protocol::Http1, "kubernetes.io/h2c"), (Protocol::Http2, "http")] {
         let origin = Origin::start("a").await;
-        let miserly = manifests::policy("default", json!({"budget": {"pollsPerTurn": 1}}));
-        let run = start(&[site_speaking(app_protocol, origin.address), vec![miserly]].concat()).await;
+        let run = start_with_one_operation_a_turn(site_speaking(app_protocol, origin.address)).await;
         transfer(&run, protocol, 8 * MIB).await;
     }
 }
@@ -62,8 +66,7 @@ async fn bodies_cross_between_the_versions_with_one_socket_operation_a_turn() {
 #[tokio::test]
 async fn chunked_bodies_whose_lines_span_reads_pass_with_one_socket_operation_a_turn() {
     let backend = Scripted::start().await;
-    let miserly = manifests::policy("default", json!({"budget": {"pollsPerTurn": 1}}));
-    let run = start(&[site("a", backend.address()), vec![miserly]].concat()).await;
+    let run = start_with_one_operation_a_turn(site("a", backend.address())).await;
     // The trailer is longer than one read.
     let body = format!("Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nx-long: {}\r\n\r\n", "x".repeat(40_000));
     let mut client = sent(run.http, format!("PUT / HTTP/1.1\r\nHost: a.test\r\n{body}")).await;
@@ -76,8 +79,7 @@ async fn chunked_bodies_whose_lines_span_reads_pass_with_one_socket_operation_a_
 #[tokio::test]
 async fn heads_of_several_frames_pass_beside_a_download_with_one_socket_operation_a_turn() {
     let origin = Origin::start("a").await;
-    let miserly = manifests::policy("default", json!({"budget": {"pollsPerTurn": 1}}));
-    let run = start(&[site_speaking("http", origin.address), vec![miserly]].concat()).await;
+    let run = start_with_one_operation_a_turn(site_speaking("http", origin.address)).await;
     let mut client = run.connect("a.test", Protocol::Http2).await;
     let mut chunks = client.download(&format!("/?bytes={}", MIB * MIB)).await.into_data_stream();
     let path = "/a".repeat(30_000);
